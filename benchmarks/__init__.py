@@ -1,0 +1,1 @@
+"""Benchmarks: each module measures one topic and yields rows of one table."""

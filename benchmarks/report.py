@@ -1,0 +1,50 @@
+"""The table that every benchmark reports into.
+
+A benchmark module defines ``measure(data, scratch, quick)``, which yields rows, and ends with
+``if __name__ == "__main__": main(measure)``.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    what: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+    def __str__(self) -> str:
+        verdict = {True: "yes", False: "**no**", None: ""}[None if self.met is None else bool(self.met)]
+        return f"| {self.what} | {self.measured} | {self.target} | {verdict} |"
+
+
+Measure = Callable[[Path, Path, bool], Iterable[Row]]
+
+
+def best_time(
+    work: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    """The shortest of some runs, in seconds."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return min(times)
+
+
+def main(*measures: Measure) -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
+    parser.add_argument("--quick", action="store_true", help="small inputs, to check that it runs")
+    options = parser.parse_args()
+    print("| What | Measured | Target | Met |\n|---|---|---|---|")
+    for measure in measures:
+        with tempfile.TemporaryDirectory(prefix="texstore-") as scratch:
+            for row in measure(options.data.resolve(), Path(scratch), options.quick):
+                print(row, flush=True)

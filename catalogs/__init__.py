@@ -1,0 +1,1 @@
+"""Concept catalogs, the starter model and an example archive file."""

@@ -1,0 +1,1 @@
+"""A searchable store of region features."""

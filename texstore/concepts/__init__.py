@@ -1,0 +1,1 @@
+"""Catalogs, classifiers, evaluation and model files."""

@@ -1,0 +1,68 @@
+"""What every classifier takes and gives: arrays in, arrays out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The features of all the regions of some region maps, map after map.
+
+    `features` has a float32 matrix for each feature set, with a row a region. Map ``m`` owns the rows
+    ``starts[m]:starts[m + 1]``. A set of patch features is in `patches` instead, as its vectors and the
+    row of the region that wholly holds each; patches that no region holds are left out.
+    """
+
+    features: Mapping[str, np.ndarray]
+    starts: np.ndarray
+    patches: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Regions with what is known of them. All arrays have a row a region.
+
+    `shares` has a column for each concept, then one for "none of them": the share of the region's
+    pixels that carry that label. A row sums to less than 1 where pixels have no label.
+    """
+
+    regions: Regions
+    shares: np.ndarray
+    area: np.ndarray  # share of the image
+    image: np.ndarray  # the image's id, for splitting by photo
+    drawn: np.ndarray  # drawn by a person, not segmented automatically
+
+
+# Each call is one more pass over the same examples, in batches of bounded size.
+Stream = Callable[[], Iterator[Examples]]
+
+
+class Classifier(Protocol):
+    """A trained classifier. `pack` and `unpack` are all that a model file knows of it."""
+
+    method: ClassVar[str]
+    concepts: tuple[str, ...]
+    sets: tuple[str, ...]
+
+    def predict(self, regions: Regions) -> np.ndarray:
+        """Score each concept: float32, (regions, concepts), from 0 to 1.
+
+        What a row lacks of 1 is the chance of no known concept. A region that cannot be scored is all 0.
+        """
+
+    def embed(self, regions: Regions) -> np.ndarray:
+        """Place regions in the learned space, where Euclidean distance compares concepts."""
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Give settings that JSON can hold, and numeric arrays."""
+
+    @classmethod
+    def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self: ...

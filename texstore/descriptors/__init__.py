@@ -1,0 +1,1 @@
+"""Descriptors: arrays in, arrays out."""

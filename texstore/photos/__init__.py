@@ -1,0 +1,1 @@
+"""Find photo files, decode them and read their annotations."""

@@ -1,0 +1,1 @@
+"""Masks and annotations, read into one form."""

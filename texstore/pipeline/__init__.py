@@ -1,0 +1,1 @@
+"""The steps of ingest, train and classify, on Dask."""

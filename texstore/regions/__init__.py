@@ -1,0 +1,1 @@
+"""Region maps: automatic segmentation, the patch grid, and their stored form."""

@@ -1,0 +1,1 @@
+"""Similarity, filters and the index."""

@@ -1,0 +1,1 @@
+"""The store: schema, parts, manifests, views and upkeep."""
