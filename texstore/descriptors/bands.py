@@ -1,0 +1,161 @@
+"""The undecimated wavelet transform: 12 bands of the plane's size, as numbers or as quantiser levels.
+
+Bands are ordered by level (1…4), then LH, HL, HH. For Haar, level k takes four means `a b / c d` of
+squares of side s = 2^(k−1), which together cover rows y − s + 1 … y + s and likewise columns:
+LH = (a + b − c − d) / 2, HL = (a − b + c − d) / 2, HH = (a − b − c + d) / 2. Edges are mirrored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from texstore.descriptors.checks import check_plane, check_wavelet
+from texstore.descriptors.compiled import kernel
+from texstore.descriptors.picture import RegionMap
+from texstore.descriptors.quantisers import Quantiser, find_quantiser
+from texstore.descriptors.runs import find_runs, run_moments
+
+LEVELS = 4
+BANDS = 3 * LEVELS
+REACH = 2 ** (LEVELS - 1)
+# Haar coefficients of 8-bit pixels are multiples of 1/128, from −255 to 255, so a table can quantise them.
+FINEST = 2 * 4 ** (LEVELS - 1)
+LARGEST = 255 * FINEST
+
+
+def wavelet_bands(plane: ArrayLike, *, wavelet: str = "haar") -> np.ndarray:
+    """The bands of a plane whose pixels run from 0 to 255: float32, (12, height, width)."""
+    plane = check_plane(plane)
+    bands = np.empty((BANDS, *plane.shape), np.float32)
+    for level, top, details, unit in _transform(plane, wavelet):
+        out = bands[3 * level : 3 * level + 3, top : top + details.shape[1]]
+        np.multiply(details, np.float32(1 / unit), out=out, casting="same_kind")
+    return bands
+
+
+def quantised_bands(plane: ArrayLike, quantiser: str = "signed", *, wavelet: str = "haar") -> np.ndarray:
+    """The bands' quantiser levels: int8, (12, height, width), from −31 (or 0, if unsigned) to 31."""
+    plane, rule = check_plane(plane), find_quantiser(quantiser)
+    levels = np.empty((BANDS, *plane.shape), np.int8)
+    for level, top, details, unit in _transform(plane, wavelet):
+        for band in range(3):
+            values = details[band].ravel()
+            out = levels[3 * level + band, top : top + details.shape[1]].ravel()
+            if values.dtype == np.int16:
+                _look_up(values.view(np.uint16), _whole_table(rule, unit), out)
+            else:
+                _search(values, 1 / unit, *_steps(rule), rule.signed, out)
+    return levels
+
+
+def band_moments(bands: np.ndarray, regions: RegionMap) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and variance, float64 (count, planes), of any stack of planes over each region's own pixels."""
+    return run_moments(bands, find_runs(regions, bands.shape[1:]))
+
+
+def energy_regions(plane: ArrayLike, regions: RegionMap, *, wavelet: str = "haar") -> np.ndarray:
+    """Wavelet energy, Busch et al.'s baseline: each band's mean square in each region, (count, 12)."""
+    mean, variance = band_moments(wavelet_bands(plane, wavelet=wavelet), regions)
+    return (variance + mean**2).astype(np.float32)
+
+
+def _transform(plane: np.ndarray, wavelet: str) -> Iterator[tuple[int, int, np.ndarray, int]]:
+    """Yield (level from 0, top row, details, unit): a strip of three bands is `details / unit`."""
+    if wavelet != "haar":
+        check_wavelet(wavelet)
+    if plane.size:
+        yield from _haar_strips(plane) if wavelet == "haar" else _other_wavelet(plane, wavelet)
+
+
+def _haar_strips(plane: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, int]]:
+    height, width = plane.shape
+    # Sums in place of means keep 8-bit pixels whole, and they just fit 16 bits.
+    dtype = np.int16 if plane.dtype == np.uint8 else np.float64
+    padded = np.pad(plane, (REACH - 1, REACH), mode="symmetric")
+    rows = max(4 * REACH, 2**18 // (width * np.dtype(dtype).itemsize))  # a strip stays in the CPU's cache
+    for top in range(0, height, rows):
+        sums = padded[top : top + rows + 2 * REACH - 1].astype(dtype)
+        spare = np.empty_like(sums)
+        details = np.empty((3, min(rows, height - top), width), dtype)
+        for level in range(LEVELS):
+            _haar_level(sums, 2**level, details, spare)
+            yield level, top, details, 2 * 4**level
+            sums, spare = spare, sums
+
+
+def _other_wavelet(plane: np.ndarray, wavelet: str) -> Iterator[tuple[int, int, np.ndarray, int]]:
+    import pywt
+
+    height, width = plane.shape
+    margin = pywt.Wavelet(wavelet).dec_len * REACH
+    padding = [(margin, margin + -side % 2**LEVELS) for side in plane.shape]
+    smooth = np.pad(plane.astype(np.float64), padding, mode="symmetric")
+    for level in range(LEVELS):
+        [(smooth, details)] = pywt.swt2(smooth, wavelet, level=1, start_level=level)
+        start = margin - 2**level + 1
+        yield (
+            level,
+            0,
+            np.stack([d[start : start + height, start : start + width] for d in details]),
+            2**level,
+        )
+
+
+@cache
+def _whole_table(rule: Quantiser, unit: int) -> np.ndarray:
+    """The level of every int16 coefficient, by its bits read as unsigned."""
+    levels = rule.level(np.arange(255 * unit + 1) / unit)
+    table = np.zeros(2**16, np.int8)
+    table[: len(levels)] = levels
+    table[: -len(levels) : -1] = -levels[1:] if rule.signed else levels[1:]
+    return table
+
+
+@cache
+def _steps(rule: Quantiser) -> tuple[np.ndarray, np.ndarray]:
+    """The level at each multiple of 1/128, and the magnitude at which each level ends."""
+    ends = rule.magnitude(np.arange(rule.steps) + 0.5)
+    ends[-1] = np.inf
+    return _whole_table(rule, FINEST).view(np.uint8), ends
+
+
+@kernel
+def _haar_level(sums: np.ndarray, side: int, details: np.ndarray, wider: np.ndarray) -> None:
+    """From the sums of the squares of one side at each padded pixel: details, and sums of twice the side."""
+    start, width = REACH - side, details.shape[2]
+    for y in range(details.shape[1]):
+        a, b = sums[start + y, start:], sums[start + y, REACH:]
+        c, d = sums[REACH + y, start:], sums[REACH + y, REACH:]
+        for x in range(width):
+            details[0, y, x] = (a[x] + b[x]) - (c[x] + d[x])
+        for x in range(width):
+            details[1, y, x] = (a[x] - b[x]) + (c[x] - d[x])
+        for x in range(width):
+            details[2, y, x] = (a[x] - b[x]) - (c[x] - d[x])
+    if side < REACH:
+        for y in range(sums.shape[0] - 2 * side + 1):
+            a, b, c, d = sums[y, 0:], sums[y, side:], sums[y + side, 0:], sums[y + side, side:]
+            for x in range(sums.shape[1] - 2 * side + 1):
+                wider[y, x] = (a[x] + b[x]) + (c[x] + d[x])
+
+
+@kernel
+def _look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    for i in range(values.size):
+        out[i] = table[values[i]]
+
+
+@kernel
+def _search(
+    values: np.ndarray, scale: float, table: np.ndarray, ends: np.ndarray, signed: bool, out: np.ndarray
+) -> None:
+    """Quantise exactly without a logarithm: no level is as narrow as one step of the table."""
+    for i in range(values.size):
+        magnitude = abs(values[i]) * scale
+        below = table[np.uint32(min(magnitude * FINEST, LARGEST))]
+        level = below + (magnitude >= ends[below])
+        out[i] = -level if signed & (values[i] < 0) else level

@@ -1,0 +1,53 @@
+"""A picture's colour planes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from texstore.descriptors.compiled import kernel
+from texstore.descriptors.picture import Picture
+from texstore.errors import UsageError
+
+
+def planes(picture: Picture, space: str) -> np.ndarray:
+    """Contiguous uint8 (channels, height, width) in `grey`, `rgb` or `ycbcr` (full range, as in JPEG).
+
+    They are computed once for each picture and shared, so do not write to them. Grey is YCbCr's luma.
+    """
+    if space == "rgb":
+        return picture.derive(_rgb_planes)
+    if space not in ("grey", "ycbcr"):
+        raise UsageError(f"There is no colour space {space!r}. Choose from grey, rgb, ycbcr.")
+    return picture.derive(_ycbcr_planes)[: 1 if space == "grey" else 3]
+
+
+def _check_pixels(picture: Picture) -> np.ndarray:
+    pixels = picture.pixels
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+        raise UsageError(
+            f"The picture is {pixels.dtype} of shape {pixels.shape}. Give uint8 RGB, (height, width, 3)."
+        )
+    return pixels
+
+
+def _rgb_planes(picture: Picture) -> np.ndarray:
+    return np.ascontiguousarray(np.moveaxis(_check_pixels(picture), 2, 0))
+
+
+def _ycbcr_planes(picture: Picture) -> np.ndarray:
+    pixels = _check_pixels(picture)
+    flat = pixels.ravel()
+    flat.flags.writeable = False  # as Pillow's arrays are; Numba would compile once for each kind
+    out = np.empty((3, *pixels.shape[:2]), np.uint8)
+    _convert(flat, *out.reshape(3, -1))
+    return out
+
+
+@kernel
+def _convert(rgb: np.ndarray, luma: np.ndarray, blue: np.ndarray, red: np.ndarray) -> None:
+    # JPEG's coefficients in 16-bit fixed point. Chroma's halves round down, so that 255.5 fits a byte.
+    for i in range(luma.size):
+        r, g, b = np.int32(rgb[3 * i]), np.int32(rgb[3 * i + 1]), np.int32(rgb[3 * i + 2])
+        luma[i] = np.int32(19595 * r + 38470 * g + 7471 * b + 32768) >> 16
+        blue[i] = np.int32(-11059 * r - 21709 * g + 32768 * b + (128 << 16) + 32767) >> 16
+        red[i] = np.int32(32768 * r - 27439 * g - 5329 * b + (128 << 16) + 32767) >> 16
