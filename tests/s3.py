@@ -21,7 +21,7 @@ def s3_endpoint():
 
 @pytest.fixture
 def s3(s3_endpoint, monkeypatch):
-    """The URL of a fresh bucket. The environment holds its endpoint and dummy keys, and no other AWS setting."""
+    """The URL of a fresh bucket. The only AWS settings in the environment are its own."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)

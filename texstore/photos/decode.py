@@ -13,12 +13,11 @@ from PIL import Image, ImageFile
 from texstore.errors import InputError
 from texstore.photos.colour import convert_to_srgb, find_white, flatten, is_flat
 from texstore.photos.exif import read_exif, read_taken
-from texstore.photos.formats import TIFF_STARTS, TURNS, check_pixels, explain_damage, open_picture
+from texstore.photos.formats import TIFF_STARTS, TURNS, check_pixels, cut_strips, explain_damage, open_picture
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
 
 RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. Install it with: pip install 'texstore[raw]'"
 
-_STRIP_PIXELS = 4_000_000
 _ORIENTATION_OF_LIBRAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
@@ -76,27 +75,17 @@ def _shrink(image: Image.Image, extent: tuple[float, float], target: tuple[int, 
     image.load()
     factor = max(1, int(max(extent) / max(target) / 2))
     if not is_flat(image):
-        image = _flatten_in_strips(image, factor)
+        white = find_white(image)
+        strips = [np.asarray(flatten(strip, white).reduce(factor)) for strip in cut_strips(image, factor)]
+        image = Image.fromarray(np.concatenate(strips))
     elif factor > 1:
         image = image.reduce(factor)
     # Pillow widens the bilinear filter by the scale, so it does not alias; the box filter would.
     return image.resize(target, Image.Resampling.BILINEAR, box=(0, 0, extent[0] / factor, extent[1] / factor))
 
 
-def _flatten_in_strips(image: Image.Image, factor: int) -> Image.Image:
-    """Flatten and reduce a picture without a second copy at its full size."""
-    width, height = image.size
-    white = find_white(image)
-    step = factor * max(1, _STRIP_PIXELS // (width * factor))
-    strips = [
-        np.asarray(flatten(image.crop((0, top, width, min(height, top + step))), white).reduce(factor))
-        for top in range(0, height, step)
-    ]
-    return Image.fromarray(np.concatenate(strips))
-
-
 def _is_raw(data: bytes, name: str) -> bool:
-    """Most RAW files are TIFFs whose first picture is a thumbnail, so never trust a TIFF decoder with them."""
+    """Most RAW files are TIFFs whose first picture is a thumbnail, which a TIFF decoder would take."""
     if split_suffix(name)[1] in RAW_SUFFIXES:
         return bool(data) and not data.startswith(b"\xff\xd8\xff")  # photo services export JPEGs so named
     if not data.startswith(TIFF_STARTS):

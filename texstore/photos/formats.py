@@ -17,6 +17,7 @@ from texstore.errors import InputError, TexstoreError
 
 MAX_PIXELS = 260_000_000  # decoded whole, at up to four bytes each
 MAX_BASELINE_JPEG_PIXELS = 600_000_000  # decoded at an eighth of each side
+_STRIP_PIXELS = 2_000_000
 
 # What undoes each EXIF orientation.
 TURNS = {
@@ -57,6 +58,14 @@ def check_pixels(size: tuple[int, int], name: str, limit: int = MAX_PIXELS) -> N
             f"the picture is {size[0]}×{size[1]}, past the limit of {limit // 10**6} megapixels "
             "for its format. Save a smaller copy.",
         )
+
+
+def cut_strips(image: Image.Image, multiple: int = 1) -> Iterator[Image.Image]:
+    """Cut a picture into strips of whole rows, so that converting it needs no second copy at full size."""
+    width, height = image.size
+    step = multiple * max(1, _STRIP_PIXELS // (width * multiple))
+    for top in range(0, height, step):
+        yield image.crop((0, top, width, min(height, top + step)))
 
 
 @contextlib.contextmanager
