@@ -23,7 +23,7 @@ def largest_squares(regions: RegionMap, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def describe_squares(planes: np.ndarray, regions: RegionMap) -> np.ndarray:
-    """Float32 (count, 11 × channels + 1): the WSD of each square, scaled down to a power of two, and that side.
+    """Float32 (count, 11 × channels + 1): each square's WSD, once scaled to a power of two, and that side.
 
     The row of a region that holds no 8-pixel square is all 0.
     """

@@ -34,7 +34,7 @@ def wlc(plane: ArrayLike, patch: int = 32, quantiser: str = "signed", *, wavelet
     Pixels past the last whole patch belong to none. `wavelet` is any discrete wavelet of PyWavelets.
 
     Source: Busch, Boles and Sridharan, "Logarithmic quantisation of wavelet coefficients for improved
-    texture classification performance", ICASSP 2004.
+    texture classification performance".
 
     In this 2×2 patch the first LH band has a row of level −31 over a row of level 0. Of the six pairs of
     neighbours, four join the rows, so the inertia is 31² × 4/6:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+from numba import uint64
 from numpy.typing import ArrayLike
 
 from texstore.descriptors.checks import check_plane, check_wavelet, check_whole
-from texstore.descriptors.compiled import kernel
+from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.picture import RegionMap
 from texstore.descriptors.runs import Runs, find_runs, run_moments
 from texstore.errors import UsageError
@@ -23,7 +24,8 @@ def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "h
     last approximation A. Pixels past the last whole patch belong to none. `wavelet` is any discrete
     wavelet of PyWavelets; one longer than Haar wraps around the patch.
 
-    Source: Greve et al.; docs/descriptors.md has the full reference.
+    Source: Greve, Grzegorzek, Saathoff and Paulus, "Classification of image regions using the wavelet
+    standard deviation descriptor".
 
     Here one of four 2×2 blocks has LH = (8 + 8 − 0 − 0) / 2 = 8 and A = 8, and the others have 0:
 
@@ -40,7 +42,9 @@ def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "h
     if wavelet != "haar":
         check_wavelet(wavelet)
     if out.size and wavelet == "haar":
-        _describe_patches(plane, patch, levels, out)
+        half = out.shape[1] * patch // 2
+        bands = np.empty((2, 4, patch // 2, half), np.float32)
+        _describe_patches(plane, patch, levels, bands, np.empty((2, half)), out)
     elif out.size:
         rows, columns = out.shape[:2]
         smooth = plane[: rows * patch, : columns * patch].reshape(rows, patch, columns, patch).swapaxes(1, 2)
@@ -96,24 +100,61 @@ def _halve(planes: np.ndarray, wavelet: str) -> np.ndarray:
 
 @kernel
 def _halve_haar(plane: np.ndarray, bands: np.ndarray) -> None:
+    _split(plane, 0, bands.shape[1], bands.shape[2], bands)
+
+
+@step
+def _split(plane: np.ndarray, top: int, height: int, width: int, bands: np.ndarray) -> None:
+    """Fill a corner of `bands` from the plane's rows below `top`. Float32 is exact for 8-bit pixels."""
     half = np.float32(0.5)
-    for y in range(bands.shape[1]):
-        for x in range(bands.shape[2]):
-            a, b = np.float32(plane[2 * y, 2 * x]), np.float32(plane[2 * y, 2 * x + 1])
-            c, d = np.float32(plane[2 * y + 1, 2 * x]), np.float32(plane[2 * y + 1, 2 * x + 1])
+    for y in range(height):
+        upper, lower = plane[top + 2 * y], plane[top + 2 * y + 1]
+        for x in range(width):
+            a, b = np.float32(upper[2 * x]), np.float32(upper[2 * x + 1])
+            c, d = np.float32(lower[2 * x]), np.float32(lower[2 * x + 1])
             bands[0, y, x] = ((a + b) - (c + d)) * half
             bands[1, y, x] = ((a - b) + (c - d)) * half
             bands[2, y, x] = ((a - b) - (c - d)) * half
             bands[3, y, x] = ((a + b) + (c + d)) * half
 
 
-def _describe_patches(plane, patch, levels, out):
-    rows, columns = out.shape[:2]
-    smooth = np.ascontiguousarray(plane[: rows * patch, : columns * patch])
-    for level in range(levels):
-        bands = _halve(smooth, "haar")
-        smooth = bands[3]
-        side = patch >> level + 1
-        tiles = bands.reshape(4, rows, side, columns, side).astype(np.float64)
-        out[..., 3 * level : 3 * level + 4] = np.moveaxis(tiles.std(axis=(2, 4)), 0, -1) / 2**level
-    out[..., -1] = tiles[3].mean(axis=(1, 3))
+@kernel
+def _describe_patches(
+    plane: np.ndarray, patch: int, levels: int, bands: np.ndarray, sums: np.ndarray, out: np.ndarray
+) -> None:
+    """Work on a whole row of patches at a time: it stays in the cache, and its long rows vectorise."""
+    columns = out.shape[1]
+    for row in range(out.shape[0]):
+        for level in range(levels):
+            side, here = patch >> (level + 1), level % 2
+            if level == 0:
+                _split(plane, row * patch, side, side * columns, bands[here])
+            else:
+                _split(bands[1 - here, 3], 0, side, side * columns, bands[here])
+            for band in range(4 if level == levels - 1 else 3):
+                _add_squares(bands[here, band], side, columns, sums[0], sums[1])
+                share, weight = 1 / side**2, 1 / (1 << level)
+                for column in range(columns):
+                    mean = sums[0, column] * share
+                    variance = max(sums[1, column] * share - mean * mean, 0.0)
+                    out[row, column, 3 * level + band] = np.sqrt(variance) * weight
+                    out[row, column, -1] = mean  # the last band's is kept
+
+
+@step
+def _add_squares(band: np.ndarray, side: int, columns: int, totals: np.ndarray, squares: np.ndarray) -> None:
+    """Put the sum, and the sum of squares, of each square of the band at the start of the two arrays."""
+    width = side * columns
+    for x in range(width):
+        totals[x] = squares[x] = 0.0
+    for y in range(side):
+        for x in range(width):
+            value = np.float64(band[y, x])
+            totals[x] += value
+            squares[x] += value * value
+    for column in range(columns):
+        total = square = 0.0
+        for x in range(uint64(column * side), uint64((column + 1) * side)):
+            total += totals[x]
+            square += squares[x]
+        totals[column], squares[column] = total, square
