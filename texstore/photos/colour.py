@@ -12,6 +12,13 @@ from PIL import Image
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
+_PQ, _HLG = 16, 18
+# From linear BT.2020 and Display P3 to linear sRGB.
+_TO_SRGB = {
+    9: ((1.6605, -0.5876, -0.0729), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1188)),
+    12: ((1.2249, -0.2249, 0.0), (-0.0421, 1.0421, 0.0), (-0.0196, -0.0786, 1.0982)),
+}
+
 
 def is_flat(image: Image.Image) -> bool:
     """Whether pixels are opaque 8-bit values that can be averaged as they are."""
@@ -66,3 +73,27 @@ def _build_transform(profile: bytes, mode: str) -> ImageCmsTransform | None:
     probe = Image.fromarray(cube).convert(mode)
     change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"), int)
     return transform if np.abs(change).max() > 2 else None
+
+
+def convert_coded_colours(image: Image.Image, primaries: int, transfer: int) -> Image.Image:
+    """Convert from the colour space that HEIC and AVIF name by ITU-T H.273 codes in place of a profile."""
+    if primaries not in _TO_SRGB and transfer not in (_PQ, _HLG):
+        return image
+    code = np.arange(256) / 255
+    if transfer == _PQ:  # diffuse white is at 203 of 10,000 cd/m²
+        root = code ** (32 / 2523)
+        curve = ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (8192 / 1305) * 10000 / 203
+    elif transfer == _HLG:  # diffuse white is at a signal of 75%
+        curve = np.where(
+            code <= 0.5, code**2 / 3, (np.exp((code - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        )
+        curve /= 0.265
+    else:
+        curve = np.where(code <= 0.04045, code / 12.92, ((code + 0.055) / 1.055) ** 2.4)
+    light = curve.astype(np.float32)[np.asarray(image)]
+    light = (light @ np.array(_TO_SRGB.get(primaries, np.eye(3)), np.float32).T).clip(0)
+    if transfer in (_PQ, _HLG):  # roll highlights off, so that they keep some texture
+        excess = (light - 0.6).clip(0)
+        light += 0.4 * excess / (0.4 + excess) - excess
+    encoded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    return Image.fromarray(np.rint(255 * encoded.clip(0, 1)).astype(np.uint8))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import struct
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from texstore.errors import InputError
-from texstore.photos.colour import convert_to_srgb, find_white, flatten, is_flat
+from texstore.photos.colour import convert_coded_colours, convert_to_srgb, find_white, flatten, is_flat
 from texstore.photos.exif import read_exif, read_taken
 from texstore.photos.formats import TIFF_STARTS, TURNS, check_pixels, cut_strips, explain_damage, open_picture
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
@@ -35,7 +36,7 @@ def decode(data: bytes, name: str, *, size: int = 800) -> Decoded:
     with explain_damage(name):
         if _is_raw(data, name):
             return _decode_raw(data, name, size)
-        return _decode_picture(open_picture(data, name), size)
+        return _decode_picture(open_picture(data, name), data, size)
 
 
 def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
@@ -44,7 +45,7 @@ def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _decode_picture(image: ImageFile.ImageFile, size: int) -> Decoded:
+def _decode_picture(image: ImageFile.ImageFile, data: bytes, size: int) -> Decoded:
     width, height = image.size
     target = fit_size(width, height, size)
     extent: tuple[float, float] = image.size
@@ -54,10 +55,21 @@ def _decode_picture(image: ImageFile.ImageFile, size: int) -> Decoded:
         image.load()  # its EXIF may follow the pixels, and `read_exif` would hide a failure to load them
     orientation, taken = read_exif(image)
     small = convert_to_srgb(_shrink(image, extent, target), image.info.get("icc_profile"))
+    if not image.info.get("icc_profile") and (codes := _find_colour_codes(image, data)):
+        small = convert_coded_colours(small, *codes)
     if image.format in ("HEIF", "TIFF"):  # their decoders have turned the pixels already
         orientation = image.info.get("original_orientation") or orientation
         return Decoded(np.array(small), width, height, orientation if orientation in TURNS else 1, taken)
     return _turn_upright(small, width, height, orientation, taken)
+
+
+def _find_colour_codes(image: Image.Image, data: bytes) -> tuple[int, int] | None:
+    if codes := image.info.get("nclx_profile"):
+        return codes["color_primaries"], codes["transfer_characteristics"]
+    # Pillow does not report an AVIF's codes. They start the first colour box of its header.
+    if image.format == "AVIF" and (box := data.find(b"colrnclx", 0, data.find(b"mdat"))) >= 0:
+        return struct.unpack_from(">HH", data, box + 8)
+    return None
 
 
 def _turn_upright(

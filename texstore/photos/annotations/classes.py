@@ -101,7 +101,7 @@ def _parse_lines(text: str, location: str) -> list[_Row]:
     }
     rows = {number: _parse_line(line) for number, line in lines.items() if line}
     keyed = [number for number, row in rows.items() if row.value is not None or row.colour is not None]
-    if 2 * len(keyed) > len(rows):
+    if len(keyed) == len(rows) > 0 or 2 * len(keyed) >= max(4, len(rows)):
         # Each line says what it names, so titles, headings and blank lines shift nothing.
         for number, row in rows.items():
             if number > keyed[0] and row.value is None and row.colour is None:
