@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import texstore
+from tests.s3 import s3, s3_endpoint  # noqa: F401
+from texstore.pipeline.local_cluster import LocalCluster
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
@@ -17,3 +21,34 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent; set TEXSTORE_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_settings(tmp_path_factory):
+    """Keep the developer's own store and Prefect server out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("TEXSTORE_STORE", "PREFECT_API_URL", "PREFECT_PROFILE"):
+            patch.delenv(name, raising=False)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a real cluster of two worker processes, shared since starting one takes a second."""
+    cluster = LocalCluster(2, ["texstore.pipeline.extract"])
+    yield cluster.address
+    cluster.close()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store.zarr"
+
+
+@pytest.fixture
+def ingest(store, scheduler):
+    """`texstore.ingest` into the test's store, on the shared cluster."""
+    return lambda photos, **options: texstore.ingest(
+        photos, **{"store": store, "scheduler": scheduler} | options
+    )

@@ -54,6 +54,11 @@ class Storage(Protocol):
         """Delete an object, or a folder with all in it, if it exists."""
 
 
+def choose_store(location: Location | None) -> str:
+    """The store that was named, or else the one in $TEXSTORE_STORE, or else ./texstore.zarr."""
+    return absolute(location or os.environ.get("TEXSTORE_STORE") or "texstore.zarr")
+
+
 def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 

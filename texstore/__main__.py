@@ -1,0 +1,3 @@
+from texstore.cli import main
+
+main()

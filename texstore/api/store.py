@@ -1,0 +1,70 @@
+"""Open a store, and put photos and features into it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from texstore.storage import Location, choose_store
+
+if TYPE_CHECKING:
+    from texstore.descriptors.sets import FeatureSet
+    from texstore.pipeline.reports import BackfillReport, IngestReport
+    from texstore.pipeline.upkeep import CompactReport
+    from texstore.reader import Store
+
+
+def open(store: Location | None = None, *, version: int | None = None) -> Store:
+    """Open a store's newest version, or an earlier one. The default is $TEXSTORE_STORE or ./texstore.zarr."""
+    from texstore.reader import Store
+    from texstore.store.snapshot import Snapshot
+
+    return Store(Snapshot.open(choose_store(store), version))
+
+
+def ingest(
+    photos: Location | Iterable[Location],
+    store: Location | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> IngestReport:
+    """Take in what is new or changed in some folders. `options` are the fields of `IngestOptions`."""
+    from texstore.pipeline.ingest import IngestOptions, ingest_photos
+    from texstore.pipeline.runner import running
+
+    places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
+    with running(workers, scheduler) as runner:
+        return ingest_photos(places, choose_store(store), IngestOptions(**options), runner)
+
+
+def backfill(
+    store: Location | None = None,
+    sets: Sequence[str | FeatureSet] = (),
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> BackfillReport:
+    """Add feature sets, by name or of your own, and compute them for the images that lack them."""
+    from texstore.pipeline.backfill import backfill_sets
+    from texstore.pipeline.runner import running
+
+    with running(workers, scheduler) as runner:
+        return backfill_sets(choose_store(store), sets, runner)
+
+
+def compact(
+    store: Location | None = None,
+    *,
+    keep_days: float = 7,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> CompactReport:
+    """Merge small parts, expire the versions older than `keep_days`, and delete what nothing needs."""
+    from texstore.pipeline.runner import running
+    from texstore.pipeline.upkeep import compact_store
+
+    with running(workers, scheduler) as runner:
+        return compact_store(choose_store(store), runner, keep_days=keep_days)

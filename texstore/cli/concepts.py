@@ -1,0 +1,5 @@
+"""The concepts commands."""
+
+import typer
+
+commands = typer.Typer()

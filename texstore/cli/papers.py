@@ -1,0 +1,5 @@
+"""The papers commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The repair commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,88 @@
+"""Label a new layout: from its drawing, and by overlap from the labels that the image had."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from texstore.pipeline.jobs import Layout, Seen
+from texstore.regions.runs import decode_map
+from texstore.store.commit import Change
+from texstore.store.labels import DRAWN, add_label, fit_shape, labels_of_images, withdraw_label
+from texstore.store.manifest import Part
+from texstore.store.parts import read_rows
+from texstore.store.tables import Tables
+
+MIN_LIKENESS = 0.9  # correlation of two glimpses, for one photo to count as an edit of the other
+
+
+class Redrawn(NamedTuple):
+    """An image's new layout."""
+
+    layout: int
+    first_region: int
+    maps: Part
+    drawn: Layout
+    annotated: bool
+    seen: Seen
+    before: int  # the image that its photo showed until it was edited, or -1
+
+
+def carry_labels(change: Change, redrawn: Mapping[int, Redrawn]) -> int:
+    """Give how many labels fit no new region. They are kept as they were."""
+    base = change.base
+    earlier: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    sources = [
+        image
+        for pair in redrawn.items()
+        for image in (pair[0], pair[1].before)
+        if 0 <= image < base.rows("images")
+    ]
+    for label in base.records("labels", labels_of_images(base, sources)) if sources else ():
+        earlier[label["image"]].append(label)
+    left_behind = 0
+    for image, new in redrawn.items():
+        for number, concept, name, shape in new.drawn.labels:
+            region = new.first_region + number - 1
+            add_label(
+                change, image=image, region=region, concept=concept, name=name, shape=shape, source=DRAWN
+            )
+        labels = earlier[image if new.before < 0 else new.before]
+        if new.annotated:
+            # The drawing has spoken again. Labels that were given in other ways come after it, and so win.
+            for label in labels:
+                if label["source"] == DRAWN and label["image"] == image:
+                    withdraw_label(change, label, DRAWN)
+            labels = [label for label in labels if label["source"] != DRAWN]
+        if labels and new.before >= 0 and not _is_edit(base, new.before, new.seen):
+            left_behind += len(labels)
+        elif labels:
+            row = new.layout - new.maps.start
+            numbers = decode_map(read_rows(base.storage, new.maps, "regions", slice(row, row + 1))[0])
+            left_behind += sum(not _carry(change, label, image, new, numbers) for label in labels)
+    return left_behind
+
+
+def _carry(change: Change, label: dict[str, Any], image: int, new: Redrawn, numbers: np.ndarray) -> bool:
+    number = fit_shape(label["shape"], numbers)
+    if number:
+        # The unedited image keeps its label too, as its photo may be restored.
+        link = (
+            {"replaces": label["id"]} if label["image"] == image else {"replaces": -1, "origin": label["id"]}
+        )
+        add_label(change, **label | link | {"image": image, "region": new.first_region + number - 1})
+    return number > 0
+
+
+def _is_edit(tables: Tables, image: int, seen: Seen) -> bool:
+    """Tell a retouched or resized photo from another one that was saved under its name."""
+    (old,) = tables.records("images", [image], ("width", "height", "glimpse"))
+    if abs(old["width"] * seen.height / (old["height"] * seen.width) - 1) > 0.02:
+        return False
+    first, second = (
+        values - values.mean() for values in np.array([old["glimpse"], list(seen.glimpse)], float)
+    )
+    return bool(first @ second > MIN_LIKENESS * np.linalg.norm(first) * np.linalg.norm(second))

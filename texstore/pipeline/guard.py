@@ -1,0 +1,50 @@
+"""On a worker: keep one photo's failure or hang from stopping its batch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from texstore.errors import ChangingError, PassingError, PathError
+from texstore.store.schema import State
+
+R = TypeVar("R")
+
+PHOTO_SECONDS = 300.0
+CRASHED = (
+    "it crashed the worker that opened it. The file is probably damaged, or too big for the worker's memory."
+)
+
+
+def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
+    """Give up on a step that hangs. Its thread cannot be stopped, and is left behind."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(step())
+        except BaseException as failure:
+            future.set_exception(failure)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not future.done():
+        raise error
+    return future.result()
+
+
+def explain_failure(error: Exception, path: str) -> tuple[State, str]:
+    """Say what became of a photo, and why."""
+    if isinstance(error, MemoryError):
+        return State.INTERRUPTED, "the worker ran out of memory."
+    if not isinstance(error, PathError):
+        return State.FAILED, f"describing it failed ({type(error).__name__}: {error})."
+    reason = error.reason if error.path == path else str(error)
+    # A reason can quote a name that is not UTF-8.
+    reason = reason.encode(errors="backslashreplace").decode()
+    if isinstance(error, ChangingError):
+        return State.WAITING, reason
+    return State.INTERRUPTED if isinstance(error, PassingError) else State.FAILED, reason

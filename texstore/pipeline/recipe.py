@@ -1,0 +1,94 @@
+"""A store's recipe and feature sets: check what a run asks for against what the store has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from texstore.descriptors.sets import FeatureSet, feature_set
+from texstore.errors import StoreError, UsageError
+from texstore.store.commit import Change
+from texstore.store.fields import RESERVED_NAMES
+from texstore.store.manifest import Manifest
+from texstore.store.schema import features_table
+
+SEGMENTERS = ("graph", "whole")
+SIZES = range(64, 4097)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: int = 800  # the long side of the working size
+    segmenter: str = "graph"
+
+    def __post_init__(self) -> None:
+        if self.size not in SIZES:
+            raise UsageError(f"size is {self.size}; it must be from {SIZES[0]} to {SIZES[-1]} pixels.")
+        if self.segmenter not in SEGMENTERS:
+            raise UsageError(
+                f"There is no segmenter {self.segmenter!r}. Choose from: {', '.join(SEGMENTERS)}."
+            )
+
+
+def choose_recipe(url: str, stored: Mapping[str, Any] | None, **asked: Any) -> Recipe:
+    """Options that were left out follow the store; those that were given must agree with it."""
+    recipe = Recipe(
+        **{**(stored or {}), **{name: value for name, value in asked.items() if value is not None}}
+    )
+    for name, value in asdict(recipe).items():
+        if stored is not None and stored[name] != value:
+            raise StoreError(
+                url,
+                f"the store's recipe has {name} {stored[name]}, not {value}, and features of two recipes "
+                f"cannot be compared. Leave out --{name}, or ingest into another store.",
+            )
+    return recipe
+
+
+def resolve_sets(wanted: Iterable[str | FeatureSet]) -> list[FeatureSet]:
+    """Look up the sets that are given by name, and check the names of a user's own."""
+    sets = {}
+    for one in [wanted] if isinstance(wanted, str | FeatureSet) else wanted:
+        if isinstance(one, str):
+            one = feature_set(one)
+        elif not re.fullmatch(r"[A-Za-z][\w-]{0,63}", one.name, re.ASCII):
+            raise UsageError(f"{one.name!r} cannot name a feature set: use letters, digits, - and _.")
+        elif one.name in RESERVED_NAMES or (_built_in(one.name) or one) != one:
+            raise UsageError(f"The name {one.name!r} is taken. Give your feature set another.")
+        elif one.width < 1 or one.grid < 0:
+            raise UsageError(f"Feature set {one.name!r} has width {one.width} and grid {one.grid}.")
+        sets[one.name] = one
+    return list(sets.values())
+
+
+def _built_in(name: str) -> FeatureSet | None:
+    try:
+        return feature_set(name)
+    except UsageError:
+        return None
+
+
+def computable_sets(manifest: Manifest, given: Iterable[FeatureSet]) -> list[FeatureSet]:
+    """The store's built-in sets and those given. A store never names code to run, so others must be given."""
+    sets = {name: one for name in manifest.sets if (one := _built_in(name))}
+    return list((sets | {one.name: one for one in given}).values())
+
+
+def register_sets(change: Change, sets: Iterable[FeatureSet]) -> None:
+    """List sets in the manifest. A higher version of one drops its old vectors, so that they never mix."""
+    for one in sets:
+        stored = change.manifest.sets.get(one.name)
+        entry = {"version": one.version, "width": one.width, "grid": one.grid}
+        if stored is not None and entry.items() <= stored.items():
+            continue
+        if stored is not None and stored["version"] >= one.version:
+            raise StoreError(
+                change.base.storage.url,
+                f"its feature set {one.name!r} has version {stored['version']} and width {stored['width']}, "
+                f"but this run's has {one.version} and {one.width}. "
+                "Use the code that made it, or give the set a higher version.",
+            )
+        change.manifest.sets[one.name] = entry | {"meaning": one.meaning}
+        change.manifest.tables.pop(features_table(one.name), None)

@@ -1,0 +1,157 @@
+"""`Store`: what `texstore.open` gives."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from texstore.errors import NotFoundError, UsageError
+from texstore.storage import Location
+from texstore.store.fields import holding_regions, read_fields, row_fields
+from texstore.store.files import find_photo
+from texstore.store.history import Changes, find_changes, pin_version, unpin_version
+from texstore.store.labels import label_regions
+from texstore.store.schema import PATCH
+from texstore.store.snapshot import Snapshot
+from texstore.store.status import Status, list_failures, read_status
+from texstore.store.tables import expand_runs
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Ids = int | Sequence[int] | np.ndarray
+
+
+class Store:
+    """One whole version of a store. Later commits do not change it; `refresh` gives the newest."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    def __repr__(self) -> str:
+        return f"<texstore.Store {self.snapshot.storage.url!r}, version {self.version}>"
+
+    @property
+    def version(self) -> int:
+        return self.snapshot.version
+
+    def refresh(self) -> Store:
+        snapshot = self.snapshot.refresh()
+        return self if snapshot is self.snapshot else Store(snapshot)
+
+    @functools.cached_property
+    def images(self) -> xr.Dataset:
+        """A lazy Dataset along ``image``."""
+        from texstore.store.views import view_images
+
+        return view_images(self.snapshot)
+
+    @functools.cached_property
+    def regions(self) -> xr.Dataset:
+        """A lazy Dataset along ``region``."""
+        return self._view(0)
+
+    @functools.cached_property
+    def patches(self) -> xr.Dataset:
+        """A lazy Dataset along ``patch``."""
+        return self._view(PATCH)
+
+    def _view(self, grid: int, ids: np.ndarray | None = None) -> xr.Dataset:
+        from texstore.store.views import view_rows
+
+        return view_rows(self.snapshot, grid, ids)
+
+    def image_of(self, photo: Location) -> int:
+        """The id of a photo's image, by its location or its path under a root."""
+        images = set(self.snapshot.read("files", "image", find_photo(self.snapshot, photo)).tolist())
+        if len(images) > 1:
+            raise UsageError(
+                f"{os.fspath(photo)}: several roots have this path. Give the photo's full location."
+            )
+        if not images:
+            raise NotFoundError(
+                f"{os.fspath(photo)}: this photo is not in the store. Run `texstore ingest` on it."
+            )
+        return images.pop()
+
+    def regions_of(self, image: Ids) -> xr.Dataset:
+        """The regions of one or more images."""
+        return self._view(0, self._select(0, images=image))
+
+    def patches_of(
+        self, *, image: Ids | None = None, region: Ids | None = None, grid: int = PATCH
+    ) -> xr.Dataset:
+        """The patches of some images, or those that some regions wholly hold."""
+        return self._view(grid, self._select(grid, images=image, regions=region))
+
+    def region_map(self, image: int) -> np.ndarray:
+        """The id of each pixel's region at the working size; -1 where a drawing has none."""
+        layouts = self.snapshot.layouts_of_images([image])
+        return np.r_[-1, self.snapshot.row_ids(layouts)][self.snapshot.region_map(layouts[0])]
+
+    def features(
+        self,
+        *,
+        images: Ids | None = None,
+        regions: Ids | None = None,
+        patches: Ids | None = None,
+        of: str | None = None,
+        fields: Sequence[str] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Fetch stored features in bulk, as plain arrays, in the order of the ids.
+
+        Give one kind of id. The rows are regions, unless `patches` is given or `of` is "patches". The
+        first array, ``region`` or ``patch``, has their ids; `fields` chooses the others (default: all).
+        """
+        if of not in (None, "patches", "regions") or (of == "regions" and patches is not None):
+            raise UsageError(f"of is {of!r}; it must be 'patches' or, for images and regions, 'regions'.")
+        grid = PATCH if of == "patches" or patches is not None else 0
+        ids = self._select(grid, images=images, regions=regions, patches=patches)
+        values = read_fields(self.snapshot, row_fields(self.snapshot.manifest, grid), ids, fields)
+        return {"patch" if grid else "region": ids, **values}
+
+    def _select(
+        self, grid: int, *, images: Any = None, regions: Any = None, patches: Any = None
+    ) -> np.ndarray:
+        snapshot = self.snapshot
+        if sum(ids is not None for ids in (images, regions, patches)) != 1:
+            raise UsageError("Give one kind of id: images, regions or patches.")
+        if images is not None:
+            return snapshot.row_ids(snapshot.layouts_of_images(images), grid)
+        layouts = (
+            snapshot.layouts_of_regions(regions) if patches is None else snapshot.layouts_of_patches(patches)
+        )
+        ids = np.atleast_1d(regions if patches is None else patches).astype(np.int64)
+        if patches is not None or not grid:
+            return ids
+        candidates = snapshot.row_ids(np.unique(layouts), grid)
+        holders = holding_regions(grid, snapshot, candidates)
+        order = np.argsort(holders, kind="stable")
+        first, last = (np.searchsorted(holders[order], ids, side) for side in ("left", "right"))
+        return candidates[order[expand_runs(first, last - first)]]
+
+    def status(self) -> Status:
+        return read_status(self.snapshot)
+
+    def failures(self) -> list[dict[str, str]]:
+        """The photos that failed or wait, each with its root, path, state and reason."""
+        return list_failures(self.snapshot)
+
+    def changes(self, since: int) -> Changes:
+        """The images and regions that entered or left the results after version `since`."""
+        return find_changes(self.snapshot, since)
+
+    def pin(self, name: str) -> None:
+        """Keep this version until it is unpinned."""
+        pin_version(self.snapshot, name, self.version)
+
+    def unpin(self, name: str) -> None:
+        unpin_version(self.snapshot, name)
+
+    def label(self, regions: Ids, concept: str | None, *, source: str = "python") -> Store:
+        """Give regions a concept, or with None withdraw their labels. Returns the store with that done."""
+        return Store(label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source))

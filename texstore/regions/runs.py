@@ -1,0 +1,73 @@
+"""The stored form of region maps and label shapes: run lengths, deflated, as text.
+
+The bytes are little-endian uint32: height, width, each run's length in row order, then each run's value.
+"""
+
+from __future__ import annotations
+
+import base64
+import zlib
+
+import numpy as np
+
+
+def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the start, length and value of each run of equal pixels. No run spans two rows."""
+    begins = np.empty(numbers.shape, bool)
+    begins[:, 0] = True
+    np.not_equal(numbers[:, 1:], numbers[:, :-1], out=begins[:, 1:])
+    starts = np.flatnonzero(begins)
+    return starts, np.diff(starts, append=numbers.size), numbers.ravel()[starts]
+
+
+def _pack(shape: tuple[int, ...], lengths: np.ndarray, values: np.ndarray) -> str:
+    words = np.concatenate([shape, lengths, values]).astype("<u4")
+    return base64.b64encode(zlib.compress(words.tobytes(), 1)).decode()
+
+
+def encode_map(numbers: np.ndarray) -> str:
+    return _pack(numbers.shape, *find_runs(numbers)[1:])
+
+
+def decode_map(text: str) -> np.ndarray:
+    words = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u4")
+    lengths, values = words[2:].reshape(2, -1)
+    return np.repeat(values.astype(np.uint16), lengths).reshape(words[0], words[1])
+
+
+def encode_shapes(numbers: np.ndarray, wanted: list[int]) -> list[str]:
+    """Encode each wanted region alone, as a map of 0 and 1."""
+    starts, lengths, values = find_runs(numbers)
+    shapes = []
+    for number in wanted:
+        own = values == number
+        edges = np.column_stack([starts[own], starts[own] + lengths[own]]).ravel()
+        spans = np.diff(edges, prepend=0, append=numbers.size)
+        shapes.append(_pack(numbers.shape, spans, np.arange(len(spans)) % 2))
+    return shapes
+
+
+def resize_map(numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Give each pixel of another size the number under its centre."""
+    if numbers.shape == tuple(shape):
+        return numbers
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(numbers.shape, shape, strict=True)
+    )
+    return numbers.take(columns, axis=1).take(rows, axis=0)
+
+
+def measure_regions(
+    numbers: np.ndarray, count: int, width: int, height: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each region's box in an original of that width and height, and its share of the pixels."""
+    starts, lengths, values = find_runs(numbers)
+    y, x = np.divmod(starts, numbers.shape[1])
+    low, high = np.full((2, count + 1), numbers.size), np.zeros((2, count + 1), np.int64)
+    for axis, (first, last) in enumerate([(x, x + lengths), (y, y + 1)]):
+        np.minimum.at(low[axis], values, first)
+        np.maximum.at(high[axis], values, last)
+    original, working = np.array([width, height]), np.array(numbers.shape[::-1])
+    corner = low.T[1:] * original // working
+    opposite = -(-high.T[1:] * original // working)
+    return np.hstack([corner, opposite - corner]), np.bincount(values, lengths, count + 1)[1:] / numbers.size

@@ -1,0 +1,153 @@
+"""What readers get for an image, a region or a patch: each field's type, meaning and way of reading.
+
+The xarray views, `Store.features`, the exports and the HTTP service all read through these.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from texstore.errors import UsageError
+from texstore.regions.grid import patch_regions
+from texstore.store.files import file_of_each_image
+from texstore.store.labels import region_labels
+from texstore.store.manifest import Manifest
+from texstore.store.predictions import name_predictions, read_predictions
+from texstore.store.schema import AXES, PATCH, TABLES, features_table
+from texstore.store.snapshot import Snapshot
+
+
+class Field(NamedTuple):
+    dtype: str
+    meaning: str
+    read: Callable[[Snapshot, np.ndarray], np.ndarray]  # for ids in any order
+    axis: str | None = None
+    width: int = 0
+
+
+def _stored(table: str, name: str) -> Field:
+    column = TABLES[table].columns[name]
+    read = functools.partial(_read_stored, table, name)
+    return Field(column.dtype, column.meaning, read, column.axis, AXES.get(column.axis or "", 0))
+
+
+def _read_stored(table: str, name: str, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    return snapshot.read(table, name, ids)
+
+
+def _read_features(name: str, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    return snapshot.read(features_table(name), "values", ids, fill=np.nan)
+
+
+def _of_photo(name: str, snapshot: Snapshot, images: np.ndarray) -> np.ndarray:
+    values = snapshot.read("files", name, snapshot.derive(file_of_each_image)[images])
+    if name == "root":
+        return np.array([root["name"] for root in snapshot.manifest.roots], object)[values]
+    return values.astype("datetime64[s]") if name == "taken" else values
+
+
+def _count_regions(snapshot: Snapshot, images: np.ndarray) -> np.ndarray:
+    return snapshot.count_rows(snapshot.image_states(images)[0])
+
+
+def _image_of(grid: int, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    return snapshot.read("layouts", "image", snapshot.layouts_of_rows(ids, grid))
+
+
+def _concept(snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
+    return name_predictions(snapshot, read_predictions(snapshot, regions)[0])
+
+
+def _confidence(snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
+    return read_predictions(snapshot, regions)[1]
+
+
+def _position(grid: int, axis: int, snapshot: Snapshot, patches: np.ndarray) -> np.ndarray:
+    layouts = snapshot.layouts_of_rows(patches, grid)
+    within = patches - snapshot.first_rows(grid)[layouts]
+    return np.divmod(within, snapshot.read("layouts", "width", layouts) // grid)[axis].astype(np.int32)
+
+
+def holding_regions(grid: int, snapshot: Snapshot, patches: np.ndarray) -> np.ndarray:
+    """Give the region that wholly holds each patch of a grid, or -1."""
+    layouts = snapshot.layouts_of_rows(patches, grid)
+    if grid == PATCH:
+        numbers = snapshot.read("patches", "number", patches).astype(np.int64)
+    else:
+        distinct, which = np.unique(layouts, return_inverse=True)
+        grids = [patch_regions(numbers, grid).ravel() for numbers in snapshot.region_maps(distinct)]
+        offsets = np.cumsum([0, *map(len, grids)])
+        numbers = np.concatenate([*grids, np.zeros(0, np.int64)])[
+            offsets[which] + patches - snapshot.first_rows(grid)[layouts]
+        ]
+    return np.where(numbers > 0, snapshot.read("layouts", "first_region", layouts) + numbers - 1, -1)
+
+
+IMAGE_FIELDS = {
+    "root": Field("object", "name of the folder that was ingested", functools.partial(_of_photo, "root")),
+    "path": Field(
+        "object", "its photo's path under the root (the oldest copy's)", functools.partial(_of_photo, "path")
+    ),
+    "width": _stored("images", "width"),
+    "height": _stored("images", "height"),
+    "taken": Field(
+        "datetime64[s]", "EXIF time on the camera's clock, or NaT", functools.partial(_of_photo, "taken")
+    ),
+    "regions": Field("int64", "how many regions it has", _count_regions),
+}
+
+REGION_FIELDS = {
+    "image": Field("int64", "the image that it is in", functools.partial(_image_of, 0)),
+    "box": _stored("regions", "box"),
+    "area": _stored("regions", "area"),
+    "label": Field("object", "what a person called it, or empty", region_labels),
+    "concept": Field(
+        "object", "what the model calls it: unknown under the threshold, empty until classified", _concept
+    ),
+    "confidence": Field("float32", "the score of the model's best concept", _confidence),
+}
+
+
+def _patch_fields(grid: int) -> dict[str, Field]:
+    return {
+        "image": Field("int64", "the image that it is cut from", functools.partial(_image_of, grid)),
+        "row": Field("int32", "position in the grid, from the top", functools.partial(_position, grid, 0)),
+        "column": Field(
+            "int32", "position in the grid, from the left", functools.partial(_position, grid, 1)
+        ),
+        "region": Field(
+            "int64", "the region that wholly holds it, or -1", functools.partial(holding_regions, grid)
+        ),
+    }
+
+
+RESERVED_NAMES = frozenset([*IMAGE_FIELDS, *REGION_FIELDS, *_patch_fields(PATCH), "patch", *AXES])
+
+
+def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
+    """The fields of regions, or with `grid` of patches. A set is NaN in rows that await a backfill."""
+    sets = {
+        name: Field(
+            "float32",
+            entry["meaning"],
+            functools.partial(_read_features, name),
+            f"{name}_feature",
+            entry["width"],
+        )
+        for name, entry in manifest.sets.items()
+        if entry["grid"] == grid
+    }
+    return (_patch_fields(grid) if grid else REGION_FIELDS) | sets
+
+
+def read_fields(
+    snapshot: Snapshot, fields: dict[str, Field], ids: np.ndarray, names: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    for name in names or ():
+        if name not in fields:
+            raise UsageError(f"There is no field {name!r} here. Choose from: {', '.join(fields)}.")
+    return {name: fields[name].read(snapshot, ids) for name in (fields if names is None else names)}

@@ -1,0 +1,73 @@
+"""The files table: which photos a store knows, and where they are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import xxhash
+
+from texstore.photos.names import escape
+from texstore.storage import Location, absolute, is_url
+from texstore.store.schema import State
+from texstore.store.tables import Tables
+
+
+def file_key(root: int, path: str) -> int:
+    return xxhash.xxh3_64_intdigest(path.encode(), seed=root)
+
+
+def current_files(tables: Tables) -> np.ndarray:
+    """Tell for each row whether it is the last word on a photo."""
+    current = tables.column("files", "state") != State.FORGOTTEN
+    replaced = tables.column("files", "replaces")
+    current[replaced[replaced >= 0]] = False
+    return current
+
+
+def find_files(tables: Tables, photos: Sequence[tuple[int, str]]) -> dict[tuple[int, str], int]:
+    """Find the current rows of photos, given as root and path."""
+    keys = np.array([file_key(*photo) for photo in photos], np.uint64)
+    ids = np.flatnonzero(np.isin(tables.column("files", "key"), keys))
+    rows = tables.records("files", ids[current_files(tables)[ids]], ("root", "path"))
+    found = {(row["root"], row["path"]): row["id"] for row in rows}
+    return {photo: found[photo] for photo in photos if photo in found}
+
+
+def showing_files(tables: Tables) -> np.ndarray:
+    """The rows of the photos that are in the results."""
+    return np.flatnonzero(current_files(tables) & tables.column("files", "shows"))
+
+
+def file_of_each_image(tables: Tables) -> np.ndarray:
+    """For every image, the row of the photo that stands for it (its oldest copy), or -1."""
+    ids = showing_files(tables)[::-1]
+    files = np.full(tables.rows("images"), -1)
+    files[tables.column("files", "image")[ids]] = ids
+    return files
+
+
+def path_under(root: str, location: str) -> str | None:
+    """Give a location's escaped path under a root: "" for the root itself, None if it lies elsewhere."""
+    pairs = [(root, location)]
+    if not is_url(root) and not is_url(location):
+        pairs.append((os.path.realpath(root), os.path.realpath(location)))
+    for outer, inner in pairs:
+        outer, inner = (path.replace(os.sep, "/").rstrip("/") + "/" for path in (outer, inner))
+        if inner.startswith(outer):
+            return escape(inner[len(outer) : -1])
+    return None
+
+
+def find_photo(tables: Tables, photo: Location) -> list[int]:
+    """Find the rows in the results for a file's location or, failing that, for a path under any root."""
+    roots = tables.manifest.roots
+    located = [(root, path_under(entry["location"], absolute(photo))) for root, entry in enumerate(roots)]
+    relative = [(root, escape(os.fspath(photo))) for root in range(len(roots))]
+    for photos in ([(root, path) for root, path in located if path], relative):
+        ids = list(find_files(tables, photos).values())
+        ids = [row for row, shows in zip(ids, tables.read("files", "shows", ids), strict=True) if shows]
+        if ids:
+            return ids
+    return []

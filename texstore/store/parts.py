@@ -1,0 +1,161 @@
+"""Parts: write columns as a Zarr v3 group, and read rows back."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+import zarr
+from numcodecs import BitRound
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.storage import MemoryStore, StorePath
+
+from texstore.errors import DamagedError, TexstoreError
+from texstore.storage import Storage, is_url
+from texstore.store.manifest import Part, new_name
+from texstore.store.schema import MANTISSA, Column, describe_table
+
+CHUNK_BYTES = 2**18
+CHUNKS_PER_SHARD = 64
+TEXT_ROWS = 4096
+
+
+class Rows(Protocol):
+    """An array, or anything that gives one slice by slice."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+def as_column(values: Any, column: Column) -> np.ndarray:
+    return np.asarray(values, dtype=object if column.dtype == "str" else column.dtype)
+
+
+def blank_rows(column: Column, shape: tuple[int, ...]) -> np.ndarray:
+    return np.full(shape, "", dtype=object) if column.dtype == "str" else np.zeros(shape, column.dtype)
+
+
+def round_features(values: np.ndarray) -> np.ndarray:
+    """Give float32 features the precision that they are stored with."""
+    return BitRound(MANTISSA).encode(np.ascontiguousarray(values, np.float32)).view(np.float32)
+
+
+def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Part:
+    """Write rows that no manifest lists yet, a shard at a time. The commit gives the part its start."""
+    dimension, schema = describe_table(table)
+    (rows,) = {len(columns[name]) for name in schema}
+    part = Part(new_name(), 0, rows, 0)
+    pending: dict[str, Buffer] = {}
+    group = zarr.create_group(MemoryStore(pending), attributes={"table": table})
+    size = 0
+
+    def flush() -> int:
+        objects = {f"{part.key}/{key}": data.to_bytes() for key, data in pending.items()}
+        pending.clear()
+        storage.write(objects)
+        return sum(map(len, objects.values()))
+
+    for name, column in schema.items():
+        array = _create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
+        step = (array.shards or array.chunks)[0]
+        for start in range(0, rows, step):
+            if start:
+                size += flush()
+            values = as_column(columns[name][start : start + step], column)
+            array[start : start + step] = round_features(values) if column.rounded else values
+    return part._replace(size=size + flush())
+
+
+def _create_array(
+    group: zarr.Group, name: str, column: Column, dimension: str, rows: int, tail: tuple[int, ...]
+) -> zarr.Array:
+    compressor: Any
+    if column.dtype == "str":
+        chunk, compressor = column.chunk or TEXT_ROWS, ZstdCodec(level=1)
+    else:
+        row_bytes = np.dtype(column.dtype).itemsize * math.prod(tail)
+        chunk = column.chunk or max(8, CHUNK_BYTES // row_bytes // 8 * 8)
+        compressor = BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
+    # Blosc shuffles bits only in blocks of a multiple of eight values.
+    chunk = min(chunk, -(-rows // 8) * 8)
+    chunks = -(-rows // chunk)
+    return zarr.create_array(
+        group.store,
+        name=name,
+        shape=(rows, *tail),
+        dtype=str if column.dtype == "str" else column.dtype,
+        chunks=(chunk, *tail),
+        shards=(chunk * min(chunks, CHUNKS_PER_SHARD), *tail) if chunks > 1 else None,
+        compressors=[compressor, Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=(dimension, column.axis) if tail else (dimension,),
+        attributes={"long_name": column.meaning},
+        # With every chunk written, a missing one can only be damage.
+        config={"write_empty_chunks": True},
+    )
+
+
+class _StrictStore(MemoryStore):
+    """Zarr's way into a `Storage`. Zarr would read a missing chunk as zeros; here it is an error."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(read_only=True)
+        self._storage = storage
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer:
+        start, stop = 0, None
+        match byte_range:
+            case RangeByteRequest():
+                start, stop = byte_range.start, byte_range.end
+            case OffsetByteRequest():
+                start = byte_range.offset
+            case SuffixByteRequest():
+                start = -byte_range.suffix
+        if is_url(self._storage.url):
+            data = await asyncio.to_thread(self._storage.read, key, start, stop)
+        else:
+            data = self._storage.read(key, start, stop)
+        if not data:
+            raise ValueError(f"{key} is cut off")
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
+
+
+@contextlib.contextmanager
+def _damage_explained(storage: Storage, part: Part, name: str) -> Iterator[None]:
+    try:
+        yield
+    except TexstoreError:
+        raise
+    except (FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError, IndexError) as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error})"
+        raise DamagedError(
+            f"{storage.url}/{part.key}/{name}", f"stored data {cause}. Run `texstore verify`."
+        ) from error
+
+
+@functools.lru_cache(maxsize=4096)
+def _open_array(storage: Storage, path: str) -> zarr.Array:
+    return zarr.Array.open(StorePath(_StrictStore(storage), path))
+
+
+def open_column(storage: Storage, part: Part, name: str) -> zarr.Array:
+    with _damage_explained(storage, part, name):
+        return _open_array(storage, f"{part.key}/{name}")
+
+
+def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray) -> np.ndarray:
+    """Read some of a part's rows, counted from its first, touching only the chunks that hold them."""
+    array = open_column(storage, part, name)
+    with _damage_explained(storage, part, name):
+        values = np.asarray(array[rows] if isinstance(rows, slice) else array.oindex[rows])
+    return values.astype(object) if values.dtype.kind == "T" else values

@@ -1,0 +1,202 @@
+"""One whole version of a store, and how its images, layouts, regions and patches relate.
+
+A *layout* is one division of an image into regions. An image gets a new one when its mask changes, so
+that the image keeps its id while its old regions leave the results.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from texstore.errors import NotFoundError, StoreError
+from texstore.regions.runs import decode_map
+from texstore.storage import Location, open_storage
+from texstore.store.manifest import find_manifest, manifest_key, read_manifest
+from texstore.store.schema import PATCH
+from texstore.store.tables import Ids, Tables, expand_runs
+
+
+class Snapshot(Tables):
+    @classmethod
+    def open(cls, location: Location, version: int | None = None) -> Snapshot:
+        storage = open_storage(location)
+        return cls(storage, find_manifest(storage, version))
+
+    def __reduce__(self) -> tuple[object, tuple[Handle]]:
+        return Handle.open, (self.handle,)
+
+    @property
+    def version(self) -> int:
+        return self.manifest.version
+
+    @property
+    def handle(self) -> Handle:
+        return Handle(self.storage.url, self.manifest.identity, self.version)
+
+    def refresh(self) -> Snapshot:
+        """Give the newest snapshot: this one if nothing was committed since. It costs one probe then."""
+        version = self.version
+        try:
+            while True:
+                self.storage.read(manifest_key(version + 1), 0, 1)
+                version += 1
+        except FileNotFoundError:
+            if version == self.version:
+                return self
+        manifest = read_manifest(self.storage, version) or find_manifest(self.storage)
+        return Snapshot(
+            self.storage, manifest, self._cache if manifest.identity == self.manifest.identity else None
+        )
+
+    def image_states(
+        self, images: Ids | None = None, version: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give each image's layout (-1 if it has none) and whether it is in the results.
+
+        For all images by default. `version` asks about an earlier one, even if that has expired.
+        """
+        ids = np.arange(self.rows("images")) if images is None else np.asarray(images, np.int64)
+        layouts = (
+            self.column("images", "layout") if images is None else self.read("images", "layout", ids)
+        ).copy()
+        switches = self.rows("switches")
+        if version is not None:
+            layouts[self.column("images", "version")[ids] > version] = -1
+            switches = int(np.searchsorted(self.column("switches", "version"), version, side="right"))
+        shown = layouts >= 0
+        if switches:
+            switched, from_end = np.unique(
+                self.column("switches", "image")[:switches][::-1], return_index=True
+            )
+            at = np.searchsorted(switched, ids).clip(max=len(switched) - 1)
+            hit = switched[at] == ids
+            last = switches - 1 - from_end[at[hit]]
+            layouts[hit] = self.column("switches", "layout")[last]
+            shown[hit] = self.column("switches", "shown")[last]
+        return layouts, shown
+
+    @functools.cached_property
+    def live_layouts(self) -> np.ndarray:
+        """The layouts of the images in the results, in the order of their regions' ids."""
+        layouts, shown = self.image_states()
+        return np.sort(layouts[shown])
+
+    def is_live(self, layouts: np.ndarray) -> np.ndarray:
+        """Tell which of some layouts are in the results, reading only what concerns them."""
+        current, shown = self.image_states(self.read("layouts", "image", layouts))
+        return shown & (current == layouts)
+
+    def layouts_of_images(self, images: Ids) -> np.ndarray:
+        ids = self._existing("image", images, self.rows("images"))
+        layouts, shown = self.image_states(ids)
+        if not shown.all():
+            raise NotFoundError(
+                f"Image {ids[~shown][0]} has left the results: its photo was changed or deleted."
+            )
+        return layouts
+
+    def layouts_of_rows(self, ids: Ids, grid: int = 0) -> np.ndarray:
+        """Give the layout of each region, or with `grid` each patch, whether it is live or not."""
+        return np.searchsorted(self.first_rows(grid), np.asarray(ids, np.int64), side="right") - 1
+
+    def layouts_of_regions(self, regions: Ids) -> np.ndarray:
+        """Give each region's layout. A region that is not in the results is an error."""
+        ids = self._existing("region", regions, self.rows("regions"))
+        live = self.are_live_regions(ids)
+        if not live.all():
+            raise NotFoundError(
+                f"Region {ids[~live][0]} is not in the results: its photo was changed, redrawn or deleted, "
+                "or it serves training only."
+            )
+        return self.layouts_of_rows(ids)
+
+    def layouts_of_patches(self, patches: Ids) -> np.ndarray:
+        ids = self._existing("patch", patches, self.rows("patches"))
+        layouts = self.layouts_of_rows(ids, PATCH)
+        live = self.is_live(layouts)
+        if not live.all():
+            raise NotFoundError(
+                f"Patch {ids[~live][0]} has left the results: its photo was changed or deleted."
+            )
+        return layouts
+
+    def are_live_regions(self, regions: np.ndarray) -> np.ndarray:
+        live = (regions >= 0) & (regions < self.rows("regions"))
+        layouts = self.layouts_of_rows(regions[live])
+        visible = regions[live] - self.first_rows()[layouts] < self.read("layouts", "regions", layouts)
+        live[live] = visible & self.is_live(layouts)
+        return live
+
+    def _existing(self, kind: str, wanted: Ids, rows: int) -> np.ndarray:
+        ids = np.atleast_1d(wanted)
+        wrong = ids if ids.dtype.kind not in "iu" else ids[(ids < 0) | (ids >= rows)]
+        if len(wrong):
+            raise NotFoundError(f"{self.storage.url} has no {kind} {wrong[0]}.")
+        return ids.astype(np.int64)
+
+    def first_rows(self, grid: int = 0) -> np.ndarray:
+        """The id of every layout's first region, or with `grid` its first patch of that side."""
+        if grid in (0, PATCH):
+            return self.column("layouts", "first_patch" if grid else "first_region")
+        return self.derive(Snapshot._count_before, grid)[:-1]
+
+    def _count_before(self, grid: int) -> np.ndarray:
+        return np.cumsum(np.r_[0, self.count_rows(slice(0, self.rows("layouts")), grid)])
+
+    def count_rows(self, layouts: Ids, grid: int = 0, *, training: bool = False) -> np.ndarray:
+        """How many regions each layout has, or with `grid` how many patches."""
+        if grid:
+            height, width = (
+                self.read("layouts", side, layouts).astype(np.int64) for side in ("height", "width")
+            )
+            return (height // grid) * (width // grid)
+        counts = self.read("layouts", "regions", layouts).astype(np.int64)
+        return counts + self.read("layouts", "training", layouts) if training else counts
+
+    def next_row(self, grid: int = 0) -> int:
+        """The id that the next layout's first region or patch will get."""
+        if grid in (0, PATCH):
+            return self.rows("patches" if grid else "regions")
+        return int(self.derive(Snapshot._count_before, grid)[-1])
+
+    def row_ids(self, layouts: Ids, grid: int = 0, *, training: bool = False) -> np.ndarray:
+        """List the layouts' regions (those for training only too, if asked), or with `grid` their patches."""
+        if grid in (0, PATCH):
+            starts = self.read("layouts", "first_patch" if grid else "first_region", layouts)
+        else:
+            starts = self.first_rows(grid)[layouts]
+        return expand_runs(starts, self.count_rows(layouts, grid, training=training))
+
+    def region_maps(self, layouts: Ids, *, training: bool = False) -> Iterator[np.ndarray]:
+        """Each layout's region numbers by pixel. Number ``n`` is the ``n``-th of its `row_ids`."""
+        return map(decode_map, self.read("maps", "training" if training else "regions", layouts))
+
+    def region_map(self, layout: int) -> np.ndarray:
+        return next(self.region_maps([layout]))
+
+
+class Handle(NamedTuple):
+    """Names a snapshot in a task, where its manifest would be too big to send."""
+
+    url: str
+    identity: str
+    version: int
+
+    def open(self) -> Snapshot:
+        global _last
+        with _last_lock:
+            if _last is None or _last.handle != self:
+                opened = Snapshot.open(self.url, self.version)
+                if opened.handle != self:
+                    raise StoreError(self.url, "this is another store than the one that the work is for.")
+                _last = opened
+            return _last
+
+
+_last: Snapshot | None = None
+_last_lock = threading.Lock()

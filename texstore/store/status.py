@@ -1,0 +1,116 @@
+"""What a store holds, in numbers, and the photos that it could not take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from texstore.store.files import current_files
+from texstore.store.labels import active_labels, unplaced_labels
+from texstore.store.predictions import threshold
+from texstore.store.schema import PATCH, State, features_table, predictions_table
+from texstore.store.snapshot import Snapshot
+
+
+@dataclass
+class Status:
+    files: int  # photos in the results; identical copies share an image
+    images: int
+    regions: int
+    patches: int
+    failed: int
+    waiting: int
+    missing: int
+    labels: int
+    unplaced_labels: int
+    classified: int  # regions
+    model: str | None
+    min_confidence: float
+    roots: dict[str, str]
+    recipe: dict[str, Any]
+    sets: dict[str, int]  # how many images have each
+    pins: dict[str, int]
+    size: int  # bytes in this version's parts
+    version: int
+    format: int
+
+    def summary(self) -> list[str]:
+        sets = (
+            name if count == self.images else f"{name} ({count:,} images)"
+            for name, count in self.sets.items()
+        )
+        rows = {
+            "Photos": f"{self.files:,} ({self.failed:,} failed, {self.waiting:,} waiting, "
+            f"{self.missing:,} missing)",
+            "Images": f"{self.images:,}",
+            "Regions": f"{self.regions:,} ({self.classified:,} classified)",
+            "Patches": f"{self.patches:,}",
+            "Labels": f"{self.labels:,} ({self.unplaced_labels:,} unplaced)",
+            "Model": self.model or "none of its own",
+            "Roots": ", ".join(f"{name} ({location})" for name, location in self.roots.items()),
+            "Recipe": ", ".join(f"{name} {value}" for name, value in self.recipe.items()),
+            "Features": ", ".join(sets),
+            "Pins": ", ".join(f"{name} (version {version})" for name, version in self.pins.items()),
+            "Version": f"{self.version} ({self.size / 1e6:,.1f} MB, format {self.format})",
+        }
+        return [f"{name:9}{value}" for name, value in rows.items() if value]
+
+
+def read_status(snapshot: Snapshot) -> Status:
+    manifest, live = snapshot.manifest, snapshot.live_layouts
+    current = current_files(snapshot)
+    states = np.bincount(snapshot.column("files", "state")[current], minlength=len(State)).tolist()
+    everything = slice(0, snapshot.rows("layouts"))
+    grids = {0, PATCH, *(entry["grid"] for entry in manifest.sets.values())}
+    counts = {grid: snapshot.count_rows(everything, grid)[live] for grid in grids}
+
+    def have(table: str, grid: int = 0) -> np.ndarray:
+        if not snapshot.gaps(table, snapshot.next_row(grid)):
+            return np.ones(len(live), bool)
+        return snapshot.covers(table, snapshot.first_rows(grid)[live]) | (counts[grid] == 0)
+
+    return Status(
+        files=int((current & snapshot.column("files", "shows")).sum()),
+        images=len(live),
+        regions=int(counts[0].sum()),
+        patches=int(counts[PATCH].sum()),
+        failed=states[State.FAILED] + states[State.INTERRUPTED],
+        waiting=states[State.WAITING],
+        missing=states[State.MISSING],
+        labels=len(active_labels(snapshot)),
+        unplaced_labels=len(unplaced_labels(snapshot)) if snapshot.rows("labels") else 0,
+        classified=int(counts[0][have(predictions_table(manifest.predicted_by or ""))].sum()),
+        model=manifest.model,
+        min_confidence=threshold(snapshot),
+        roots={root["name"]: root["location"] for root in manifest.roots},
+        recipe=manifest.recipe,
+        sets={
+            name: int(have(features_table(name), entry["grid"]).sum())
+            for name, entry in manifest.sets.items()
+        },
+        pins=manifest.pins,
+        size=sum(part.size for parts in manifest.tables.values() for part in parts),
+        version=snapshot.version,
+        format=manifest.format,
+    )
+
+
+def list_failures(snapshot: Snapshot) -> list[dict[str, str]]:
+    """The photos that failed or wait, each with its root, path, state and reason."""
+    troubled = np.isin(snapshot.column("files", "state"), [State.FAILED, State.INTERRUPTED, State.WAITING])
+    rows = snapshot.records(
+        "files", np.flatnonzero(troubled & current_files(snapshot)), ("root", "path", "state", "reason")
+    )
+    roots = snapshot.manifest.roots
+    failures = [
+        {
+            "root": roots[row["root"]]["name"],
+            "path": row["path"],
+            "state": State(row["state"]).counted_as,
+            "reason": row["reason"],
+        }
+        for row in rows
+    ]
+    return sorted(failures, key=lambda failure: (failure["root"], failure["path"]))

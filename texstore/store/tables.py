@@ -1,0 +1,139 @@
+"""Read a manifest's tables by row id, across their parts."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from texstore.errors import NotFoundError
+from texstore.storage import Storage
+from texstore.store.manifest import Manifest, Part
+from texstore.store.parts import as_column, read_rows
+from texstore.store.schema import AXES, describe_table
+
+T = TypeVar("T")
+
+Ids = slice | np.ndarray | Sequence[int]
+
+
+def expand_runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """List the ids of some runs: starts (5, 20) and lengths (2, 1) give 5, 6, 20."""
+    lengths = np.asarray(lengths, np.int64)
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+class Tables:
+    """The tables of one manifest. Rows never change, so whole columns are cached across versions."""
+
+    def __init__(
+        self, storage: Storage, manifest: Manifest, cache: dict[tuple[str, str], np.ndarray] | None = None
+    ) -> None:
+        self.storage = storage
+        self.manifest = manifest
+        self._cache = {} if cache is None else cache
+        self._derived: dict[tuple[Any, ...], Any] = {}
+
+    def derive(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call ``function(self, *arguments)`` once for this version. Do not write to the result."""
+        key = (function, *arguments)
+        if key not in self._derived:
+            self._derived[key] = function(self, *arguments)
+        return self._derived[key]
+
+    def parts(self, table: str) -> list[Part]:
+        return self.manifest.tables.get(table, [])
+
+    def rows(self, table: str) -> int:
+        """The id after the table's last row."""
+        parts = self.parts(table)
+        return parts[-1].stop if parts else 0
+
+    def gaps(self, table: str, stop: int) -> list[tuple[int, int]]:
+        """The runs of ids below `stop` that have no row yet. Features and predictions can have some."""
+        edges = [0, *(edge for part in self.parts(table) for edge in (part.start, part.stop)), stop]
+        runs = zip(edges[::2], edges[1::2], strict=True)
+        return [(start, min(end, stop)) for start, end in runs if start < min(end, stop)]
+
+    def covers(self, table: str, ids: np.ndarray) -> np.ndarray:
+        """Tell for each id whether the table has its row."""
+        edges = [edge for part in self.parts(table) for edge in (part.start, part.stop)]
+        return np.searchsorted(np.array(edges, np.int64), ids, side="right") % 2 == 1
+
+    def column(self, table: str, name: str) -> np.ndarray:
+        """A whole column, cached and read-only. For narrow ones; `read` serves the rest."""
+        rows = self.rows(table)
+        known = self._cache.get((table, name))
+        if known is None or len(known) < rows:
+            added = self._read_parts(table, name, slice(0 if known is None else len(known), rows), None)
+            known = added if known is None or not len(known) else np.concatenate([known, added])
+            known.flags.writeable = False
+            self._cache[table, name] = known
+        return known[:rows]
+
+    def read(self, table: str, name: str, ids: Ids, *, fill: float | None = None) -> np.ndarray:
+        """Read rows by id, in any order. Ids that have no row are an error, unless `fill` is given."""
+        if isinstance(ids, slice):
+            return self._read_parts(table, name, ids, fill)
+        ids = np.asarray(ids, np.int64)
+        if not len(ids):
+            return self._read_parts(table, name, slice(0, 0), fill)
+        known = self._cache.get((table, name))
+        if known is not None and ids.min() >= 0 and ids.max() < min(len(known), self.rows(table)):
+            return known[ids]
+        if (np.diff(ids) > 0).all():
+            return self._read_parts(table, name, ids, fill)
+        distinct, back = np.unique(ids, return_inverse=True)
+        return self._read_parts(table, name, distinct, fill)[back]
+
+    def records(self, table: str, ids: Ids, names: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """Read rows as dictionaries of plain values, each with its `id`. All columns by default."""
+        ids = np.r_[ids].astype(np.int64)
+        columns = {
+            name: self.read(table, name, ids).tolist() for name in names or describe_table(table).columns
+        }
+        columns["id"] = ids.tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _read_parts(self, table: str, name: str, ids: slice | np.ndarray, fill: float | None) -> np.ndarray:
+        if isinstance(ids, slice):
+            low, high, count = ids.start, ids.stop, ids.stop - ids.start
+        else:
+            low, high, count = int(ids[0]), int(ids[-1]) + 1, len(ids)
+        column = describe_table(table).columns[name]
+        values = np.empty((count, *self._tail(table, name)), as_column([], column).dtype)
+        if fill is not None:
+            values[:] = fill
+        parts, found = self.parts(table), 0
+        first = bisect.bisect_right(parts, low, key=lambda part: part.stop)
+        for part in parts[first : bisect.bisect_left(parts, high, key=lambda part: part.start)]:
+            rows: slice | np.ndarray
+            if count == high - low:
+                begin, end = max(part.start, low) - low, min(part.stop, high) - low
+                rows = slice(low + begin - part.start, low + end - part.start)
+            else:
+                assert not isinstance(ids, slice)
+                begin, end = np.searchsorted(ids, [part.start, part.stop])
+                rows = ids[begin:end] - part.start
+            if end > begin:
+                values[begin:end] = read_rows(self.storage, part, name, rows)
+                found += end - begin
+        if found < count and fill is None:
+            remedy = " Run `texstore backfill`." if table.startswith("features/") else ""
+            raise NotFoundError(
+                f"{self.storage.url}: {table} lacks {count - found} of the rows asked for.{remedy}"
+            )
+        return values
+
+    def _tail(self, table: str, name: str) -> tuple[int, ...]:
+        match describe_table(table).columns[name].axis:
+            case None:
+                return ()
+            case "feature":
+                return (self.manifest.sets[table.partition("/")[2]]["width"],)
+            case "concept":
+                return (len(self.manifest.models[table.partition("/")[2]]["concepts"]),)
+            case axis:
+                return (AXES[axis],)

@@ -1,0 +1,159 @@
+"""Lazy xarray Datasets over a snapshot. Indexing one reads only the chunks concerned."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+from xarray.indexes import PandasIndex
+
+from texstore.store.fields import IMAGE_FIELDS, Field, row_fields
+from texstore.store.schema import PATCH
+from texstore.store.snapshot import Snapshot
+
+DASK_ROWS = 65536
+LISTED = 2**22  # up to this many ids get a pandas index
+
+
+class Runs:
+    """Ascending ids as runs, since a large store has too many patches to list."""
+
+    def __init__(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+        self.starts, self.before = starts, np.cumsum(np.r_[0, lengths], dtype=np.int64)
+
+    @classmethod
+    def of(cls, ids: np.ndarray) -> Runs:
+        return cls(ids, np.ones(len(ids), np.int64))
+
+    def __len__(self) -> int:
+        return int(self.before[-1])
+
+    def ids(self, positions: Any = slice(None)) -> np.ndarray:
+        if isinstance(positions, slice):
+            positions = np.arange(*positions.indices(len(self)))
+        run = np.searchsorted(self.before, positions, side="right") - 1
+        return self.starts[run] + positions - self.before[run]
+
+    def count_below(self, ids: Any) -> np.ndarray:
+        if not len(self):
+            return np.zeros_like(ids)
+        run = (np.searchsorted(self.starts, ids, side="right") - 1).clip(min=0)
+        return (self.before[run] + ids - self.starts[run]).clip(self.before[run], self.before[run + 1])
+
+
+class _LazyField(BackendArray):
+    def __init__(self, snapshot: Snapshot, field: Field, runs: Runs) -> None:
+        self.snapshot, self.field, self.runs = snapshot, field, runs
+        self.shape = (len(runs), field.width) if field.axis else (len(runs),)
+        self.dtype = np.dtype(field.dtype)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        ids = self.runs.ids(key[0])
+        values = self.field.read(self.snapshot, np.atleast_1d(ids))[:, *key[1:]]
+        return values if np.ndim(ids) else values[0, ...]
+
+
+class _RunIndex(xr.Index):
+    """Selects by id without listing every id. Any selection from it has an ordinary index."""
+
+    def __init__(self, runs: Runs, dimension: str, variable: xr.Variable) -> None:
+        self.runs, self.dimension, self.variable = runs, dimension, variable
+
+    def create_variables(self, variables: Any = None) -> dict[Hashable, xr.Variable]:
+        return {self.dimension: self.variable}
+
+    def to_pandas_index(self) -> pd.Index:
+        return pd.Index(self.runs.ids(), name=self.dimension)
+
+    def equals(self, other: xr.Index, *, exclude: Any = None) -> bool:
+        return isinstance(other, _RunIndex) and all(
+            map(np.array_equal, vars(self.runs).values(), vars(other.runs).values())
+        )
+
+    def isel(self, indexers: Mapping[Any, Any]) -> xr.Index | None:
+        wanted = indexers[self.dimension]
+        if not isinstance(wanted, slice) and (
+            np.ndim(wanted) != 1 or getattr(wanted, "dims", (self.dimension,)) != (self.dimension,)
+        ):
+            return None
+        return PandasIndex(pd.Index(self.variable[wanted].values), self.dimension)
+
+    def sel(self, labels: dict[Any, Any], **options: Any) -> indexing.IndexSelResult:
+        wanted = labels[self.dimension]
+        if isinstance(wanted, slice):
+            start = None if wanted.start is None else int(self.runs.count_below(wanted.start))
+            stop = None if wanted.stop is None else int(self.runs.count_below(wanted.stop + 1))
+            return indexing.IndexSelResult({self.dimension: slice(start, stop, wanted.step)})
+        ids = np.asarray(wanted)
+        positions: Any = ids
+        if ids.dtype != bool:
+            positions = self.runs.count_below(ids.astype(np.int64))
+            absent = self.runs.count_below(ids.astype(np.int64) + 1) == positions
+            if absent.any():
+                raise KeyError(f"no {self.dimension} {ids[absent][0]} is in the results")
+        if hasattr(wanted, "dims"):
+            positions = xr.Variable(wanted.dims, positions)
+        return indexing.IndexSelResult({self.dimension: positions})
+
+
+def _own_id(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    return ids
+
+
+def _view(
+    snapshot: Snapshot, dimension: str, fields: dict[str, Field], runs: Runs, *, listed: bool
+) -> xr.Dataset:
+    def variable(field: Field) -> xr.Variable:
+        data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs))
+        dimensions = (dimension, field.axis) if field.axis else (dimension,)
+        encoding = {"preferred_chunks": {dimension: DASK_ROWS}}
+        return xr.Variable(dimensions, data, {"long_name": field.meaning}, encoding)
+
+    if listed:
+        coordinates = xr.Coordinates({dimension: runs.ids()})
+    else:
+        ids = variable(Field("int64", "id", _own_id))
+        coordinates = xr.Coordinates({dimension: ids}, {dimension: _RunIndex(runs, dimension, ids)})
+    variables = {name: variable(field) for name, field in fields.items()}
+    return xr.Dataset(variables, coordinates, {"version": snapshot.version})
+
+
+def view_images(snapshot: Snapshot) -> xr.Dataset:
+    return _view(
+        snapshot, "image", IMAGE_FIELDS, Runs.of(np.flatnonzero(snapshot.image_states()[1])), listed=True
+    )
+
+
+def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
+    """The regions, or with `grid` the patches: all that are in the results, or those given."""
+    if ids is None:
+        layouts = snapshot.live_layouts
+        runs = Runs(
+            snapshot.first_rows(grid)[layouts],
+            snapshot.count_rows(slice(0, snapshot.rows("layouts")), grid)[layouts],
+        )
+    else:
+        runs = Runs.of(ids)
+    listed = ids is not None or len(runs) <= LISTED
+    return _view(
+        snapshot, "patch" if grid else "region", row_fields(snapshot.manifest, grid), runs, listed=listed
+    )
+
+
+def view_all(snapshot: Snapshot) -> dict[str, xr.Dataset]:
+    """Every view by name. The patches of another grid than the default are, for example, ``patches_8``."""
+    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {0, PATCH})
+    views = {
+        "images": view_images(snapshot),
+        "regions": view_rows(snapshot),
+        "patches": view_rows(snapshot, PATCH),
+    }
+    return views | {f"patches_{grid}": view_rows(snapshot, grid) for grid in grids}
