@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from texstore.descriptors.colour import planes
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.scene_size import SCENE_SIDE, resize_picture
+from texstore.descriptors.scene_size import SCENE_SIDE, blur, halve, resize_picture
 from texstore.regions.segment_kernels import (
     cluster_pixels,
     enlarge_numbers,
@@ -23,7 +24,6 @@ _MERGE_WEIGHTS = np.float32([1.0, 4.0, 4.0, 25.0])
 # The power of the size, the weight of the border's contrast and the power of the border's share.
 _MERGE_SHAPE = np.float32([0.6, 1.0, 0.3])
 _ALIKE = 0.25  # a merge that costs less is made even when the regions are few enough
-_OPPONENTS = np.float32([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 
 
 def segment(picture: Picture) -> RegionMap:
@@ -34,7 +34,7 @@ def segment(picture: Picture) -> RegionMap:
     """
     height, width, _ = picture.pixels.shape
     scene = picture.derive(resize_picture, SCENE_SIDE) if max(height, width) > SCENE_SIDE else picture.pixels
-    small, values = _halve(scene)
+    small, values = _reduce(scene)
     pieces, count = number_pieces(cluster_pixels(values * _CLUSTER_WEIGHTS, _STEP, _COMPACTNESS))
     sums, ends, borders = measure_borders(pieces, count, values * _MERGE_WEIGHTS)
     numbers = merge_pieces(sums, ends, borders, _MERGE_SHAPE, MOST_REGIONS, _ALIKE)[pieces]
@@ -48,14 +48,11 @@ def segment(picture: Picture) -> RegionMap:
     return RegionMap(numbers, int(present.sum()))
 
 
-def _halve(scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _reduce(scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the picture at half size, and its luma, two chromas and log roughness."""
-    padded = np.pad(scene, [(0, scene.shape[0] % 2), (0, scene.shape[1] % 2), (0, 0)], mode="edge")
-    planes = np.ascontiguousarray(padded.transpose(2, 0, 1)).astype(np.float32)
-    a, b, c, d = planes[:, ::2, ::2], planes[:, ::2, 1::2], planes[:, 1::2, ::2], planes[:, 1::2, 1::2]
-    mean = (a + b + c + d) / 4
-    detail = np.pad(np.log(abs(a[1] - d[1]) + abs(b[1] - c[1]) + 2), 1, mode="edge")
-    detail = detail[:-2] + detail[1:-1] + detail[2:]
-    roughness = (detail[:, :-2] + detail[:, 1:-1] + detail[:, 2:]) / 9
-    opponents = [row[0] * mean[0] + row[1] * mean[1] + row[2] * mean[2] for row in _OPPONENTS]
-    return np.stack(list(mean.astype(np.uint8)), axis=-1), np.stack([*opponents, roughness], axis=-1)
+    even = Picture(np.pad(scene, [(0, scene.shape[0] % 2), (0, scene.shape[1] % 2), (0, 0)], mode="edge"))
+    ycbcr = planes(even, "ycbcr").astype(np.float32)
+    luma = ycbcr[0]
+    diagonals = abs(luma[::2, ::2] - luma[1::2, 1::2]) + abs(luma[::2, 1::2] - luma[1::2, ::2])
+    small = halve(planes(even, "rgb").astype(np.float32)).astype(np.uint8)
+    return np.stack(list(small), axis=-1), np.stack([*halve(ycbcr), blur(np.log(diagonals + 2))], axis=-1)
