@@ -76,6 +76,8 @@ def test_pieces_agree_with_scikit_image(plane):
         (COLOURS[MASK], "70 130 180\tsky\n0 0 142\tsea"),
         (COLOURS[MASK], 'name,r,g,b\n"sky", 70, 130, 180\n"sea", 0, 0, 142'),
         (COLOURS[MASK], "id,name,r,g,b\n1,sky,70,130,180\n2,sea,0,0,142"),
+        (COLOURS[MASK], "Title\nB;G;R;Name;Note\n180.0;130;70;sky;checked\n;;;;\n142;0;0;sea;"),
+        (MASK, "sea 2\nsky 1"),
         (COLOURS[MASK], "#4682B4 sky\n#00008e sea"),
     ],
 )
@@ -166,6 +168,8 @@ def test_damaged_masks_say_why(draw_mask):
         ("\n", "names no classes"),
         ("void\n\nsky", "line 2 is blank"),
         ("name\nvoid\nsky", "may be a heading"),
+        ("id,name,r,g,b\n1,sky,70,n/a,180", "line 2"),
+        ("sky:70,,180::\nsea:0,0,142::", "line 1"),
         ("1 sky\n1 sea", "both 'sky' and 'sea'"),
         ("1 sky\nsea\n3 sand", "line 2"),
         ("void\nsky".encode("utf-16"), "Save it as UTF-8"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from typing import Any, NamedTuple
 
@@ -16,13 +17,22 @@ MAX_LINE = 1000
 _VOID = frozenset(
     {"", "void", "background", "bg", "unlabeled", "unlabelled", "ignore", "ignored", "unknown", "undefined"}
 )
-_HEADINGS = frozenset({"name", "names", "class", "classes", "label", "labels", "class name", "class_name"})
+_COLUMNS = {
+    "name": ("name", "class name", "label name", "class", "label", "category", "names", "classes", "labels"),
+    "value": ("value", "pixel value", "id", "class id", "label id", "index", "idx", "number"),
+    "colour": ("colour", "color", "rgb", "hex", "color rgb"),
+    "red": ("r", "red"),
+    "green": ("g", "green"),
+    "blue": ("b", "blue"),
+}
 _COLOUR = re.compile(
     r"#([0-9a-f]{6})\b|(?:rgb)?[(\[]?(?<![\w.-])(\d{1,3})[,;\s]+(\d{1,3})[,;\s]+(\d{1,3})\b(?![,;\s]+\d)[)\]]?",
     re.IGNORECASE,
 )
 _NUMBER_FIRST = re.compile(r"(?P<value>-?\d+)(?:\.0)?[\s,;:=|.)]+(?P<name>.*[^\d\s].*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.+?)\s*[\t,;:=|]\s*(?P<value>-?\d+)")
+_NUMBER_AFTER_SPACE = re.compile(r"(?P<name>.*\S) +(?P<value>\d+)")
+_STRAY_NUMBER = re.compile(r"[,;:\t]\s*\d")  # what is left of a mistyped colour
 _PADDING = " \t\xa0,;:=|"
 
 
@@ -99,14 +109,27 @@ def _parse_lines(text: str, location: str) -> list[_Row]:
         for number, line in enumerate(written, 1)
         if not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", line)
     }
+    if (
+        table := _parse_table({number: written[number - 1] for number in lines if lines[number]}, location)
+    ) is not None:
+        return table
     rows = {number: _parse_line(line) for number, line in lines.items() if line}
+    # "sky 1" and "sea 2" are numbered, but "class 1" and "class 2" are names.
+    spaced = [_NUMBER_AFTER_SPACE.fullmatch(row.name) for row in rows.values() if row.value is None]
+    if all(spaced) and len({match["name"] for match in spaced if match}) == len(rows) > 1:
+        return [
+            _Row(match["name"], int(match["value"]), row.colour)
+            for match, row in zip(spaced, rows.values(), strict=True)
+            if match
+        ]
     keyed = [number for number, row in rows.items() if row.value is not None or row.colour is not None]
     if len(keyed) == len(rows) > 0 or 2 * len(keyed) >= max(4, len(rows)):
         # Each line says what it names, so titles, headings and blank lines shift nothing.
+        last = rows[keyed[-1]]
         for number, row in rows.items():
-            if number > keyed[0] and row.value is None and row.colour is None:
-                reason = f"line {number} ({lines[number]!r}) lacks the number or colour that the others have."
-                raise InputError(location, f"{reason} Add it, or remove the line.")
+            differs = (row.value is None, row.colour is None) != (last.value is None, last.colour is None)
+            if number >= keyed[0] and (differs or _STRAY_NUMBER.search(row.name)):
+                raise _make_line_error(location, number, lines[number])
         return [rows[number] for number in keyed]
     for number, line in lines.items():
         if not line:
@@ -116,7 +139,7 @@ def _parse_lines(text: str, location: str) -> list[_Row]:
                 "Remove it, or write void there.",
             )
     names = [line.strip('"').strip() for line in lines.values()]
-    if names and fold_name(names[0]) in _HEADINGS:
+    if names and fold_name(names[0]).replace("_", " ") in _COLUMNS["name"]:
         raise InputError(
             location,
             f"the first line, {names[0]!r}, may be a heading or the name of value 0. "
@@ -125,6 +148,59 @@ def _parse_lines(text: str, location: str) -> list[_Row]:
     if [fold_name(name) for name in names[:2]] == ["__ignore__", "_background_"]:
         del names[0]  # LabelMe counts from -1
     return [_Row(name) for name in names]
+
+
+def _parse_table(lines: dict[int, str], location: str) -> list[_Row] | None:
+    """Read a spreadsheet's columns by their headings, in any order. None if there are no such headings."""
+    numbers = list(lines)
+    for position, number in enumerate(numbers[:10]):
+        delimiter = max(",;\t|", key=lines[number].count)
+        headings = [fold_name(cell).replace("_", " ") for cell in _split_cells(lines[number], delimiter)]
+        found = {
+            role: [headings.index(word) for word in words if word in headings]
+            for role, words in _COLUMNS.items()
+        }
+        columns = {role: places[0] for role, places in found.items() if places}
+        if "name" not in columns or len(columns) < 2:
+            continue
+        rows = []
+        for later in numbers[position + 1 :]:
+            cells = _split_cells(lines[later], delimiter)
+            try:
+                rows.append(_take_cells({role: cells[place].strip() for role, place in columns.items()}))
+            except (ValueError, LookupError):
+                raise _make_line_error(location, later, lines[later]) from None
+        return rows
+    return None
+
+
+def _split_cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def _take_cells(cells: dict[str, str]) -> _Row:
+    def take_whole(role: str) -> int:
+        if not (number := float(cells[role].replace(",", "."))).is_integer():
+            raise ValueError(number)
+        return int(number)
+
+    colour = None
+    if "colour" in cells:
+        if (colour := _parse_line(cells["colour"]).colour) is None:
+            colour = int(cells["colour"], 16)
+    elif "red" in cells:
+        colour = int.from_bytes(bytes(map(take_whole, ("red", "green", "blue"))))
+    if not cells["name"]:
+        raise ValueError("no name")
+    return _Row(cells["name"], take_whole("value") if "value" in cells else None, colour)
+
+
+def _make_line_error(location: str, number: int, line: str) -> InputError:
+    return InputError(
+        location,
+        f"line {number} ({line!r}) is not a name with a whole number or a colour, as the others are. "
+        "Correct it, or remove it.",
+    )
 
 
 def _index_rows(rows: list[_Row], location: str) -> ClassList:

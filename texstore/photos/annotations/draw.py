@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -70,7 +71,9 @@ def _fit(size: Size, decoded: Decoded, what: str) -> tuple[tuple[int, int], bool
 
 def _label(class_name: str, catalog: Catalog | None) -> Label | None:
     """None for a class that marks no region."""
-    name = class_name.strip().encode(errors="replace").decode()  # JSON can hold lone surrogates
+    name = (
+        unicodedata.normalize("NFC", class_name).replace("\0", "").strip().encode(errors="replace").decode()
+    )  # JSON can hold lone surrogates
     concept = catalog.concept_of(name) if catalog else None
     if concept is None and is_void(name):
         return None

@@ -22,8 +22,8 @@ def fill_figures(figures: tuple[Figure, ...], size: Size, shape: tuple[int, int]
     bottom = max(part.top + part.inside.shape[0] for part in parts)
     right = max(part.left + part.inside.shape[1] for part in parts)
     inside = np.zeros((bottom - top, right - left), bool)
-    for y, x, part in parts:
-        inside[y - top :, x - left :][: part.shape[0], : part.shape[1]] |= part
+    for y, x, pixels in parts:
+        inside[y - top :, x - left :][: pixels.shape[0], : pixels.shape[1]] |= pixels
     return Stencil(top, left, inside)
 
 

@@ -50,7 +50,7 @@ def read_labelme(document: dict[str, Any], location: str, home: str, path: str, 
 
 
 def _take_instances(shapes: list[dict[str, Any]]) -> tuple[Instance, ...]:
-    groups = defaultdict(list)
+    groups: dict[tuple[str, int | str], list[Figure]] = defaultdict(list)
     for number, shape in enumerate(shapes):
         group = shape.get("group_id")
         if shape["label"] is None:

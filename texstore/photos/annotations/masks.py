@@ -60,7 +60,8 @@ def list_masks(folder: str, classes: ClassList | None) -> Listing:
         stem_of(found.path) for found in files if found.path not in pngs
     }
     beside = {path for path, name in pngs.items() if name in names}
-    homes = (spell(folder),) if beside else ()
+    home = spell(folder)
+    homes = (home,) if beside else ()
     suffixes = ("png",) if beside else _LOSSLESS
     entries = [
         Entry(name, locate(folder, path), Mask(folder, path, (size, mtime), classes), homes, strict=True)
@@ -74,7 +75,7 @@ def list_masks(folder: str, classes: ClassList | None) -> Listing:
         )
     if beside:
         orphans = {path for path, name in pngs.items() if name != stem_of(name)}  # such as gone.jpg.png
-        return Listing(entries, masks=frozenset(f"{homes[0]}/{path}" for path in beside | orphans))
+        return Listing(entries, masks=frozenset(f"{home}/{path}" for path in beside | orphans))
     parent, name = split_location(folder)
     kin = [locate(parent, other) for other in _VOC_FOLDERS if other != name] if name in _VOC_FOLDERS else []
     return Listing(entries, (folder, *kin))

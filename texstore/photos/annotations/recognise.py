@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -24,6 +25,7 @@ from texstore.storage import is_url, open_storage
 _YAML = ("yaml", "yml")
 _DOCUMENTS = frozenset({"json", "txt", *_YAML})
 _CLASS_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "obj.names", "classes.names", "labels.txt")
+_PART_OF_A_SET = re.compile(r"labels|annotations|(train|val|valid|test)\d*|obj_\w+_data", re.IGNORECASE)
 _FORMATS = "Give COCO or LabelMe JSON, a YOLO or Pascal VOC data set, or one folder per concept."
 
 
@@ -91,7 +93,7 @@ def _read_folder(folder: str, classes: ClassList | None) -> Listing | None:
 
 
 def _read_voc(folder: str, classes: ClassList | None) -> Listing:
-    classes = classes or _find_classes(folder, levels=1)[0] or VOC_CLASSES
+    classes = classes or _find_classes(folder)[0] or VOC_CLASSES
     return list_masks(locate(folder, "SegmentationClass"), classes)
 
 
@@ -143,7 +145,7 @@ def _read_yolo(
                 raise text
         return Listing([])
     if classes is None:
-        classes, settings = _find_classes(folder, levels=3)
+        classes, settings = _find_classes(folder)
     if classes is None:
         raise InputError(
             folder, "these YOLO labels come with no class names. Give the data set's YAML file, or --classes."
@@ -162,9 +164,9 @@ def _read_yolo(
     return Listing(entries)
 
 
-def _find_classes(folder: str, *, levels: int) -> tuple[ClassList | None, Any]:
-    """Look for a data set's class names in its folder and then above. Gives the YAML settings too, if any."""
-    for _ in range(levels):
+def _find_classes(folder: str) -> tuple[ClassList | None, Any]:
+    """Look for a data set's class names in a folder, and above it within the set. Gives its YAML too."""
+    while True:
         names = _list_names(folder)
         found = []
         for name in names:
@@ -179,10 +181,9 @@ def _find_classes(folder: str, *, levels: int) -> tuple[ClassList | None, Any]:
         for name in names:
             if name.lower() in _CLASS_FILES:
                 return load_classes(locate(folder, name)), None
-        folder = split_location(folder)[0]
-        if folder == "s3:/":
-            break
-    return None, None
+        folder, name = split_location(folder)
+        if folder == "s3:/" or not (_PART_OF_A_SET.fullmatch(name) or split_location(folder)[1] == "labels"):
+            return None, None
 
 
 def _list_names(folder: str) -> list[str]:
