@@ -71,9 +71,8 @@ def _fit(size: Size, decoded: Decoded, what: str) -> tuple[tuple[int, int], bool
 
 def _label(class_name: str, catalog: Catalog | None) -> Label | None:
     """None for a class that marks no region."""
-    name = (
-        unicodedata.normalize("NFC", class_name).replace("\0", "").strip().encode(errors="replace").decode()
-    )  # JSON can hold lone surrogates
+    name = class_name.replace("\0", "").encode(errors="replace").decode()  # JSON can hold lone surrogates
+    name = unicodedata.normalize("NFC", name.strip())
     concept = catalog.concept_of(name) if catalog else None
     if concept is None and is_void(name):
         return None
