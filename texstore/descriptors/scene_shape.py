@@ -7,27 +7,31 @@ import numpy as np
 from texstore.descriptors.picture import RegionMap
 from texstore.descriptors.runs import Runs, find_runs
 from texstore.descriptors.scene_layout import NEIGHBOURS
+from texstore.regions.runs import resize_map
 
 _GAP = 4  # outlines drawn by hand seldom touch, so regions this near are neighbours
 _FARTHEST_ROW = 1024  # the stored precision keeps whole numbers exact up to here
 
 
 def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarray, Runs]:
-    """Give the map and its runs at another size. A region that vanishes there gets a run of one pixel."""
+    """Give the map at another size, and the runs of its regions alone, one region after another.
+
+    A region that vanishes at that size gets a run of one pixel.
+    """
     source = regions.numbers
-    rows, columns = ((2 * np.arange(n) + 1) * m // (2 * n) for n, m in zip(shape, source.shape, strict=True))
-    numbers = source.take(rows, axis=0).take(columns, axis=1).astype(np.uint16, copy=False)
+    numbers = resize_map(source, shape).astype(np.uint16, copy=False)
     present = np.bincount(numbers.ravel(), minlength=regions.count + 1)[1:] > 0
-    if present.all():
-        return numbers, find_runs(RegionMap(numbers, regions.count), shape)
     ranks = np.cumsum(np.r_[False, present])
-    kept = find_runs(RegionMap(ranks[numbers], int(ranks[-1])), shape)
-    whole = find_runs(regions, source.shape)
-    middles = whole.spans[whole.limits[~present].sum(axis=1) // 2]
-    y = middles[:, 0] * shape[0] // source.shape[0]
-    x = (middles[:, 1] + middles[:, 2]) // 2 * shape[1] // source.shape[1]
-    owners = np.r_[np.repeat(np.flatnonzero(present), np.diff(kept.limits).ravel()), np.flatnonzero(~present)]
-    spans = np.concatenate([kept.spans, np.stack([y, x, x + 1], axis=1)])[np.argsort(owners, kind="stable")]
+    kept = find_runs(RegionMap(numbers if present.all() else ranks[numbers], int(ranks[-1])), shape)
+    owners = np.repeat(np.flatnonzero(present), np.diff(kept.limits).ravel())
+    spans = kept.spans[len(kept.spans) - len(owners) :]  # the runs of no region come first
+    if not present.all():
+        whole = find_runs(regions, source.shape)
+        middles = whole.spans[whole.limits[~present].sum(axis=1) // 2]
+        y = middles[:, 0] * shape[0] // source.shape[0]
+        x = (middles[:, 1] + middles[:, 2]) // 2 * shape[1] // source.shape[1]
+        owners = np.r_[owners, np.flatnonzero(~present)]
+        spans = np.concatenate([spans, np.stack([y, x, x + 1], axis=1)])[np.argsort(owners, kind="stable")]
     edges = np.cumsum(np.r_[0, np.bincount(owners)])
     return numbers, Runs(spans, np.stack([edges[:-1], edges[1:]], axis=1))
 

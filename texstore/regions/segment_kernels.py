@@ -153,7 +153,7 @@ def merge_pieces(
         cheapest, lowest, e = 0, np.float32(np.inf), 0
         while e < live:
             a, b = ends[e, 0], ends[e, 1]
-            if kept < 0 or a == kept or b == kept or a == gone or b == gone:
+            if (kept < 0) | (a == kept) | (b == kept) | (a == gone) | (b == gone):
                 a, b = kept if a == gone else a, kept if b == gone else b
                 ends[e, 0], ends[e, 1] = a, b
                 other, at = a + b - kept, e
