@@ -20,7 +20,8 @@ from zarr.storage import MemoryStore, StorePath
 from texstore.errors import DamagedError, TexstoreError
 from texstore.storage import Storage, is_url
 from texstore.store.manifest import Part, new_name
-from texstore.store.schema import MANTISSA, Column, describe_table
+from texstore.store.schema import LEDGER, MANTISSA, Column, describe_table
+from texstore.store.spare import SPARE, pack_spare
 
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
@@ -58,16 +59,18 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
     size = 0
 
     def flush() -> int:
-        objects = {f"{part.key}/{key}": data.to_bytes() for key, data in pending.items()}
+        objects = {key: data.to_bytes() for key, data in pending.items()}
         pending.clear()
-        storage.write(objects)
+        if table in LEDGER:
+            objects[SPARE] = pack_spare(objects)
+        storage.write({f"{part.key}/{key}": data for key, data in objects.items()})
         return sum(map(len, objects.values()))
 
     for name, column in schema.items():
         array = _create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
         step = (array.shards or array.chunks)[0]
         for start in range(0, rows, step):
-            if start:
+            if start and table not in LEDGER:  # those are narrow, and their spare needs all of them
                 size += flush()
             values = as_column(columns[name][start : start + step], column)
             array[start : start + step] = round_features(values) if column.rounded else values
