@@ -11,19 +11,36 @@ from texstore.errors import UsageError
 
 # Resampling and colour conversion overshoot 0…255 a little. Values far outside are on another scale.
 LOWEST, HIGHEST = -255, 510
+MOST_PIXELS = 2**28  # keeps every count of neighbours within 32 bits
 
 
 def check_plane(plane: ArrayLike) -> np.ndarray:
-    """A contiguous plane: uint8 if that holds its values exactly, else float64."""
-    values = np.asarray(plane)
+    """A contiguous, read-only plane: uint8 if that holds its values exactly, else float64."""
+    try:
+        values = np.asarray(plane)
+    except ValueError as error:
+        raise UsageError(f"A plane must be a 2-D array with rows of one length: {error}") from None
     if values.ndim != 2:
         raise UsageError(
             f"A plane must be a 2-D array, but this one has shape {values.shape}. Pass one channel at a time."
         )
     if values.dtype.kind not in "buif":
         raise UsageError(f"A plane must hold real numbers from 0 to 255, not {values.dtype}. Convert it.")
+    if values.size > MOST_PIXELS:
+        raise UsageError(f"The plane has {values.size:,} pixels, past the limit of {MOST_PIXELS:,}. Tile it.")
+    return read_only(_narrow(values))
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """A contiguous view that cannot be written. Numba would compile again for the other kind."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def _narrow(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint8 or values.size == 0:
-        return np.ascontiguousarray(values, np.uint8)
+        return values.astype(np.uint8, copy=False)
     low, high = float(values.min()), float(values.max())
     if not np.isfinite(low + high):
         raise UsageError("The plane holds NaN or infinite values. Replace them with values from 0 to 255.")

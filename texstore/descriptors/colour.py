@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from texstore.descriptors.checks import read_only
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import Picture
 from texstore.errors import UsageError
@@ -36,10 +37,8 @@ def _rgb_planes(picture: Picture) -> np.ndarray:
 
 def _ycbcr_planes(picture: Picture) -> np.ndarray:
     pixels = _check_pixels(picture)
-    flat = pixels.ravel()
-    flat.flags.writeable = False  # as Pillow's arrays are; Numba would compile once for each kind
     out = np.empty((3, *pixels.shape[:2]), np.uint8)
-    _convert(flat, *out.reshape(3, -1))
+    _convert(read_only(pixels).ravel(), *out.reshape(3, -1))
     return out
 
 

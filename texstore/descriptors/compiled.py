@@ -25,4 +25,4 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """A part of a kernel in the same file. It allocates nothing, so calls skip counting references."""
-    return numba.extending.register_jitable(_nrt=False, **_OPTIONS)(function)
+    return numba.extending.register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)

@@ -5,17 +5,17 @@ neighbours once, as stretches of pixels, and then for each band:
 
 1. copies the pairs' levels into two dense arrays, so that the arithmetic vectorises whatever the shape;
 2. counts them in a triangular table (the matrix is symmetric) that spans only the levels that occur;
-3. sums the statistics over that table, with n ln n looked up.
+3. sums the statistics over that table.
 
 Indices are unsigned in the inner loops, as Numba's check for negative ones stops vectorisation.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types, uint64
+from numba import float32, types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -26,11 +26,27 @@ STATISTICS = 8
 LOWEST, LEVELS = -31, 63
 STRETCH = 32  # pairs: one vector register
 BATCH = 8192  # pairs: the arrays stay in the CPU's first cache
+COPIES = 4  # of each 16-bit tally, which together fill 64 bits
+ROW = 64  # the table is padded to whole vectors
 
-_HIGH, _LOW = np.tril_indices(LEVELS + 1)
-# For each cell of the table: i + j, (i − j)² and the weight in local homogeneity.
-_WEIGHTS = np.stack([_HIGH + _LOW, (_HIGH - _LOW) ** 2, 1 / (1 + (_HIGH - _LOW) ** 2)])
+# What each cell of the table stands for. Cell i (i + 1) / 2 + j holds levels i ≥ j.
+_I, _J = np.tril_indices(ROW)
+_SUM = (_I + _J).astype(np.float32)
+_GAP = ((_I - _J) ** 2).astype(np.float32)
+_NEARNESS = 1 / (1 + _GAP)
+_IN_ROW = np.tri(ROW, dtype=np.uint32) * np.uint32(0xFFFFFFFF)
 _N_LOG_N = np.arange(BATCH) * np.log(np.arange(BATCH).clip(1))
+
+
+class _Scratch(NamedTuple):
+    stretches: np.ndarray  # (first pixel, its neighbour, length)
+    first: np.ndarray  # a batch of pairs: their levels …
+    second: np.ndarray
+    cells: np.ndarray  # … and their places in `tallies`
+    tallies: np.ndarray
+    table: np.ndarray
+    row_sums: np.ndarray
+    marginal: np.ndarray
 
 
 def describe_patches(levels: np.ndarray, patch: int) -> np.ndarray:
@@ -51,12 +67,26 @@ def describe_runs(levels: np.ndarray, runs: Runs) -> np.ndarray:
     out = np.empty((len(runs.limits), bands, STATISTICS), np.float32)
     # A run starts one row of pairs and, in each of three directions, at most two overlaps with the next row.
     room = 7 * np.diff(runs.limits).max(initial=0) + 4 * height * width // STRETCH
-    _describe(
-        levels.ravel(), height * width, width, runs.spans, runs.limits, np.empty((room, 3), np.uint64),
-        np.empty(BATCH + STRETCH, np.int8), np.empty(BATCH + STRETCH, np.int8), np.empty(BATCH, np.uint16),
-        np.zeros(len(_HIGH), np.uint32), np.zeros(128, np.uint32), _WEIGHTS, _N_LOG_N, out,
-    )  # fmt: skip
+    scratch = _Scratch(
+        stretches=np.empty((room, 3), np.uint64),
+        first=_aligned_zeros(BATCH, np.int8),
+        second=_aligned_zeros(BATCH, np.int8),
+        cells=_aligned_zeros(BATCH, np.uint16),
+        tallies=_aligned_zeros(COPIES * len(_SUM), np.uint16),
+        table=_aligned_zeros(len(_SUM), np.uint32),
+        row_sums=_aligned_zeros(ROW, np.uint32),
+        marginal=_aligned_zeros(ROW, np.uint32),
+    )
+    copies = scratch.tallies.view(np.uint64)
+    _describe(levels.ravel(), height * width, width, runs.spans, runs.limits, scratch, copies, out)
     return out.reshape(len(out), STATISTICS * bands)
+
+
+def _aligned_zeros(size: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    length = size * np.dtype(dtype).itemsize
+    raw = np.zeros(length + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:length].view(dtype)
 
 
 @intrinsic
@@ -77,20 +107,23 @@ def _copy_stretch(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
 
 @kernel
 def _describe(
-    levels: np.ndarray, area: int, width: int, spans: np.ndarray, limits: np.ndarray, stretches: np.ndarray,
-    first: np.ndarray, second: np.ndarray, cells: np.ndarray, table: np.ndarray, marginal: np.ndarray,
-    weights: np.ndarray, n_log_n: np.ndarray, out: np.ndarray,
+    levels: np.ndarray, area: int, width: int, spans: np.ndarray, limits: np.ndarray,
+    scratch: _Scratch, copies: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
+    stretches, first, second, cells, tallies, table, row_sums, marginal = scratch
     for region in range(limits.shape[0]):
         listed, pairs = _list_pairs(spans, limits[region, 0], limits[region, 1], width, stretches)
         for band in range(out.shape[1]):
-            done, low, span = 0, LOWEST, LEVELS
+            # Typed from the start, as Numba would compile each step again for a literal.
+            done, low, span = np.int64(0), np.int64(LOWEST), np.int64(LEVELS)
             while done < listed:
                 done, size = _gather(levels, uint64(band * area), stretches, done, listed, first, second)
                 if size == pairs:
                     low, span = _find_range(first, second, size)
-                _count(first, second, size, low, cells, table)
-            _summarise(table, span, pairs, marginal, weights, n_log_n, out[region, band])
+                _count(first, second, size, low, cells, tallies)
+                _collect(copies, span, table)
+            _add_lines(table, span, row_sums, marginal)
+            _summarise(table, span, pairs, marginal, out[region, band])
 
 
 @step
@@ -154,86 +187,116 @@ def _find_range(first: np.ndarray, second: np.ndarray, size: int) -> tuple[int, 
 
 @step
 def _count(
-    first: np.ndarray, second: np.ndarray, size: int, low: int, cells: np.ndarray, table: np.ndarray
+    first: np.ndarray, second: np.ndarray, size: int, low: int, cells: np.ndarray, tallies: np.ndarray
 ) -> None:
+    # Neighbouring pairs often share a cell. Using its copies by turns saves waiting for the last write.
     for k in range(size):
         i, j = np.uint8(max(first[k], second[k]) - low), np.uint8(min(first[k], second[k]) - low)
-        cells[k] = (np.uint16(i * (i + 1)) >> 1) + j
-    # Neighbouring pairs often share a cell. Taking distant ones by turns saves waiting for the last write.
-    quarter = size // 4
-    a, b, c = uint64(quarter), uint64(2 * quarter), uint64(3 * quarter)
-    for k in range(a):
-        table[cells[k]] += 1
-        table[cells[a + k]] += 1
-        table[cells[b + k]] += 1
-        table[cells[c + k]] += 1
-    for k in range(a + c, uint64(size)):
-        table[cells[k]] += 1
+        cells[k] = i * (i + 1) * (COPIES // 2) + j * COPIES + (np.uint16(k) & (COPIES - 1))
+    for k in range(size):
+        tallies[cells[k]] += 1
 
 
 @step
-def _summarise(
-    table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, weights: np.ndarray,
-    n_log_n: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    """Write the statistics, and clear the table and the marginal.
+def _used_cells(span: int) -> int:
+    """The cells of that many levels, rounded up to whole vectors. The extra ones hold 0."""
+    return (span * (span + 1) // 2 + 31) & -32
 
-    A cell with count n stands for two entries n / 2N of the matrix or, on the diagonal, for one of 2n / 2N.
-    """
-    used = (span * (span + 1) // 2 + 31) // 32 * 32
+
+@step
+def _collect(copies: np.ndarray, span: int, table: np.ndarray) -> None:
+    """Move the sum of each cell's four tallies to the table."""
+    for cell in range(_used_cells(span)):
+        halves = np.uint32(np.uint32(copies[cell]) + np.uint32(copies[cell] >> uint64(32)))
+        table[cell] += np.uint16(halves + (halves >> uint64(16)))
+        copies[cell] = 0
+
+
+@step
+def _add_lines(table: np.ndarray, span: int, row_sums: np.ndarray, marginal: np.ndarray) -> None:
+    """A level's row and column together are its marginal. Masked rows of one length beat ragged ones."""
+    for j in range(ROW):
+        marginal[j] = 0
     start = uint64(0)
     for i in range(uint64(span)):
         row = np.uint32(0)
-        for j in range(uint64(64)):
-            n = np.uint32(table[start + j] * (np.int32(j) <= np.int32(i)))
+        for j in range(uint64(ROW)):
+            n = np.uint32(table[start + j] & _IN_ROW[i, j])
             marginal[j] += n
             row = np.uint32(row + n)
-        marginal[uint64(64) + i] = row
+        row_sums[i] = row
         start += i + uint64(1)
-    moment = diagonal = tallest = 0
-    marginal_logs = squares = 0.0
-    start = uint64(0)
-    for i in range(uint64(span)):
-        m, d = np.int64(marginal[i]) + np.int64(marginal[uint64(64) + i]), np.int64(table[start + i])
-        moment += np.int64(i) * m
-        marginal_logs += n_log_n[uint64(m)] if m < BATCH else m * np.log(np.float64(m))
-        diagonal, squares, tallest = diagonal + d, squares + np.float64(d * d), max(tallest, 2 * d)
-        start += i + uint64(1)
-    for j in range(64):
-        marginal[j] = 0
-    peak = np.float64(tallest)
-    centre = moment / pairs
-    inertia = homogeneity = shade = prominence = logs = 0.0
+    for j in range(ROW):
+        marginal[j] += row_sums[j]
+
+
+@step
+def _sum_n_log_n(counts: np.ndarray, size: int, largest: int) -> float:
+    total = 0.0
+    if largest < BATCH:
+        for i in range(size):
+            total += _N_LOG_N[counts[i]]
+    else:
+        for i in range(size):
+            if counts[i] > 1:
+                total += counts[i] * np.log(np.float64(counts[i]))
+    return total
+
+
+@step
+def _log(x: float) -> float:
+    """A logarithm that vectorises and is finite at 0: ln(2^e m) = e ln 2 + 2 atanh((m − 1) / (m + 1))."""
+    bits = np.float32(x).view(np.int32)
+    e = np.int32(np.int32(bits - 0x3F3504F3) >> 23)  # the bits of √½, so that m is from √½ to √2
+    m = np.int32(bits - (e << 23)).view(np.float32)
+    r = (m - float32(1)) / (m + float32(1))
+    series = float32(2) + r * r * (float32(2 / 3) + r * r * (float32(2 / 5) + r * r * float32(2 / 7)))
+    return float32(e) * float32(np.log(2)) + r * series
+
+
+@step
+def _summarise(table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, out: np.ndarray) -> None:
+    """Write the statistics, and clear the table.
+
+    Of N pairs, a cell's n are two entries n / 2N of the matrix or, on the diagonal, one entry 2n / 2N.
+    """
+    moment = diagonal = diagonal_top = 0
+    diagonal_squares = 0.0
+    for i in range(span):
+        d = np.int64(table[uint64(i * (i + 3) >> 1)])
+        diagonal, diagonal_top = diagonal + d, max(diagonal_top, d)
+        diagonal_squares += d * d
+        moment += i * marginal[i]
+    marginal_logs = _sum_n_log_n(marginal, span, 2 * pairs)
+
+    used = _used_cells(span)
+    squares = inertia = homogeneity = rough_logs = float32(0)
     top = np.uint32(0)
     for cell in range(used):
-        top = max(top, table[cell])
-        n, z = np.float64(table[cell]), weights[0, cell] - centre
+        n, top = float32(table[cell]), max(top, table[cell])
         squares += n * n
-        inertia += n * weights[1, cell]
-        homogeneity += n * weights[2, cell]
-        cubed = (n * z) * (z * z)
-        shade += cubed
-        prominence += cubed * z
-    if top < BATCH:
-        for cell in range(used):
-            logs += n_log_n[table[cell]]
-    else:
-        for cell in range(used):
-            m = table[cell]
-            logs += n_log_n[m] if m < BATCH else m * np.log(np.float64(m))
-    for cell in range(used):
+        inertia += n * _GAP[cell]
+        homogeneity += n * _NEARNESS[cell]
+        rough_logs += n * _log(n)
+    logs = np.float64(rough_logs)
+    if 2 * top > pairs:  # nearly flat: entropy is then a small difference of large terms
+        logs = _sum_n_log_n(table, used, np.int64(top))
+
+    centre, shade, prominence = moment / pairs, 0.0, 0.0
+    for cell in range(used):  # shade's terms cancel, so this takes float64
+        z = _SUM[cell] - centre
+        cubed = (np.float64(table[cell]) * z) * (z * z)
+        shade, prominence = shade + cubed, prominence + cubed * z
         table[cell] = 0
+
     total = 2.0 * pairs
-    peak = max(peak, np.float64(top))
-    flat = peak == total
-    log_total = np.log(total)
-    entropy = log_total - (logs + np.log(2.0) * diagonal) / pairs
-    marginal_entropy = log_total - marginal_logs / total
-    out[0] = 2 * squares / (total * total)
+    entropy = np.log(total) - (logs + np.log(2.0) * diagonal) / pairs
+    flat = diagonal_top == pairs
+    out[0] = 1.0 if flat else 2 * (squares + diagonal_squares) / (total * total)
     out[1] = 0.0 if flat else entropy
     out[2] = inertia / pairs
     out[3] = homogeneity / pairs
-    out[4] = peak / total
+    out[4] = max(np.int64(top), 2 * diagonal_top) / total
     out[5] = shade / pairs
     out[6] = prominence / pairs
-    out[7] = 0.0 if flat else entropy / marginal_entropy - 2
+    out[7] = 0.0 if flat else entropy / (np.log(total) - marginal_logs / total) - 2

@@ -39,7 +39,12 @@ def find_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
     rows, columns = np.divmod(starts, width)
     spans = np.stack([rows, columns, columns + np.diff(starts, append=flat.size)], axis=1)[order]
     edges = np.searchsorted(owners[order], np.arange(regions.count + 1), side="right")
-    if edges[-1] != len(owners) or (np.diff(edges) == 0).any() or owners.min(initial=0) < 0:
+    if (
+        regions.count < 0
+        or edges[-1] != len(owners)
+        or (np.diff(edges) == 0).any()
+        or owners.min(initial=0) < 0
+    ):
         raise UsageError(
             f"The region map should number its regions 1…{regions.count}, each at least once, "
             f"but it holds {np.unique(owners)}. Renumber them."

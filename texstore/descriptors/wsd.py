@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import ArrayLike
 
-from texstore.descriptors.checks import check_plane, check_wavelet, check_whole
+from texstore.descriptors.checks import check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.picture import RegionMap
 from texstore.descriptors.runs import Runs, find_runs, run_moments
@@ -90,7 +90,7 @@ def _halve(planes: np.ndarray, wavelet: str) -> np.ndarray:
     """One level of the decimated transform, stacked as LH, HL, HH, A. Haar takes a single plane."""
     if wavelet == "haar":
         bands = np.empty((4, planes.shape[0] // 2, planes.shape[1] // 2), np.float32)
-        _halve_haar(planes, bands)
+        _halve_haar(read_only(planes), bands)
         return bands
     import pywt
 
@@ -100,7 +100,7 @@ def _halve(planes: np.ndarray, wavelet: str) -> np.ndarray:
 
 @kernel
 def _halve_haar(plane: np.ndarray, bands: np.ndarray) -> None:
-    _split(plane, 0, bands.shape[1], bands.shape[2], bands)
+    _split(plane, np.int64(0), bands.shape[1], bands.shape[2], bands)
 
 
 @step
@@ -130,7 +130,7 @@ def _describe_patches(
             if level == 0:
                 _split(plane, row * patch, side, side * columns, bands[here])
             else:
-                _split(bands[1 - here, 3], 0, side, side * columns, bands[here])
+                _split(bands[1 - here, 3], np.int64(0), side, side * columns, bands[here])
             for band in range(4 if level == levels - 1 else 3):
                 _add_squares(bands[here, band], side, columns, sums[0], sums[1])
                 share, weight = 1 / side**2, 1 / (1 << level)

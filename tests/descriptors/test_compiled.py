@@ -1,0 +1,64 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import texstore
+
+
+def run(code, **options):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def test_readers_load_no_numba():
+    code = """
+import sys, texstore.descriptors.sets as sets, texstore.regions.grid
+[sets.feature_set(name) for name in (*sets.DEFAULT_SETS, "max-square-rgb")]
+print("numba" in sys.modules)
+"""
+    assert run(code) == "False"
+
+
+def test_warm_up_leaves_nothing_to_compile_and_exits_cleanly():
+    code = """
+import numpy as np
+from numba.core.event import install_recorder
+from tests.descriptors.planes import awkward_regions
+from texstore.descriptors.picture import Picture
+from texstore.descriptors.sets import DEFAULT_SETS, feature_set
+with install_recorder("numba:compile") as compiles:
+    for shape in (600, 800), (75, 41):
+        pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+        pixels.flags.writeable = shape[0] == 75
+        picture, regions = Picture(pixels), awkward_regions(shape)
+        regions.numbers.flags.writeable = shape[0] == 75
+        for chosen in map(feature_set, DEFAULT_SETS):
+            chosen.compute(*([picture] if chosen.grid else [picture, regions]))
+print(len(compiles.buffer))
+"""
+    root = Path(__file__).parents[2]
+    run("from texstore.descriptors.sets import warm_up; warm_up()", cwd=root)
+    assert run(code, cwd=root) == "0"
+
+
+def test_a_read_only_package_compiles_once(tmp_path):
+    package = tmp_path / "site" / "texstore"
+    shutil.copytree(Path(texstore.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "descriptors" / "__pycache__").touch()  # unlike permissions, a file in the way stops root too
+    code = """
+import numpy as np
+from texstore.descriptors import colour, picture
+assert "site" in colour.__file__ and colour.planes(picture.Picture(np.ones((2, 2, 3), "u1")), "grey").all()
+print(sum(colour._convert.stats.cache_hits.values()))
+"""
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+
+    def run_at(home):
+        return run(code, cwd=package.parent, env=env | {"HOME": str(home), "XDG_CACHE_HOME": str(home)})
+
+    assert [run_at(tmp_path / "home"), run_at(tmp_path / "home")] == ["0", "1"]
+    (tmp_path / "no home").touch()
+    assert run_at(tmp_path / "no home") == "0"
