@@ -24,7 +24,7 @@ print("numba" in sys.modules)
 
 def test_warm_up_leaves_nothing_to_compile_and_exits_cleanly():
     code = """
-import numpy as np
+import sys, numpy as np
 from numba.core.event import install_recorder
 from tests.descriptors.planes import awkward_regions
 from texstore.descriptors.picture import Picture
@@ -37,11 +37,11 @@ with install_recorder("numba:compile") as compiles:
         regions.numbers.flags.writeable = shape[0] == 75
         for chosen in map(feature_set, DEFAULT_SETS):
             chosen.compute(*([picture] if chosen.grid else [picture, regions]))
-print(len(compiles.buffer))
+print(len(compiles.buffer), "numba.np.linalg" in sys.modules)
 """
     root = Path(__file__).parents[2]
     run("from texstore.descriptors.sets import warm_up; warm_up()", cwd=root)
-    assert run(code, cwd=root) == "0"
+    assert run(code, cwd=root) == "0 False"
 
 
 def test_a_read_only_package_compiles_once(tmp_path):

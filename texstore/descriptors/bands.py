@@ -42,13 +42,12 @@ def quantised_bands(plane: ArrayLike, quantiser: str = "signed", *, wavelet: str
     plane, rule = check_plane(plane), find_quantiser(quantiser)
     levels = np.empty((BANDS, *plane.shape), np.int8)
     for level, top, details, unit in _transform(plane, wavelet):
-        for band in range(3):
-            values = details[band].ravel()
-            out = levels[3 * level + band, top : top + details.shape[1]].ravel()
-            if values.dtype == np.int16:
-                _look_up(values.view(np.uint16), _whole_table(rule, unit), out)
-            else:
-                _search(values, 1 / unit, *_steps(rule), rule.signed, out)
+        values, start = details.reshape(3, -1), top * plane.shape[1]
+        out = levels[3 * level : 3 * level + 3].reshape(3, -1)
+        if values.dtype == np.int16:
+            _look_up(values.view(np.uint16), _whole_table(rule, unit), out, start)
+        else:
+            _search(values, 1 / unit, *_steps(rule), rule.signed, out, start)
     return levels
 
 
@@ -144,18 +143,23 @@ def _haar_level(sums: np.ndarray, side: int, details: np.ndarray, wider: np.ndar
 
 
 @kernel
-def _look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    for i in range(values.size):
-        out[i] = table[values[i]]
+def _look_up(values: np.ndarray, table: np.ndarray, levels: np.ndarray, start: int) -> None:
+    for band in range(3):
+        out = levels[band, start:]
+        for i in range(values.shape[1]):
+            out[i] = table[values[band, i]]
 
 
 @kernel
 def _search(
-    values: np.ndarray, scale: float, table: np.ndarray, ends: np.ndarray, signed: bool, out: np.ndarray
-) -> None:
+    values: np.ndarray, scale: float, table: np.ndarray, ends: np.ndarray, signed: bool,
+    levels: np.ndarray, start: int,
+) -> None:  # fmt: skip
     """Quantise exactly without a logarithm: no level is as narrow as one step of the table."""
-    for i in range(values.size):
-        magnitude = abs(values[i]) * scale
-        below = table[np.uint32(min(magnitude * FINEST, LARGEST))]
-        level = below + (magnitude >= ends[below])
-        out[i] = -level if signed & (values[i] < 0) else level
+    for band in range(3):
+        out = levels[band, start:]
+        for i in range(values.shape[1]):
+            magnitude = abs(values[band, i]) * scale
+            below = table[np.uint32(min(magnitude * FINEST, LARGEST))]
+            level = below + (magnitude >= ends[below])
+            out[i] = -level if signed & (values[band, i] < 0) else level

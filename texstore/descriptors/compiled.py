@@ -6,23 +6,43 @@ not call one from another file, nor read another file's constants: an edit there
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
-import numba.extending
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 # Reordered sums let reductions vectorise. Full fastmath would also assume away infinities.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+class _QuickCache(FunctionCache):
+    """Loads compiled code without first setting up the compiler, which imports SciPy and takes 0.5 s.
+
+    That set-up also links what hashing text needs, so a kernel must not hash strings.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with suppress(OSError):
+            return self._load_overload(sig, target_context)
+        return None
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, once per machine, to code that releases the GIL and checks no bounds."""
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable, as in some containers: each process compiles for itself
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable, as in some containers: each process compiles
+        compiled._cache = _QuickCache(function)
+    return compiled
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """A part of a kernel in the same file. It allocates nothing, so calls skip counting references."""
-    return numba.extending.register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
+    return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)

@@ -10,6 +10,9 @@ neighbours once, as stretches of pixels, and then for each band:
 Indices are unsigned in the inner loops, as Numba's check for negative ones stops vectorisation.
 """
 
+# Numba types the kernels' numbers and calls by its own rules, which mypy does not know.
+# mypy: disable-error-code="arg-type, assignment, call-arg, operator, return-value"
+
 from __future__ import annotations
 
 from typing import Any, NamedTuple

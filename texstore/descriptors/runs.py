@@ -9,6 +9,7 @@ import numpy as np
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import RegionMap
 from texstore.errors import UsageError
+from texstore.regions.runs import find_runs as equal_runs
 
 
 class Runs(NamedTuple):
@@ -29,15 +30,13 @@ def find_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
             f"The region map is {numbers.dtype} of shape {numbers.shape}, but the plane has shape {shape}. "
             "Give one whole region number for each pixel."
         )
-    flat, width = numbers.ravel(), max(shape[1], 1)
-    begins = np.empty(flat.size, bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins[1:])
-    begins[::width] = True
-    starts = np.flatnonzero(begins)
-    owners = flat[starts]
+    if numbers.size == 0:
+        starts = lengths = owners = np.zeros(0, np.int64)
+    else:
+        starts, lengths, owners = equal_runs(numbers)
     order = np.argsort(owners, kind="stable")
-    rows, columns = np.divmod(starts, width)
-    spans = np.stack([rows, columns, columns + np.diff(starts, append=flat.size)], axis=1)[order]
+    rows, columns = np.divmod(starts, shape[1])
+    spans = np.stack([rows, columns, columns + lengths], axis=1)[order]
     edges = np.searchsorted(owners[order], np.arange(regions.count + 1), side="right")
     if (
         regions.count < 0

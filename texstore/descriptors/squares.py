@@ -32,7 +32,8 @@ def describe_squares(planes: np.ndarray, regions: RegionMap) -> np.ndarray:
         if side >= SMALLEST:
             scaled = 1 << (side.bit_length() - 1)
             squares = [Image.fromarray(plane[top : top + side, left : left + side]) for plane in planes]
-            stack = np.vstack([square.resize((scaled, scaled), Image.Resampling.BOX) for square in squares])
+            squares = [square.resize((scaled, scaled), Image.Resampling.BOX) for square in squares]
+            stack = np.vstack([np.asarray(square) for square in squares])
             row[:-1], row[-1] = wsd(stack, scaled, LEVELS).ravel(), scaled
     return out
 

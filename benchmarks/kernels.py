@@ -1,0 +1,144 @@
+"""The descriptor kernels against the usual libraries: one core, 800×600 planes of real photos."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from skimage.segmentation import felzenszwalb
+from threadpoolctl import threadpool_limits
+
+from benchmarks.report import Row, best_time, main
+from tests.descriptors import oracle
+from texstore.descriptors.bands import energy_regions
+from texstore.descriptors.colour import planes
+from texstore.descriptors.picture import Picture, RegionMap
+from texstore.descriptors.sets import feature_set
+from texstore.descriptors.wlc import wlc, wlc_regions
+from texstore.descriptors.wsd import wsd, wsd_regions
+from texstore.regions.runs import resize_map
+
+Work = Callable[[np.ndarray], object]
+plain_wsd = partial(oracle.wsd, dtype=np.float32)
+plain_wlc = partial(oracle.wlc, dtype=np.float32)
+
+
+def load_photos(folder: Path) -> list[np.ndarray]:
+    photos = []
+    for path in sorted(folder.glob("*.[jJ][pP]*")):
+        with Image.open(path) as photo:
+            photo.draft("RGB", (800, 600))
+            photos.append(np.asarray(photo.convert("RGB").resize((800, 600), Image.Resampling.BILINEAR)))
+    return photos
+
+
+def draw_regions(pixels: np.ndarray) -> RegionMap:
+    small = felzenszwalb(pixels[::4, ::4], scale=150, min_size=250) + 1
+    return RegionMap(resize_map(small, pixels.shape[:2]).astype(np.uint16), int(small.max()))
+
+
+def milliseconds(work: Callable, inputs: list, repeats: int) -> float:
+    """The mean, over the inputs, of the best CPU time."""
+    return 1000 * np.mean([best_time(partial(work, each), repeats, time.process_time) for each in inputs])
+
+
+def compare(what: str, ours: Work, theirs: Work, inputs: list, target: int = 0, repeats: int = 1) -> Row:
+    ours(inputs[0]), theirs(inputs[0][:128, :128])  # compile and import
+    fast, slow = milliseconds(ours, inputs, 5 * repeats), milliseconds(theirs, inputs, repeats)
+    measured = f"{slow / fast:.0f}× ({fast:.3g} ms against {slow:.{0 if slow > 99 else 1}f} ms)"
+    return Row(what, measured, f"{target}×", slow / fast >= target) if target else Row(what, measured)
+
+
+def mahotas_wlc(plane: np.ndarray) -> list:
+    """The same counts and statistics. Its own `haralick` gives other features, so it is not used."""
+    from mahotas.features.texture import cooccurence
+
+    levels, size = oracle.quantise(oracle.bands(plane, np.float32), "signed")
+    counts = np.empty((4, size, size), np.int32)
+    values = []
+    for tile in oracle.cut(levels, 32).reshape(-1, 32, 32):
+        for direction in range(4):
+            cooccurence(tile, direction, counts[direction], symmetric=True)
+        values.append(oracle.statistics(counts.sum(axis=0)))
+    return values
+
+
+def nyxus_wlc(plane: np.ndarray) -> object:
+    """The same eight statistics of the same patches. Nyxus gives each direction's, not their pool's."""
+    from nyxus import Nyxus
+
+    names = ["ASM", "ENTROPY", "CONTRAST", "IDM", "JMAX", "CLUSHADE", "CLUPROM", "INFOMEAS1"]
+    levels, _ = oracle.quantise(oracle.bands(plane, np.float32), "signed")
+    rows, columns = plane.shape[0] // 32, plane.shape[1] // 32
+    numbers = np.kron(np.arange(rows * columns).reshape(rows, columns) + 1, np.ones((32, 32), int))
+    bands = levels[:, : rows * 32, : columns * 32].astype(np.uint32) + 1  # 0 is its background
+    peer = Nyxus([f"GLCM_{name}" for name in names], n_feature_calc_threads=1, coarse_gray_depth=0)
+    return peer.featurize(bands, np.stack([numbers] * len(bands)).astype(np.uint32))
+
+
+def measure_patches(greys: list[np.ndarray]) -> Iterator[Row]:
+    yield compare("WSD, 32-pixel patches, against batched float32 PyWavelets", wsd, plain_wsd, greys, 30, 5)
+    yield compare("WLC₁, 32-pixel patches, against NumPy and `graycomatrix`", wlc, plain_wlc, greys, 60, 2)
+    one = greys[:1]
+    for name, peer in ("mahotas", mahotas_wlc), ("Nyxus", nyxus_wlc):
+        if find_spec(name.lower()):
+            yield compare(f"WLC₁ against NumPy and {name}", wlc, peer, one)
+        else:
+            yield Row(f"WLC₁ against NumPy and {name}", "skipped: install the `peers` dependency group")
+    for quantiser in "magnitude", "square", "uniform":
+        ours, theirs = (partial(work, quantiser=quantiser) for work in (wlc, plain_wlc))
+        yield compare(f"WLC, `{quantiser}` quantiser", ours, theirs, one)
+    for name, ours, theirs, repeats in ("WSD", wsd, plain_wsd, 5), ("WLC₁", wlc, plain_wlc, 1):
+        for patch in 8, 16, 64, 128:
+            pair = partial(ours, patch=patch), partial(theirs, patch=patch)
+            yield compare(f"{name}, {patch}-pixel patches", *pair, one, repeats=repeats)
+        fractions = [one[0] * np.float32(0.99)]
+        yield compare(f"{name}, a float32 plane with fractions", ours, theirs, fractions, repeats=repeats)
+
+
+def measure_regions(photos: list[np.ndarray]) -> Iterator[Row]:
+    cases = [(pixels, planes(Picture(pixels), "grey")[0], draw_regions(pixels)) for pixels in photos]
+    where = f"{np.mean([regions.count for *_, regions in cases]):.0f} regions a photo"
+
+    def ingest_sets(case: tuple) -> None:
+        picture = Picture(case[0])
+        feature_set("wsd").compute(picture), feature_set("wlc").compute(picture)
+        feature_set("texture").compute(picture, case[2])
+
+    for what, work in {
+        "WSD over regions": lambda case: wsd_regions(*case[1:]),
+        "WLC₁ over regions": lambda case: wlc_regions(*case[1:]),
+        "Wavelet energy over regions": lambda case: energy_regions(*case[1:]),
+        "Colour planes and the sets `wsd`, `wlc` and `texture`": ingest_sets,
+    }.items():
+        yield Row(f"{what}, {where}", f"{milliseconds(work, cases, 5):.3g} ms")
+
+
+def measure_start(scratch: Path) -> Iterator[Row]:
+    code = (
+        "import time, texstore.descriptors.extract, texstore.descriptors.sets as sets\n"
+        "start = time.process_time(); sets.warm_up(); print(time.process_time() - start)"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(scratch), "OPENBLAS_NUM_THREADS": "1"}
+    for what in "Compiling the default sets, once per machine", "Loading them, once per process":
+        yield Row(what, f"{float(subprocess.check_output([sys.executable, '-c', code], env=env)):.2f} s")
+
+
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    photos = load_photos(data / "camera")
+    if quick:
+        photos = [photos[0][:128, :256]]
+    with threadpool_limits(1):
+        yield from measure_patches([planes(Picture(pixels), "grey")[0] for pixels in photos])
+        yield from measure_regions(photos)
+    yield from measure_start(scratch)
+
+
+if __name__ == "__main__":
+    main(measure)
