@@ -1,5 +1,181 @@
-"""The concepts commands."""
+"""The commands about concepts: train, classify, evaluate and show."""
+
+from pathlib import PurePath
+from typing import Annotated, Any
 
 import typer
 
+from texstore.cli.launch import launch, run_directly
+from texstore.cli.options import STORE, Json, Prefect, Scheduler, Store, Workers
+from texstore.cli.output import emit
+from texstore.storage import absolute
+
 commands = typer.Typer()
+
+METHODS = "network|gaussian|lda|knn"
+
+ModelFile = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A model file.  [default: the store's, or else the starter]"),
+]
+MinConfidence = Annotated[
+    float | None, typer.Option(metavar="P", help="A region under this is unknown.  [default: the model's]")
+]
+Extend = Annotated[
+    bool | None,
+    typer.Option(
+        "--extend/--no-extend",
+        help="network: add to the starter's concepts.  [default: unless drawn labels name two or more]",
+    ),
+]
+Space = Annotated[
+    str | None, typer.Option(metavar="grey|rgb|ycbcr", help="gaussian: the colour space.  [default: ycbcr]")
+]
+Grid = Annotated[int | None, typer.Option(metavar="8|32", help="gaussian: a patch's side.  [default: 32]")]
+Levels = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="gaussian: wavelet levels.  [default: all; 3 without --space or --grid]"),
+]
+Representative = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="gaussian: first, mean, max-affiliation, largest-difference, max-square, vote or rank.  "
+        "[default: mean]",
+    ),
+]
+Affiliation = Annotated[
+    str | None, typer.Option(metavar="sum|product", help="gaussian: how features combine.  [default: sum]")
+]
+Features = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="knn: energy, uniform, wlc1, wlc2 or wlc3.  [default: wlc1]"),
+]
+Neighbours = Annotated[
+    int | None, typer.Option("-k", "--k", metavar="N", help="knn: neighbours.  [default: 1]")
+]
+
+
+def _pick(options: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments that are fields of its options."""
+    return {name: arguments[name] for name in options.__dataclass_fields__}
+
+
+@commands.command()
+def train(
+    store: Store = STORE,
+    method: Annotated[str, typer.Option(metavar=METHODS, help="The kind of model.")] = "network",
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the model to this file too.")] = None,
+    extend: Extend = None,
+    hold_out: Annotated[float, typer.Option(metavar="SHARE", help="Photos kept for scoring it.")] = 0.1,
+    only_if_changed: Annotated[
+        bool, typer.Option("--only-if-changed", help="Do nothing if no label has changed.")
+    ] = False,
+    only_if_better: Annotated[
+        bool, typer.Option("--only-if-better", help="Keep the current model if the new one scores worse.")
+    ] = False,
+    space: Space = None,
+    grid: Grid = None,
+    levels: Levels = None,
+    representative: Representative = None,
+    affiliation: Affiliation = None,
+    features: Features = None,
+    k: Neighbours = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    prefect: Prefect = None,
+    as_json: Json = False,
+) -> None:
+    """Learn concepts from the store's labels. The new model becomes the current one."""
+    from texstore.pipeline.train import TrainOptions, train_model
+
+    fields = _pick(TrainOptions, locals())
+    store, options = absolute(store), TrainOptions(**fields)
+    report = launch(
+        "train",
+        {"store": store, **fields},
+        lambda runner: train_model(store, options, runner),
+        prefect=prefect,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    emit(report, as_json)
+
+
+@commands.command()
+def classify(
+    store: Store = STORE,
+    model: ModelFile = None,
+    min_confidence: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="A region under this reads as unknown; 0 names all. It is kept."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    prefect: Prefect = None,
+    as_json: Json = False,
+) -> None:
+    """Name the regions that the model has not seen."""
+    from texstore.pipeline.classify import ClassifyOptions, classify_regions
+
+    fields = _pick(ClassifyOptions, locals())
+    store, options = absolute(store), ClassifyOptions(**fields)
+    report = launch(
+        "classify",
+        {"store": store, **fields},
+        lambda runner: classify_regions(store, options, runner),
+        prefect=prefect,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    emit(report, as_json)
+
+
+@commands.command()
+def evaluate(
+    store: Store = STORE,
+    model: ModelFile = None,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report.")] = None,
+    min_confidence: MinConfidence = None,
+    method: Annotated[
+        str | None, typer.Option(metavar=METHODS, help="Train this on some photos, and score the others.")
+    ] = None,
+    test_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="With --method: photos to score.")
+    ] = 0.25,
+    extend: Extend = None,
+    space: Space = None,
+    grid: Grid = None,
+    levels: Levels = None,
+    representative: Representative = None,
+    affiliation: Affiliation = None,
+    features: Features = None,
+    k: Neighbours = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model, or a method, on labelled photos that it did not learn from."""
+    from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
+
+    options = EvaluateOptions(**_pick(EvaluateOptions, locals()))
+    emit(run_directly(lambda runner: evaluate_model(store, options, runner), workers, scheduler), as_json)
+
+
+@commands.command()
+def show(
+    photo: Annotated[str, typer.Argument(metavar="PHOTO", help="Any photo, or its path in the store.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="PNG, JPEG or WebP.  [default: ./NAME-concepts.png]")
+    ] = None,
+    store: Store = STORE,
+    model: ModelFile = None,
+    min_confidence: MinConfidence = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a photo's regions, their concepts and a legend. It needs no store."""
+    from texstore.pipeline.show import show_photo
+
+    out = out or f"{PurePath(photo).stem}-concepts.png"
+    shown = show_photo(photo, store, out=out, model=model, min_confidence=min_confidence)
+    emit({name: value for name, value in vars(shown).items() if name != "picture"}, as_json, shown.summary())

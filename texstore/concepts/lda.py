@@ -1,0 +1,79 @@
+"""Shrunk linear discriminant analysis of the scene features. It follows from sums, so it updates cheaply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from texstore.concepts.classifier import Examples, Regions
+from texstore.concepts.network_context import OWN_WIDTH
+from texstore.concepts.network_layers import softmax
+from texstore.concepts.sums import Sums, find_targets
+
+LEAST_SHRINKAGE = 0.01
+TEMPERATURE = 2.0  # the features are far from Gaussian, so the plain posterior is much too sure
+
+
+@dataclass(frozen=True)
+class LdaSettings:
+    features: str = "scene"
+
+    def sum_examples(self, examples: Examples) -> Sums:
+        vectors = examples.regions.features[self.features][:, :OWN_WIDTH]
+        return Sums.of(vectors, find_targets(examples), examples.shares.shape[1], products=True)
+
+    def fit(self, concepts: Sequence[str], sums: Sums) -> Lda:
+        present = np.flatnonzero(sums.counts)  # "none of them" may have no examples
+        counts = sums.counts[present]
+        total, means = counts.sum(), sums.values[present] / counts[:, None]
+        centre = counts @ means / total
+        within = (sums.products - means.T * counts @ means) / total
+        # A share of the whole variance keeps a feature that is constant within every concept in bounds.
+        whole = np.maximum(np.diag(sums.products) / total - centre**2, 0)
+        variance = np.maximum(np.diag(within), 0) + 0.01 * whole + 1e-6
+        shrinkage = max(LEAST_SHRINKAGE, len(centre) / (len(centre) + total))
+        covariance = (1 - shrinkage) * within + shrinkage * np.diag(variance)
+
+        factor = np.linalg.cholesky(covariance)
+        whitened = np.linalg.solve(factor, (means - centre).T)
+        # The last mean follows from the others, so these axes span them all.
+        axes = np.linalg.qr(whitened[:, : max(len(present) - 1, 1)])[0]
+        places = whitened.T @ axes
+        # The square root of the counts stands halfway between the labels' frequencies and equal chances.
+        biases = np.log(counts) / 2 - np.square(places).sum(axis=1) / (2 * TEMPERATURE)
+        fitted = [centre, np.linalg.solve(factor.T, axes), places / TEMPERATURE, biases]
+        return Lda(tuple(concepts), sums, *(array.astype(np.float32) for array in fitted))
+
+
+@dataclass(frozen=True, eq=False)
+class Lda:
+    method: ClassVar[str] = "lda"
+    sets: ClassVar[tuple[str, ...]] = ("scene",)
+    settings: ClassVar[LdaSettings] = LdaSettings()
+    threshold: ClassVar[float] = 0.5
+
+    concepts: tuple[str, ...]
+    sums: Sums
+    centre: np.ndarray
+    projection: np.ndarray
+    weights: np.ndarray
+    biases: np.ndarray
+
+    def predict(self, regions: Regions) -> np.ndarray:
+        return softmax(self.embed(regions) @ self.weights.T + self.biases)[:, : len(self.concepts)]
+
+    def embed(self, regions: Regions) -> np.ndarray:
+        return (regions.features["scene"][:, :OWN_WIDTH] - self.centre) @ self.projection
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"concepts": self.concepts}, vars(self.sums) | {name: getattr(self, name) for name in _FITTED}
+
+    @classmethod
+    def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(tuple(settings["concepts"]), Sums.unpack(arrays), *(arrays[name] for name in _FITTED))
+
+
+_FITTED = ("centre", "projection", "weights", "biases")

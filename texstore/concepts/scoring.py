@@ -1,0 +1,157 @@
+"""Score a model against labels. The counts of separate batches add up, so workers can share the work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from texstore.concepts.classifier import Examples
+from texstore.concepts.model import Model
+from texstore.concepts.sums import find_targets
+
+TOP = 3
+BINS = 10
+WORST = 18
+
+
+class Mistake(NamedTuple):
+    harm: float  # a sure mistake on a large region is the worst
+    region: int
+    image: int
+    label: str
+    prediction: str
+    confidence: float
+
+
+@dataclass
+class Tally:
+    """Rows are the labels' concepts, and columns the predictions'."""
+
+    concepts: tuple[str, ...]
+    confusion: np.ndarray  # regions; a last column for those without a representative
+    top: np.ndarray  # regions whose concept is among the best 1, 2 and 3
+    pixels: np.ndarray  # area of automatic regions; a last row for labels of no concept
+    named: np.ndarray  # the same, of the regions that reach the threshold
+    calibration: np.ndarray  # by tenth of confidence: regions, their confidence, and how many are right
+    others: int  # regions whose label is none of the concepts
+    worst: list[Mistake] = field(default_factory=list)
+
+    def __add__(self, other: Tally) -> Tally:
+        counts = {
+            name: mine + getattr(other, name) for name, mine in vars(self).items() if name != "concepts"
+        }
+        return Tally(self.concepts, **counts | {"worst": _keep_worst(counts["worst"])})
+
+    def rate_regions(self, concepts: Any = slice(None)) -> float | None:
+        """The task rate, over some of the concepts' rows."""
+        return _ratio(self.top[concepts, 0].sum(), self.confusion[concepts].sum())
+
+    def rate_pixels(self, concepts: Any = slice(None)) -> float | None:
+        return _ratio(np.diag(self.pixels)[concepts].sum(), self.pixels[:-1][concepts].sum())
+
+    def figures(self) -> dict[str, Any]:
+        """Plain values. Rates run from 0 to 1, and are None where there is nothing to count."""
+        regions, represented = self.confusion.sum(), self.confusion[:, :-1].sum()
+        per_concept = {
+            concept: {
+                "regions": int(self.confusion[row].sum()),
+                "task_rate": self.rate_regions([row]),
+                "precision": _ratio(self.confusion[row, row], self.confusion[:, row].sum()),
+                "pixel_rate": self.rate_pixels([row]),
+            }
+            for row, concept in enumerate(self.concepts)
+        }
+        rates = [entry["task_rate"] for entry in per_concept.values() if entry["regions"]]
+        judged, confidence, right = self.calibration.T
+        return {
+            "regions": int(regions),
+            "represented": int(represented),
+            "other_regions": self.others,
+            "task_rate": [_ratio(count, regions) for count in self.top.sum(axis=0)],
+            "feature_rate": [_ratio(count, represented) for count in self.top.sum(axis=0)],
+            "class_mean": _ratio(sum(rates), len(rates)),
+            "pixel_rate": self.rate_pixels(),
+            "named_share": _ratio(self.named[:-1].sum(), self.pixels[:-1].sum()),
+            "named_right": _ratio(np.trace(self.named), self.named.sum()),
+            "calibration_error": _ratio(np.abs(confidence - right).sum(), judged.sum()),
+            "per_concept": per_concept,
+        }
+
+
+def tally_examples(
+    model: Model, examples: Examples, ids: np.ndarray, visible: np.ndarray, threshold: float
+) -> Tally:
+    """Regions are scored where readers get them, and pixels by the automatic regions."""
+    count = len(model.concepts)
+    best, confidence, scores = model.name_regions(examples.regions)
+    targets = np.where(visible, find_targets(examples), -1)
+    represented = confidence > 0
+
+    rows = np.flatnonzero((targets >= 0) & (targets < count))
+    confusion, top = np.zeros((count, count + 1), np.int64), np.zeros((count, TOP), np.int64)
+    np.add.at(confusion, (targets[rows], np.where(represented, best, count)[rows]), 1)
+    rows = rows[represented[rows]]
+    places = (np.argsort(-scores[rows], axis=1, kind="stable") == targets[rows, None]).argmax(axis=1)
+    np.add.at(top, targets[rows], places[:, None] < np.arange(1, TOP + 1))
+
+    areas = examples.shares * (examples.area * ~examples.drawn)[:, None]
+    pixels, named = np.zeros((2, count, count + 1))
+    np.add.at(pixels, best, areas)
+    np.add.at(named, best, areas * (confidence >= threshold)[:, None])
+
+    judged = (targets >= 0) & represented
+    bins = np.minimum(confidence[judged] * BINS, BINS - 1).astype(int)
+    sums = [np.bincount(bins, weights[judged], BINS) for weights in (judged, confidence, best == targets)]
+
+    harm = confidence * np.sqrt(examples.area)
+    mistakes = [
+        Mistake(
+            float(harm[row]),
+            int(ids[row]),
+            int(examples.image[row]),
+            model.concepts[targets[row]],
+            model.concepts[best[row]],
+            float(confidence[row]),
+        )
+        for row in rows[places > 0]
+    ]
+    others = int((targets == count).sum())
+    return Tally(
+        model.concepts,
+        confusion,
+        top,
+        pixels.T,
+        named.T,
+        np.column_stack(sums),
+        others,
+        _keep_worst(mistakes),
+    )
+
+
+def compare_tallies(old: Tally, new: Tally) -> tuple[float, float] | None:
+    """Rate two models on the concepts that they share, by the mean of task rate and pixel rate."""
+    shared = [concept for concept in new.concepts if concept in old.concepts]
+    means = []
+    for tally in (old, new):
+        rows = [tally.concepts.index(concept) for concept in shared]
+        rates = [rate for rate in (tally.rate_regions(rows), tally.rate_pixels(rows)) if rate is not None]
+        if not rates:
+            return None
+        means.append(sum(rates) / len(rates))
+    return means[0], means[1]
+
+
+def percent(rate: float | None) -> str:
+    return "–" if rate is None else f"{rate:.1%}"
+
+
+def _keep_worst(mistakes: list[Mistake]) -> list[Mistake]:
+    """One for each image, or a single odd photo would fill the list."""
+    by_image = {mistake.image: mistake for mistake in sorted(mistakes)}
+    return sorted(by_image.values(), reverse=True)[:WORST]
+
+
+def _ratio(part: Any, whole: Any) -> float | None:
+    return round(float(part / whole), 6) if whole else None
