@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from texstore.errors import NotFoundError, UsageError
+from texstore.search.filters import Contents
+from texstore.search.queries import Query
+from texstore.search.results import Hit, Photos
+from texstore.search.searcher import Searcher
 from texstore.storage import Location
 from texstore.store.fields import holding_regions, read_fields, row_fields
 from texstore.store.files import find_photo
@@ -29,8 +33,12 @@ Ids = int | Sequence[int] | np.ndarray
 class Store:
     """One whole version of a store. Later commits do not change it; `refresh` gives the newest."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, earlier: Store | None = None) -> None:
         self.snapshot = snapshot
+        self.searcher: Searcher = Searcher(snapshot, earlier.searcher if earlier else None)
+
+    def __reduce__(self) -> tuple[type[Store], tuple[Snapshot]]:
+        return Store, (self.snapshot,)
 
     def __repr__(self) -> str:
         return f"<texstore.Store {self.snapshot.storage.url!r}, version {self.version}>"
@@ -41,7 +49,7 @@ class Store:
 
     def refresh(self) -> Store:
         snapshot = self.snapshot.refresh()
-        return self if snapshot is self.snapshot else Store(snapshot)
+        return self if snapshot is self.snapshot else Store(snapshot, self)
 
     @functools.cached_property
     def images(self) -> xr.Dataset:
@@ -134,6 +142,37 @@ class Store:
         first, last = (np.searchsorted(holders[order], ids, side) for side in ("left", "right"))
         return candidates[order[expand_runs(first, last - first)]]
 
+    def search(
+        self,
+        like: Location | bytes | None = None,
+        *,
+        region: int | None = None,
+        box: Sequence[float] | str | None = None,
+        vector: Any = None,
+        by: str = "texture",
+        k: int = 10,
+        **filters: Any,
+    ) -> list[Hit]:
+        """Find the `k` regions most like an example, by "texture" or "concept", nearest first.
+
+        The example is a photo's largest region, a `box` in that photo, a stored `region` or a raw `vector`.
+        The filters are `concept`, `min_confidence`, `min_area`, `max_area`, `under`, `taken_from` and
+        `taken_to`. They apply before ranking.
+        """
+        return self.search_many([Query(like, region, box, vector)], by=by, k=k, **filters)[0]
+
+    def search_many(
+        self, queries: Iterable[Query], *, by: str = "texture", k: int = 10, **filters: Any
+    ) -> list[list[Hit]]:
+        """Do `search` for a batch of examples of any kinds."""
+        return self.searcher.search(queries, by=by, k=k, **filters)
+
+    def find_photos(
+        self, contains: Contents = (), *, offset: int = 0, limit: int = 50, **filters: Any
+    ) -> Photos:
+        """List a page of the photos that contain, say, ``["sky:30%", "sea"]``: most of it first."""
+        return self.searcher.find_photos(contains, offset=offset, limit=limit, **filters)
+
     def status(self) -> Status:
         return read_status(self.snapshot)
 
@@ -154,4 +193,4 @@ class Store:
 
     def label(self, regions: Ids, concept: str | None, *, source: str = "python") -> Store:
         """Give regions a concept, or with None withdraw their labels. Returns the store with that done."""
-        return Store(label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source))
+        return Store(label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source), self)

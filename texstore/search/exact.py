@@ -1,0 +1,38 @@
+"""Exact nearest neighbours among points in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+SCORES_AT_ONCE = 2**23
+SPARE = 16  # candidates beyond k, for the rounding errors of the first pass
+
+
+class Block(NamedTuple):
+    regions: np.ndarray  # ascending
+    points: np.ndarray
+    squares: np.ndarray  # of the points' lengths; infinite for those that a search must pass over
+
+    @classmethod
+    def of(cls, regions: np.ndarray, points: np.ndarray) -> Block:
+        return cls(regions, points, np.einsum("ij,ij->i", points, points))
+
+    def keeping(self, marked: np.ndarray) -> Block:
+        return self._replace(squares=np.where(marked[self.regions], self.squares, np.float32(np.inf)))
+
+    def find(self, points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each point, give at least its `k` nearest regions, with their squared distances."""
+        step = max(1, SCORES_AT_ONCE // len(self.regions))
+        last = min(k + SPARE, len(self.regions)) - 1
+        for start in range(0, len(points), step):
+            some = points[start : start + step]
+            scores = (-2 * some) @ self.points.T
+            scores += self.squares
+            for point, row in zip(some, scores, strict=True):
+                near = np.argpartition(row, last)[: last + 1]
+                near = near[row[near] < np.inf]
+                # The product above loses small distances, so they are worked out again.
+                yield self.regions[near], np.square(self.points[near] - point).sum(axis=1)

@@ -1,0 +1,169 @@
+"""Turn a query into a stored region, or into a point of a space."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from texstore.concepts.classifier import Regions
+from texstore.descriptors.picture import Picture, RegionMap
+from texstore.descriptors.sets import feature_set
+from texstore.errors import InputError, NotReadyError, UsageError
+from texstore.photos.names import escape
+from texstore.photos.read import locate, read_file
+from texstore.search.queries import Box, Query, read_box
+from texstore.search.spaces import Space
+from texstore.storage import Location, absolute, is_url
+from texstore.store.digests import digest_of, image_digest
+from texstore.store.files import find_photo, showing_files
+from texstore.store.gather import describe_regions
+from texstore.store.snapshot import Snapshot
+
+LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay finite
+
+
+def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.ndarray:
+    """Give a region's id, which is not checked yet, or a point."""
+    if query.region is not None:
+        return int(query.region)
+    if query.like is None:
+        return _place_vector(snapshot, space, query.vector)
+    box = None if query.box is None else read_box(query.box)
+    if isinstance(query.like, bytes | bytearray | memoryview):
+        return _resolve_photo(snapshot, space, bytes(query.like), "the example", box)
+    if not isinstance(query.like, str | os.PathLike):
+        raise UsageError(f"like is of type {type(query.like).__name__}; give a photo's path, URL or bytes.")
+    location = absolute(query.like)
+    if not is_url(location) and not os.path.exists(location):
+        # It may be a path as results give it, or on a drive that is not mounted.
+        file = _find_stored_photo(snapshot, query.like)
+        if box is None:
+            return _largest_region(snapshot, file["image"])
+        location = locate(snapshot.manifest.roots[file["root"]]["location"], file["path"])
+    if os.path.isdir(location):
+        raise InputError(query.like, "this is a folder. Give one photo to search by.")
+    folder, _, name = location.rpartition("/" if is_url(location) else os.sep)
+    data = read_file(folder or os.sep, escape(name))
+    return _resolve_photo(snapshot, space, data, os.fspath(query.like), box)
+
+
+def _find_stored_photo(snapshot: Snapshot, photo: Location) -> dict[str, Any]:
+    name, _, path = os.fspath(photo).partition("/")
+    named = [locate(root["location"], path) for root in snapshot.manifest.roots if root["name"] == name]
+    for spelling in (photo, *named):
+        if files := snapshot.records("files", find_photo(snapshot, spelling), ("root", "path", "image")):
+            if len({file["image"] for file in files}) > 1:
+                raise UsageError(f"{os.fspath(photo)}: several roots have this path. Give its full location.")
+            return files[0]
+    raise InputError(photo, "there is no such file, and the store has no photo of this path.")
+
+
+def _resolve_photo(
+    snapshot: Snapshot, space: Space, data: bytes, name: str, box: Box | None
+) -> int | np.ndarray:
+    if box is None:
+        rows = snapshot.derive(showing_files)
+        rows = rows[_equal(snapshot.column("files", "content"), digest_of(data))[rows]]
+        if len(rows):
+            return _largest_region(snapshot, snapshot.column("files", "image")[rows[0]])
+    from texstore.photos.decode import decode
+
+    photo = decode(data, name, size=snapshot.manifest.recipe["size"])
+    if box is None:  # a copy with other metadata
+        digest = image_digest(photo.width, photo.height, photo.pixels)
+        images = np.flatnonzero(_equal(snapshot.column("images", "digest"), digest))
+        for image in images[snapshot.image_states(images)[1]]:
+            return _largest_region(snapshot, image)
+    _check_versions(snapshot, space)
+    picture = Picture(photo.pixels)
+    window = None if box is None else _fit_box(box, photo.width, photo.height, photo.pixels.shape)
+    regions, row = _outline_example(snapshot, space, picture, window)
+    return space.embed(describe_regions(picture, regions, space.sets))[row]
+
+
+def _equal(digests: np.ndarray, digest: tuple[int, int]) -> np.ndarray:
+    return (digests[:, 0] == np.uint64(digest[0])) & (digests[:, 1] == np.uint64(digest[1]))
+
+
+def _largest_region(snapshot: Snapshot, image: int) -> int:
+    regions = snapshot.row_ids(snapshot.layouts_of_images([image]))
+    return int(regions[snapshot.read("regions", "area", regions).argmax()])
+
+
+def _fit_box(box: Box, width: int, height: int, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The working pixels that a box covers: at least one."""
+    x, y, across, down = box
+    if min(x, y) < 0 or round(x + across) > width or round(y + down) > height:
+        raise UsageError(
+            f"The box {','.join(f'{side:g}' for side in box)} does not lie within the photo, which is "
+            f"{width}×{height} upright. Give X,Y,WIDTH,HEIGHT in those pixels."
+        )
+
+    def cut(start: float, length: float, original: int, working: int) -> slice:
+        first = min(math.floor(start * working / original + 0.5), working - 1)
+        return slice(first, max(first + 1, math.floor((start + length) * working / original + 0.5)))
+
+    return cut(y, down, height, shape[0]), cut(x, across, width, shape[1])
+
+
+def _outline_example(
+    snapshot: Snapshot, space: Space, picture: Picture, window: tuple[slice, slice] | None
+) -> tuple[RegionMap, int]:
+    """Give a region map, and the example's row in it. A box lies over the regions that a model consults."""
+    from texstore.pipeline.describe import find_regions
+
+    if window is not None and space.sets == ("texture",):
+        numbers = np.zeros(picture.pixels.shape[:2], np.uint16)
+        numbers[window] = 1
+        return RegionMap(numbers, 1), 0
+    regions = find_regions(picture, snapshot.manifest.recipe["segmenter"])
+    if window is None:
+        return regions, int(np.bincount(regions.numbers.ravel())[1:].argmax())
+    numbers = regions.numbers.copy()
+    numbers[window] = regions.count + 1
+    left = np.cumsum(np.bincount(numbers.ravel()) > 0).astype(np.uint16)
+    return RegionMap(left[numbers], int(left[-1])), int(left[-1]) - 1
+
+
+def _check_versions(snapshot: Snapshot, space: Space) -> None:
+    for name in space.sets:
+        if snapshot.manifest.sets[name]["version"] != feature_set(name).version:
+            raise NotReadyError(
+                f"The store's {name!r} features are of another version than this texstore computes. "
+                "Run `texstore backfill` first, or search by a stored region."
+            )
+
+
+def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
+    name = space.sets[0]
+    entry = snapshot.manifest.sets[name]
+    if len(space.sets) > 1 or entry["grid"]:
+        raise UsageError(
+            f"This model compares regions by {' and '.join(space.sets)}, which one vector cannot give. "
+            "Search by a region or a photo."
+        )
+    try:
+        vector = np.array(given, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise UsageError(f"The vector must be {entry['width']} numbers: a region's `{name}`.") from None
+    if vector.shape not in ((entry["width"],), (1, entry["width"])):
+        raise UsageError(
+            f"The vector has shape {vector.shape}; give the {entry['width']} values of one region's `{name}`."
+        )
+    vector = vector.reshape(1, -1)
+    if len(wrong := np.flatnonzero(~(np.abs(vector) < LARGEST_VALUE))):
+        raise UsageError(f"Value {wrong[0]} of the vector is {vector[0, wrong[0]]}, which no region has.")
+    if name == "scene":
+        from texstore.descriptors.scene_layout import COLUMNS
+
+        vector[:, COLUMNS["neighbours"]] = 0  # they name other rows of its map
+    with np.errstate(all="ignore"):
+        point = space.embed(Regions({name: vector.astype(np.float32)}, np.array([0, 1])))[0]
+    if not np.isfinite(point).all():
+        raise UsageError(
+            f"This is no `{name}` vector as the store has them: it has a negative deviation or energy."
+        )
+    return point

@@ -1,0 +1,172 @@
+"""One version's index in memory: its stored segments, and a tail with every live region that they lack."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from texstore.errors import DamagedError, NotReadyError
+from texstore.search.exact import Block
+from texstore.search.selection import mark_regions
+from texstore.search.spaces import Space, name_space, open_concept_space, open_texture_space
+from texstore.search.stored import Build, find_build, read_arrays
+from texstore.search.whitening import Whitening, learn_whitening, load_default
+from texstore.store.gather import have_features
+from texstore.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from texstore.search.cells import Cells, Probe, Segment
+
+log = logging.getLogger(__name__)
+
+FEW = 40_000  # when no more indexed regions pass the filters, all of them are compared
+
+
+class Basis(NamedTuple):
+    key: tuple[object, ...]
+    space: Space
+    cells: Cells | None
+
+
+def basis_key(snapshot: Snapshot, by: str) -> tuple[object, ...]:
+    name = name_space(snapshot, by)
+    build = find_build(snapshot.manifest, name)
+    return (name,) if build is None else build.basis
+
+
+def open_space(snapshot: Snapshot, by: str, build: Build | None) -> Space:
+    if by == "concept":
+        return open_concept_space(snapshot)
+    if build is None:
+        return open_texture_space(load_default())
+    if build.whitening is None:
+        raise DamagedError(
+            snapshot.storage.url, "the search index has lost its whitening. Run `texstore index`."
+        )
+    return open_texture_space(Whitening(**read_arrays(snapshot, build.whitening)))
+
+
+def _open_basis(snapshot: Snapshot, by: str, build: Build | None) -> Basis:
+    key = basis_key(snapshot, by)
+    try:
+        space = open_space(snapshot, by, build)
+    except DamagedError as error:
+        if by == "concept" or build is None:
+            raise
+        _warn(error)
+        return Basis(key, open_texture_space(learn_whitening(snapshot, build.version)), None)
+    if build is not None and build.cells is not None:
+        from texstore.search.cells import Cells
+
+        try:
+            return Basis(key, space, Cells(read_arrays(snapshot, build.cells)["centres"]))
+        except DamagedError as error:
+            _warn(error)
+    return Basis(key, space, None)
+
+
+def _warn(error: DamagedError) -> None:
+    log.warning("%s Until then searches are right, but slower.", error)
+
+
+class Index:
+    def __init__(self, snapshot: Snapshot, by: str, earlier: Index | None = None) -> None:
+        """`earlier` is another version's index with the same `basis_key`. What it has is not read again."""
+        build = find_build(snapshot.manifest, name_space(snapshot, by))
+        self.basis: Basis = _open_basis(snapshot, by, build) if earlier is None else earlier.basis
+        self.space = self.basis.space
+        self._loaded: dict[str, Segment | None] = {}
+        if build is not None and self.basis.cells is not None:
+            self._load_segments(snapshot, build, self.basis.cells, earlier._loaded if earlier else {})
+        self.segments = [one for one in self._loaded.values() if one is not None]
+        self.indexed = np.zeros(snapshot.rows("regions"), bool)
+        for one in self.segments:
+            np.greater_equal(one.cell_of, 0, out=self.indexed[one.start : one.stop])
+        self.tail: Block = self._read_tail(snapshot, earlier.tail if earlier else None)
+
+    def _load_segments(
+        self, snapshot: Snapshot, build: Build, cells: Cells, known: dict[str, Segment | None]
+    ) -> None:
+        from texstore.search.cells import Segment
+
+        for run, key in sorted(build.segments.items()):
+            try:
+                self._loaded[key] = (
+                    known[key] if key in known else Segment(cells, run, read_arrays(snapshot, key))
+                )
+            except DamagedError as error:
+                _warn(error)
+                self._loaded[key] = None
+
+    def _read_tail(self, snapshot: Snapshot, known: Block | None) -> Block:
+        live = snapshot.live_layouts
+        whole = have_features(snapshot, live, self.space.sets)
+        if len(live) and not whole.any():
+            raise NotReadyError(
+                f"The store's regions lack their {' and '.join(self.space.sets)} features. "
+                "Run `texstore backfill` first."
+            )
+        if not whole.all():
+            log.warning(
+                "%d images lack features and cannot be found. Run `texstore backfill`.", (~whole).sum()
+            )
+        regions = np.flatnonzero(mark_regions(snapshot, live[whole]) & ~self.indexed)
+        if known is None or not len(known.regions):
+            return Block.of(regions, self.space.place(snapshot, regions))
+        if np.array_equal(regions, known.regions):
+            return known
+        at = np.searchsorted(known.regions, regions).clip(max=len(known.regions) - 1)
+        points, new = known.points[at], known.regions[at] != regions
+        if new.any():
+            points[new] = self.space.place(snapshot, regions[new])
+        return Block.of(regions, points)
+
+    def read_point(self, region: int) -> np.ndarray:
+        """The point of a live region."""
+        if self.indexed[region]:
+            return self.read_indexed(np.array([region]))[0]
+        at = np.searchsorted(self.tail.regions, region)
+        if at == len(self.tail.regions) or self.tail.regions[at] != region:
+            raise NotReadyError(f"Region {region} lacks its features. Run `texstore backfill` first.")
+        return self.tail.points[at]
+
+    def read_indexed(self, regions: np.ndarray) -> np.ndarray:
+        """The points of some regions of the segments, in ascending order of id."""
+        runs = ((one, slice(*np.searchsorted(regions, [one.start, one.stop]))) for one in self.segments)
+        return np.concatenate([one.read(regions[run]) for one, run in runs if run.stop > run.start])
+
+
+class Scope:
+    """An index made ready to search among the marked regions only."""
+
+    def __init__(self, index: Index, marked: np.ndarray) -> None:
+        self.marked = marked
+        self._blocks = [index.tail.keeping(marked)] if len(index.tail.regions) else []
+        self._probe: Probe | None = None
+        indexed = marked & index.indexed
+        count = int(np.count_nonzero(indexed))
+        if count > FEW:
+            from texstore.search.cells import Probe
+
+            assert index.basis.cells is not None
+            self._probe = Probe(index.basis.cells, index.segments, indexed, count)
+        elif count:
+            regions = np.flatnonzero(indexed)
+            self._blocks.append(Block.of(regions, index.read_indexed(regions)))
+
+    def find(
+        self, points: np.ndarray, own: list[int | None], k: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Give each point's `k` nearest regions and their distances. Its `own` region comes first."""
+        sources = [block.find(points, k) for block in self._blocks]
+        if (probe := self._probe) is not None:
+            sources.append(probe.find(point, k) for point in points)
+        for region, *found in zip(own, *sources, strict=True):
+            first = np.array([region] if region is not None and self.marked[region] else [], np.int64)
+            regions = np.concatenate([first, *(ids[ids != region] for ids, _ in found)])
+            squares = np.concatenate([-np.ones(len(first)), *(one[ids != region] for ids, one in found)])
+            order = np.lexsort([regions, squares])[:k]
+            yield regions[order], np.sqrt(squares[order].clip(min=0))

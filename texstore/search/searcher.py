@@ -1,0 +1,178 @@
+"""`Searcher`: answers queries on one version of a store, from any number of threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from texstore.errors import NotFoundError, UsageError
+from texstore.search.contents import count_photos, rank_photos, read_page
+from texstore.search.examples import resolve_query
+from texstore.search.filters import Contents, Filters, read_contents, read_filters
+from texstore.search.index import Index, Scope, basis_key
+from texstore.search.naming import NAMELESS, name_regions, read_labelled
+from texstore.search.queries import MAX_BATCH, MAX_K, Query, check_count
+from texstore.search.results import Hit, Photos
+from texstore.search.selection import Columns, Selector, mark_live_regions
+from texstore.search.spaces import KINDS, name_space
+from texstore.store.snapshot import Snapshot
+
+T = TypeVar("T")
+
+KEPT_FILTERS = 8
+# What a hit is made of. A first search reads only its rows of these; later ones keep them in memory.
+_HIT_COLUMNS = (("regions", "box"), ("layouts", "image"), ("files", "root"), ("files", "path"))
+
+
+@dataclass
+class _Memory:
+    """What the versions of a store share."""
+
+    columns: Columns = field(default_factory=Columns)
+    indexes: dict[str, Index] = field(default_factory=dict)  # the last that was loaded, by kind
+    locks: dict[str, threading.Lock] = field(default_factory=lambda: {by: threading.Lock() for by in KINDS})
+    is_warm: bool = False
+
+
+class _Recent:
+    """The last few results of some work. Threads that want the same one wait for the first."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._entries: dict[Any, tuple[threading.Lock, list[Any]]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Any, work: Callable[[], T]) -> T:
+        with self._lock:
+            lock, result = self._entries[key] = self._entries.pop(key, None) or (threading.Lock(), [])
+            if len(self._entries) > self._size:
+                del self._entries[next(iter(self._entries))]
+        with lock:
+            if not result:
+                result.append(work())
+        return result[0]
+
+
+class Searcher:
+    def __init__(self, snapshot: Snapshot, earlier: Searcher | None = None) -> None:
+        """`earlier` searches another version of the store. What it has loaded is not read again."""
+        same = earlier is not None and earlier.snapshot.manifest.identity == snapshot.manifest.identity
+        self.snapshot = snapshot
+        self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
+        self._selector = Selector(snapshot, self._memory.columns)
+        self._loaded, self._filtered = _Recent(len(KINDS) + 2), _Recent(KEPT_FILTERS)
+
+    def warm(self, by: str = "texture") -> None:
+        """Load now what the first searches would."""
+        self._scope(by, Filters())
+        self._keep_columns()
+        self._selector.folders  # noqa: B018
+        self.snapshot.column("regions", "area")
+
+    def search(
+        self, queries: Iterable[Query], *, by: str = "texture", k: int = 10, **filters: Any
+    ) -> list[list[Hit]]:
+        snapshot, queries, chosen = self.snapshot, list(queries), read_filters(**filters)
+        name_space(snapshot, by)
+        check_count("k", k, 1, MAX_K)
+        if len(queries) > MAX_BATCH:
+            raise UsageError(f"There are {len(queries):,} queries; a batch may have {MAX_BATCH:,}.")
+        for query in queries:
+            if not isinstance(query, Query):
+                raise UsageError(f"{query!r:.80} is not a query. Write Query(region=…) or Query(like=…).")
+            self._check_region(query.region)
+        if not queries:
+            return []
+        index = self._index(by)
+        scope, files = self._scope(by, chosen)
+        examples = [resolve_query(snapshot, index.space, query) for query in queries]
+        own = [example if isinstance(example, int) else None for example in examples]
+        points = [index.read_point(example) if isinstance(example, int) else example for example in examples]
+        found = list(scope.find(np.array(points, np.float32), own, int(k)))
+        hits = iter(self._make_hits(*map(np.concatenate, zip(*found, strict=True)), files))
+        return [[next(hits) for _ in regions] for regions, _ in found]
+
+    def find_photos(
+        self, contains: Contents = (), *, offset: int = 0, limit: int = 50, **filters: Any
+    ) -> Photos:
+        check_count("offset", offset, 0, math.inf)
+        check_count("limit", limit, 1, MAX_K)
+        wanted = tuple(read_contents(contains or (), self.snapshot.derive(read_labelled).names))
+        chosen = read_filters(**filters)
+        ranking = self._filtered.get((wanted, chosen), lambda: rank_photos(self._selector, wanted, chosen))
+        photos = read_page(self.snapshot, ranking, slice(offset, offset + limit))
+        return Photos(len(ranking.images), offset, photos)
+
+    def count_concepts(self) -> dict[str, int]:
+        """How many photos contain each concept, commonest first."""
+        return dict(self._loaded.get("counts", functools.partial(count_photos, self._selector)))
+
+    def _check_region(self, region: int | None) -> None:
+        live = self.snapshot.derive(mark_live_regions)
+        if region is not None and not (0 <= region < len(live) and live[region]):
+            self.snapshot.layouts_of_regions([region])  # it says why
+            raise NotFoundError(f"{self.snapshot.storage.url} has no region {region}.")
+
+    def _index(self, by: str) -> Index:
+        def load() -> Index:
+            memory = self._memory
+            with memory.locks[by]:
+                # After a rebuild, the old index is let go before the new one takes up memory.
+                if by in memory.indexes and memory.indexes[by].basis.key != basis_key(self.snapshot, by):
+                    del memory.indexes[by]
+                index = memory.indexes[by] = Index(self.snapshot, by, memory.indexes.get(by))
+            return index
+
+        return self._loaded.get(by, load)
+
+    def _scope(self, by: str, filters: Filters) -> tuple[Scope, np.ndarray]:
+        def prepare() -> tuple[Scope, np.ndarray]:
+            regions, files = self._selector.select(filters)
+            return Scope(self._index(by), regions), files
+
+        return self._filtered.get((by, filters), prepare)
+
+    def _keep_columns(self) -> None:
+        self._memory.is_warm = True
+        self._loaded.get("columns", lambda: [self.snapshot.column(*column) for column in _HIT_COLUMNS])
+        self._selector.predicted  # noqa: B018
+
+    def _make_hits(self, regions: np.ndarray, distances: np.ndarray, files: np.ndarray) -> list[Hit]:
+        snapshot, is_warm = self.snapshot, self._memory.is_warm
+        if is_warm:
+            self._keep_columns()
+        self._memory.is_warm = True
+        images = snapshot.read("layouts", "image", snapshot.layouts_of_rows(regions))
+        named = name_regions(snapshot, regions, self._selector.predicted if is_warm else None)
+        columns = (
+            regions,
+            images,
+            snapshot.read("files", "root", files[images]),
+            snapshot.read("files", "path", files[images]),
+            snapshot.read("regions", "box", regions),
+            distances,
+            *named,
+        )
+        roots, names = snapshot.manifest.roots, snapshot.derive(read_labelled).names
+        return [
+            Hit(
+                region,
+                image,
+                roots[root]["name"],
+                path,
+                box,
+                concept=None if number == NAMELESS else names[number],
+                confidence=None if number == NAMELESS else confidence,
+                distance=distance,
+                label=names[number] if is_label else None,
+            )
+            for region, image, root, path, box, distance, number, confidence, is_label in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ]
