@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +34,8 @@ def ingest(
     from texstore.pipeline.ingest import IngestOptions, ingest_photos
     from texstore.pipeline.runner import running
 
-    places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
     with running(workers, scheduler) as runner:
-        return ingest_photos(places, choose_store(store), IngestOptions(**options), runner)
+        return ingest_photos(photos, choose_store(store), IngestOptions(**options), runner)
 
 
 def backfill(

@@ -37,14 +37,15 @@ def emit(result: Any, as_json: bool, lines: Iterable[str] | None = None) -> None
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
     """On standard error: a bar on a terminal, and a line every ten seconds in a log."""
-    starts: dict[str, float] = {}
+    starts: dict[str, tuple[float, int]] = {}
     logged = time.monotonic()
     bar: Any = None
 
     def update(what: str, done: int, total: int | None) -> None:
         nonlocal bar, logged
         now = time.monotonic()
-        rate = done / max(now - starts.setdefault(what, now), 1e-9) if now > starts.get(what, now) else 0.0
+        began, first = starts.setdefault(what, (now, done))
+        rate = (done - first) / (now - began) if now > began else 0.0
         text = f"{done:,}" if total is None else f"{done:,}/{total:,}"
         if rate:
             text += f"  {rate:,.1f}/s" + ("" if total is None else f"  {_clock((total - done) / rate)} left")

@@ -17,7 +17,7 @@ from texstore.errors import PassingError
 from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix, unescape
 from texstore.storage import explain_bucket_error, is_url, open_bucket
 
-STORE_MARK = "texstore.json"
+OWN_MARKS = ("texstore.json", ".texstore-export")  # in the folder of a store, and of exported masks
 # Thumbnails, recycle bins and snapshots of operating systems and network drives.
 SYSTEM_FOLDERS = frozenset(
     {
@@ -172,6 +172,8 @@ class _FolderWalk:
                 for entry in listing:
                     empty = False
                     name = entry.name
+                    if name in OWN_MARKS and prefix:
+                        return
                     if name[0] == ".":
                         continue
                     if entry.is_symlink():
@@ -180,8 +182,6 @@ class _FolderWalk:
                         entries.append((escape(name) + "/", entry))
                     elif name.rpartition(".")[2].lower() in suffixes and "." in name:
                         entries.append((escape(name), entry))
-                    elif name == STORE_MARK and prefix:
-                        return
         except OSError as error:
             reason = f"cannot list the folder ({error.strerror})."
             if not prefix:

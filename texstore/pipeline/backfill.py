@@ -13,6 +13,7 @@ from texstore.descriptors.sets import FeatureSet
 from texstore.pipeline.commits import Batcher
 from texstore.pipeline.fitness import Needs
 from texstore.pipeline.guard import CRASHED, PHOTO_SECONDS
+from texstore.pipeline.index import update_index
 from texstore.pipeline.jobs import Digest, cut_batches
 from texstore.pipeline.recipe import computable_sets, register_sets, resolve_sets
 from texstore.pipeline.reports import BackfillReport, Problem
@@ -50,7 +51,11 @@ def backfill_sets(
     wanted = computable_sets(snapshot.manifest, resolve_sets(sets))
     snapshot, _ = commit(snapshot, "add feature sets", lambda change: register_sets(change, wanted))
     report = BackfillReport()
-    runner.stage("backfill", lambda: _fill(snapshot.refresh(), wanted, runner, timeout, report), retry=True)
+    if any(snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid)) for one in wanted):
+        runner.stage(
+            "backfill", lambda: _fill(snapshot.refresh(), wanted, runner, timeout, report), retry=True
+        )
+    report.version = runner.stage("index", lambda: update_index(snapshot, runner), retry=True).version
     return report
 
 
@@ -58,7 +63,6 @@ def _fill(
     snapshot: Snapshot, sets: list[FeatureSet], runner: Runner, timeout: float, report: BackfillReport
 ) -> None:
     gaps = _find_gaps(snapshot, sets)
-    report.version = snapshot.version
     if not gaps:
         return
     roots, handle, stored = snapshot.manifest.roots, snapshot.handle, snapshot.manifest.sets
@@ -73,7 +77,6 @@ def _fill(
     def record(fillings: list[Filling]) -> None:
         nonlocal snapshot
         snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, fillings))
-        report.version = snapshot.version
         for filling in fillings:
             report.images += filling.images
             failures = [(gap.photo, reason) for gap, reason in filling.failures if gap.photo]

@@ -45,36 +45,40 @@ def carry_labels(change: Change, redrawn: Mapping[int, Redrawn]) -> int:
         earlier[label["image"]].append(label)
     left_behind = 0
     for image, new in redrawn.items():
-        for number, concept, name, shape in new.drawn.labels:
-            region = new.first_region + number - 1
-            add_label(
-                change, image=image, region=region, concept=concept, name=name, shape=shape, source=DRAWN
-            )
         labels = earlier[image if new.before < 0 else new.before]
         if new.annotated:
-            # The drawing has spoken again. Labels that were given in other ways come after it, and so win.
+            # The new drawing takes the place of the old one.
             for label in labels:
                 if label["source"] == DRAWN and label["image"] == image:
                     withdraw_label(change, label, DRAWN)
             labels = [label for label in labels if label["source"] != DRAWN]
-        if labels and new.before >= 0 and not _is_edit(base, new.before, new.seen):
-            left_behind += len(labels)
-        elif labels:
-            row = new.layout - new.maps.start
-            numbers = decode_map(read_rows(base.storage, new.maps, "regions", slice(row, row + 1))[0])
-            left_behind += sum(not _carry(change, label, image, new, numbers) for label in labels)
+        numbers = _fit_labels(base, labels, new)
+        left_behind += numbers.count(0)
+        for label, number in zip(labels, numbers, strict=True):
+            if number:
+                # The unedited image keeps its label too, as its photo may be restored.
+                link = (
+                    {"replaces": label["id"]}
+                    if label["image"] == image
+                    else {"replaces": -1, "origin": label["id"]}
+                )
+                add_label(change, **label | link | {"image": image, "region": new.first_region + number - 1})
+        for number, concept, name, shape in new.drawn.labels:
+            if number not in numbers:  # a person's correction outranks the drawing
+                region = new.first_region + number - 1
+                add_label(
+                    change, image=image, region=region, concept=concept, name=name, shape=shape, source=DRAWN
+                )
     return left_behind
 
 
-def _carry(change: Change, label: dict[str, Any], image: int, new: Redrawn, numbers: np.ndarray) -> bool:
-    number = fit_shape(label["shape"], numbers)
-    if number:
-        # The unedited image keeps its label too, as its photo may be restored.
-        link = (
-            {"replaces": label["id"]} if label["image"] == image else {"replaces": -1, "origin": label["id"]}
-        )
-        add_label(change, **label | link | {"image": image, "region": new.first_region + number - 1})
-    return number > 0
+def _fit_labels(tables: Tables, labels: list[dict[str, Any]], new: Redrawn) -> list[int]:
+    """Give the number of the region that each label carries over to, or 0."""
+    if not labels or (new.before >= 0 and not _is_edit(tables, new.before, new.seen)):
+        return [0] * len(labels)
+    row = new.layout - new.maps.start
+    numbers = decode_map(read_rows(tables.storage, new.maps, "regions", slice(row, row + 1))[0])
+    return [fit_shape(label["shape"], numbers) for label in labels]
 
 
 def _is_edit(tables: Tables, image: int, seen: Seen) -> bool:

@@ -14,8 +14,8 @@ import xxhash
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, warm_up
 from texstore.errors import InputError
-from texstore.pipeline.jobs import Digest
 from texstore.regions.segment import segment
+from texstore.store.digests import digest_of  # noqa: F401
 
 
 @functools.cache
@@ -27,13 +27,6 @@ def load_kernels() -> None:
     with locket.lock_file(lock):
         warm_up()
         segment(Picture(np.zeros((64, 64, 3), np.uint8)))
-
-
-def digest_of(*pieces: bytes | np.ndarray) -> Digest:
-    hasher = xxhash.xxh3_128()
-    for piece in pieces:
-        hasher.update(piece)
-    return divmod(hasher.intdigest(), 2**64)
 
 
 def find_regions(picture: Picture, segmenter: str) -> RegionMap:

@@ -14,7 +14,7 @@ from texstore.descriptors.sets import FeatureSet
 from texstore.errors import InputError, PassingError
 from texstore.photos.decode import Decoded, decode
 from texstore.photos.read import read_photo
-from texstore.pipeline.describe import compute_set, digest_of, find_regions, load_kernels
+from texstore.pipeline.describe import compute_set, find_regions, load_kernels
 from texstore.pipeline.guard import explain_failure, run_in_time
 from texstore.pipeline.jobs import Delivery, Job, Layout, Outcome, Seen
 from texstore.pipeline.recipe import Recipe
@@ -22,6 +22,7 @@ from texstore.regions.drawn import Drawing
 from texstore.regions.grid import patch_regions
 from texstore.regions.runs import encode_map, encode_shapes, measure_regions
 from texstore.storage import open_storage
+from texstore.store.digests import digest_of, image_digest
 from texstore.store.parts import write_part
 from texstore.store.schema import NO_TIME, PATCH, features_table
 
@@ -69,7 +70,7 @@ def _look_at(
     data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
 ) -> tuple[Outcome, Rows]:
     decoded = decode(data, job.found.path, size=recipe.size)
-    digest = digest_of(np.array([decoded.width, decoded.height], "<i8"), decoded.pixels)
+    digest = image_digest(decoded.width, decoded.height, decoded.pixels)
     outcome.seen = Seen(digest, decoded.width, decoded.height, _glimpse(decoded.pixels))
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
     drawing = None if job.note is None else job.note.draw(decoded)

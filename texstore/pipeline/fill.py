@@ -13,9 +13,11 @@ from texstore.errors import InputError
 from texstore.photos.decode import decode
 from texstore.photos.read import read_file
 from texstore.pipeline.backfill import Filling, Gap
-from texstore.pipeline.describe import compute_set, digest_of, load_kernels
+from texstore.pipeline.describe import compute_set, load_kernels
 from texstore.pipeline.guard import explain_failure, run_in_time
+from texstore.pipeline.jobs import Digest
 from texstore.regions.runs import decode_map
+from texstore.store.digests import digest_of
 from texstore.store.parts import write_part
 from texstore.store.schema import features_table
 from texstore.store.snapshot import Snapshot
@@ -62,10 +64,15 @@ def _compute(
     snapshot: Snapshot, gap: Gap, coded: list[str], sets: dict[str, FeatureSet]
 ) -> dict[str, np.ndarray]:
     assert gap.photo is not None
-    root, path, content = gap.photo
+    picture, path = read_picture(snapshot, gap.photo), gap.photo[1]
+    maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, filter(None, coded))]
+    return {name: compute_set(sets[name], picture, maps, path) for name in gap.rows}
+
+
+def read_picture(snapshot: Snapshot, photo: tuple[int, str, Digest]) -> Picture:
+    """Decode a photo, given its root, path and content, if it is still the one that was ingested."""
+    root, path, content = photo
     data = read_file(snapshot.manifest.roots[root]["location"], path)
     if digest_of(data) != content:
         raise InputError(path, "it has changed since it was ingested. Run `texstore ingest` first.")
-    picture = Picture(decode(data, path, size=snapshot.manifest.recipe["size"]).pixels)
-    maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, filter(None, coded))]
-    return {name: compute_set(sets[name], picture, maps, path) for name in gap.rows}
+    return Picture(decode(data, path, size=snapshot.manifest.recipe["size"]).pixels)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from texstore.pipeline.commits import Batcher
 from texstore.pipeline.fitness import Needs
 from texstore.pipeline.guard import CRASHED, PHOTO_SECONDS
 from texstore.pipeline.hints import add_hints, cut_waves
+from texstore.pipeline.index import update_index
 from texstore.pipeline.jobs import Delivery, Job, Outcome, cut_batches
 from texstore.pipeline.recipe import choose_recipe, computable_sets, register_sets, resolve_sets
 from texstore.pipeline.record import record_deliveries, record_gone
@@ -55,13 +57,14 @@ class IngestOptions:
 
 
 def ingest_photos(
-    photos: Sequence[Location], store: Location, options: IngestOptions, runner: Runner
+    photos: Location | Iterable[Location], store: Location, options: IngestOptions, runner: Runner
 ) -> IngestReport:
-    if not photos:
+    places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
+    if not places:
         raise UsageError("Name at least one folder or photo to ingest.")
     started = time.perf_counter()
     run = _Ingest(store, options, runner)
-    waves = runner.stage("scan", lambda: run.scan(photos), retry=True)
+    waves = runner.stage("scan", lambda: run.scan(places), retry=True)
     if waves:
         runner.stage("tidy", run.tidy, retry=True)
     for number, wave in enumerate(waves, 1):
@@ -69,11 +72,9 @@ def ingest_photos(
     if len(run.gone):
         runner.stage("record deleted photos", run.settle, retry=True)
     report = run.report
-    report.version = run.snapshot.version
-    if options.sets:
-        filled = backfill_sets(store, options.sets, runner, timeout=options.timeout)
-        report.problems += filled.problems
-        report.version = filled.version
+    if options.sets or waves:  # a photo that comes back may have missed a backfill
+        report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
+    report.version = run.snapshot.refresh().version
     report.seconds = round(time.perf_counter() - started, 2)
     return report
 
@@ -118,9 +119,11 @@ class _Ingest:
 
     def _take_over(self, survey: Survey) -> None:
         self.total = len(survey.jobs)
-        self.unseen, self.gone = np.array(survey.unseen, np.int64), np.array(survey.gone, np.int64)
-        self.samples = tuple({job.root: job.found.path for job in survey.jobs}.items())
-        self.needs = Needs.of(self.snapshot.handle, self.samples)
+        self.moved_roots = frozenset(survey.moved_roots.values())
+        self.unseen, self.gone = np.unique(np.array(survey.unseen, np.int64)), np.array(survey.gone, np.int64)
+        samples = {job.root: job.found.path for job in survey.jobs}
+        samples |= dict(job.note.file for job in survey.jobs if job.note and job.note.file)
+        self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
         roots = self.snapshot.manifest.roots
         self.names = {root["location"]: root["name"] for root in roots}
         report = self.report = IngestReport(**survey.counts, failed=len(survey.still_failed))
@@ -152,7 +155,9 @@ class _Ingest:
         arrived = self.done
 
         def record(deliveries: list[Delivery]) -> None:
-            edit = functools.partial(record_deliveries, deliveries=deliveries, unseen=self.unseen)
+            edit = functools.partial(
+                record_deliveries, deliveries=deliveries, unseen=self.unseen, moved_roots=self.moved_roots
+            )
             self.snapshot, tally = commit(self.snapshot, "ingest", edit)
             count = sum(len(delivery.outcomes) for delivery in deliveries)
             del wave[:count]
@@ -166,6 +171,8 @@ class _Ingest:
                 arrived += len(delivery.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
                 batcher.add(delivery)
+        if self.total > WAVE:  # searches during a long run then have little to compare exactly
+            self.snapshot = update_index(self.snapshot, self.runner)
 
     def settle(self) -> None:
         self.snapshot, self.report.missing = commit(

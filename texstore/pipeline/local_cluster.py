@@ -73,6 +73,11 @@ class LocalCluster:
         with contextlib.suppress(BrokenPipeError):
             os.write(process.stdin.fileno(), f"{self.address}\n".encode())
 
+    def grow(self, workers: int) -> None:
+        while len(self._processes) < workers:
+            self._processes.append(self._spawn())
+            self._direct(self._processes[-1])
+
     def revive(self, *, patient: bool = True) -> None:
         """Replace the workers that have died. Before any has joined, a death is not worth repeating."""
         for index, process in enumerate(self._processes):

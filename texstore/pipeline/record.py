@@ -38,9 +38,11 @@ def _matching(digests: np.ndarray, wanted: Iterable[Digest]) -> np.ndarray:
     return np.flatnonzero(np.isin(digests[:, 0], np.array([digest[0] for digest in wanted], np.uint64)))
 
 
-def record_deliveries(change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray) -> Tally:
+def record_deliveries(
+    change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray, moved_roots: frozenset[str]
+) -> Tally:
     """`unseen` are the rows that the scan did not meet: a new path with the image of one is a move."""
-    return _Recorder(change, deliveries, unseen).record()
+    return _Recorder(change, deliveries, unseen, moved_roots).record()
 
 
 def record_gone(change: Change, gone: np.ndarray) -> int:
@@ -72,8 +74,10 @@ def switch_images(
 
 
 class _Recorder:
-    def __init__(self, change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray) -> None:
-        self.change, self.deliveries = change, deliveries
+    def __init__(
+        self, change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray, moved_roots: frozenset[str]
+    ) -> None:
+        self.change, self.deliveries, self.moved_roots = change, deliveries, moved_roots
         base = self.base = change.base
         outcomes = [outcome for delivery in deliveries for outcome in delivery.outcomes]
         self.roots = {root["location"]: index for index, root in enumerate(base.manifest.roots)}
@@ -173,7 +177,7 @@ class _Recorder:
                 outcome.content,
                 row["drawing"],
             ):
-                verb = "unchanged"
+                verb = "moved" if outcome.root in self.moved_roots else "unchanged"
         self.tally.counts[verb] += 1
         if former is None or {**row, "content": list(row["content"])} != former:
             self.outdated += [former] if former else []

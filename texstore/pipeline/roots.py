@@ -101,12 +101,12 @@ def find_moved_root(tables: Tables, roots: Roots, found: Sequence[Found]) -> int
             sizes[row["key"]] == row["size"] for row in tables.records("files", same, ("key", "size"))
         )
         matches *= len(found) / max(len(sample), 1)
-        if matches > most and 2 * matches >= min(len(found), len(rows)) and not _has_photos(root["location"]):
+        if matches > most and 2 * matches >= min(len(found), len(rows)) and not has_photos(root["location"]):
             best, most = index, matches
     return best
 
 
-def _has_photos(location: str) -> bool:
+def has_photos(location: str) -> bool:
     try:
         return any(isinstance(entry, Found) for entry in scan(location))
     except PassingError:

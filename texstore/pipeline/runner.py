@@ -38,7 +38,7 @@ class Runner:
         """Do work that reads only the store: on the cluster, unless starting one would cost more than it."""
         if small and not self.cluster.is_ready:
             return map(work, batches)
-        self.cluster.start(Needs.of(snapshot.handle))
+        self.cluster.start(Needs.of(snapshot.handle), most=1 if small else None)
         return self.cluster.map(work, batches)
 
 

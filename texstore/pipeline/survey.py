@@ -16,7 +16,7 @@ from texstore.errors import PassingError
 from texstore.photos.read import locate
 from texstore.photos.scan import Found, Unreadable, is_excluded, scan
 from texstore.pipeline.jobs import Job
-from texstore.pipeline.roots import Roots, Scope, add_root, find_moved_root, position_of
+from texstore.pipeline.roots import Roots, Scope, add_root, find_moved_root, has_photos, position_of
 from texstore.storage import is_url
 from texstore.store.files import current_files, file_key, path_under
 from texstore.store.schema import State
@@ -57,6 +57,7 @@ class Survey:
         self._keys = tables.column("files", "key")[self._rows]
         self._pending = np.zeros(tables.rows("files"), bool)
         self._pending[rows] = True
+        self._checked: set[int] = set()
         counts = [self._survey_scope(scope) for scope in scopes]
         self._note_unseen(scopes, counts)
 
@@ -73,12 +74,23 @@ class Survey:
             elif found:
                 add_root(self._roots, scope.root)
                 self.new_roots.append(scope.root)
+                self._note_stranded()
         root = position_of(self._roots, scope.root)
         stream = iter(found)
         while chunk := list(itertools.islice(stream, CHUNK)):
             assert root is not None
             self._compare(scope, root, chunk, kept)
         return self.photos - before
+
+    def _note_stranded(self) -> None:
+        """The photos of a root that shows none may have moved to the new one. They do not count as gone."""
+        for index, root in enumerate(self.tables.manifest.roots):
+            if index not in self.moved_roots and index not in self._checked:
+                self._checked.add(index)
+                if not has_photos(root["location"]):
+                    self.unseen += self._rows[
+                        self.tables.column("files", "root")[self._rows] == index
+                    ].tolist()
 
     def _scan(self, scope: Scope) -> Iterator[Found]:
         notes = self.annotations

@@ -8,7 +8,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from texstore.errors import StoreError
+import xxhash
+
+from texstore.errors import DamagedError, StoreError
+from texstore.storage import Storage
 from texstore.store.manifest import Part, manifest_key, new_name, written_at
 from texstore.store.parts import write_part
 from texstore.store.schema import TABLES
@@ -73,7 +76,7 @@ class Change:
         for table, rows in self._rows.items():
             columns = {name: [row[name] for row in rows] for name in TABLES[table].columns}
             part = write_part(storage, table, columns)
-            self._written.append(part.key)
+            self._written += [part.key, part.spare]
             self.add_part(table, part, self.base.rows(table))
         if self.manifest == self.base.manifest:
             return self.base
@@ -86,10 +89,20 @@ class Change:
 
 
 def write_object(snapshot: Snapshot, data: bytes, suffix: str) -> str:
-    """Write a file, such as a model, for `Change.add_object`."""
-    key = f"objects/{new_name()}{suffix}"
+    """Write a file, such as a model, for `Change.add_object`. Its key holds its checksum."""
+    key = f"objects/{new_name()}-{xxhash.xxh3_64_hexdigest(data)}{suffix}"
     snapshot.storage.write({key: data})
     return key
+
+
+def read_object(storage: Storage, key: str) -> bytes:
+    try:
+        data = storage.read(key)
+    except FileNotFoundError:
+        raise DamagedError(f"{storage.url}/{key}", "it is missing. Run `texstore verify`.") from None
+    if f"-{xxhash.xxh3_64_hexdigest(data)}" not in key:
+        raise DamagedError(f"{storage.url}/{key}", "it fails its checksum. Run `texstore verify`.")
+    return data
 
 
 def commit(snapshot: Snapshot, note: str, edit: Callable[[Change], T]) -> tuple[Snapshot, T]:

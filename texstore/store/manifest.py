@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import xxhash
+
 from texstore.errors import DamagedError, NotFoundError, NotReadyError, StoreError
 from texstore.storage import Storage
-from texstore.store.schema import FORMAT
+from texstore.store.schema import FORMAT, LEDGER
 
 MARKER = "texstore.json"
 EXPIRED = b"{}"  # what is left of an expired manifest: its number is never free again
@@ -33,6 +35,11 @@ class Part(NamedTuple):
     @property
     def key(self) -> str:
         return f"parts/{self.name}"
+
+    @property
+    def spare(self) -> str:
+        """The key of its second copy, which only the parts of `LEDGER` tables have."""
+        return f"{self.key}.zip"
 
 
 @dataclass
@@ -61,11 +68,17 @@ class Manifest:
     def keys(self) -> Iterator[str]:
         """Everything in storage that this manifest refers to."""
         yield from self.objects.values()
-        for parts in self.tables.values():
+        for table, parts in self.tables.items():
             yield from (part.key for part in parts)
+            yield from (part.spare for part in parts if table in LEDGER)
 
     def encode(self) -> bytes:
-        return json.dumps(vars(self), separators=(",", ":")).encode()
+        return _seal(json.dumps(vars(self), separators=(",", ":")).encode()[:-1])
+
+
+def _seal(opening: bytes) -> bytes:
+    """Close a JSON object with the checksum of all that comes before."""
+    return b'%s,"checksum":"%s"}' % (opening, xxhash.xxh3_64_hexdigest(opening).encode())
 
 
 def new_name() -> str:
@@ -100,6 +113,9 @@ def read_manifest(storage: Storage, version: int) -> Manifest | None:
                 f"the store has format {fields['format']}, and this texstore reads up to format {FORMAT}. "
                 "Upgrade texstore.",
             )
+        if _seal(data.rpartition(b',"checksum":')[0]) != data:
+            raise ValueError("it fails its checksum")
+        del fields["checksum"]
         tables = {table: [Part(*part) for part in parts] for table, parts in fields.pop("tables").items()}
         return Manifest(**fields, tables=tables)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

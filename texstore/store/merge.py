@@ -41,7 +41,7 @@ def plan_merges(tables: Tables, table: str, *, small: int, target: int, fan_in: 
             yield Merge(table, group)
 
 
-class _Rows:
+class ColumnRun:
     """A run of a column that is read slice by slice, so that a merge needs little memory."""
 
     def __init__(self, tables: Tables, table: str, name: str, ids: range) -> None:
@@ -57,5 +57,7 @@ class _Rows:
 
 def write_merged(tables: Tables, merge: Merge) -> Part:
     ids = range(merge.parts[0].start, merge.parts[-1].stop)
-    columns = {name: _Rows(tables, merge.table, name, ids) for name in describe_table(merge.table).columns}
+    columns = {
+        name: ColumnRun(tables, merge.table, name, ids) for name in describe_table(merge.table).columns
+    }
     return write_part(tables.storage, merge.table, columns)

@@ -21,7 +21,7 @@ from texstore.errors import DamagedError, TexstoreError
 from texstore.storage import Storage, is_url
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import LEDGER, MANTISSA, Column, describe_table
-from texstore.store.spare import SPARE, pack_spare
+from texstore.store.spare import pack_spare
 
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
@@ -61,13 +61,12 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
     def flush() -> int:
         objects = {key: data.to_bytes() for key, data in pending.items()}
         pending.clear()
-        if table in LEDGER:
-            objects[SPARE] = pack_spare(objects)
-        storage.write({f"{part.key}/{key}": data for key, data in objects.items()})
+        spare = {part.spare: pack_spare(objects)} if table in LEDGER else {}
+        storage.write({f"{part.key}/{key}": data for key, data in objects.items()} | spare)
         return sum(map(len, objects.values()))
 
     for name, column in schema.items():
-        array = _create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
+        array = create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
         step = (array.shards or array.chunks)[0]
         for start in range(0, rows, step):
             if start and table not in LEDGER:  # those are narrow, and their spare needs all of them
@@ -77,7 +76,7 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
     return part._replace(size=size + flush())
 
 
-def _create_array(
+def create_array(
     group: zarr.Group, name: str, column: Column, dimension: str, rows: int, tail: tuple[int, ...]
 ) -> zarr.Array:
     compressor: Any
@@ -162,3 +161,8 @@ def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray)
     with _damage_explained(storage, part, name):
         values = np.asarray(array[rows] if isinstance(rows, slice) else array.oindex[rows])
     return values.astype(object) if values.dtype.kind == "T" else values
+
+
+def forget_arrays() -> None:
+    """Read each array's description anew, as after a repair."""
+    _open_array.cache_clear()

@@ -135,7 +135,7 @@ TABLES = {
 PREDICTIONS = Table(
     "region",
     {
-        "concept": Column("int16", "position of the best of the model's concepts; -1 if it gave no score"),
+        "concept": Column("int16", "position of the best of the model's concepts"),
         "confidence": Column("float32", "the best concept's score"),
         "scores": Column("float32", "each concept's score", "concept", rounded=True),
     },

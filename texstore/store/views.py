@@ -114,7 +114,7 @@ def _view(
     def variable(field: Field) -> xr.Variable:
         data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs))
         dimensions = (dimension, field.axis) if field.axis else (dimension,)
-        encoding = {"preferred_chunks": {dimension: DASK_ROWS}}
+        encoding = {"preferred_chunks": {dimension: DASK_ROWS}} if len(runs) > DASK_ROWS else {}
         return xr.Variable(dimensions, data, {"long_name": field.meaning}, encoding)
 
     if listed:

@@ -71,6 +71,11 @@ class Note:
     content: Content
     catalog: Catalog | None = None
 
+    @property
+    def file(self) -> tuple[str, str] | None:
+        """The folder and path of the mask that a worker must be able to read, if there is one."""
+        return (self.content.folder, self.content.path) if isinstance(self.content, Mask) else None
+
     def draw(self, decoded: Decoded) -> Drawing:
         """Make the regions. Raises `InputError`, or `PassingError` if a mask cannot be read just now."""
         from texstore.photos.annotations.draw import draw_note
