@@ -1,0 +1,102 @@
+"""What every request must pass before it is read: Host, Origin, token and size."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+import re
+from collections.abc import Collection
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from texstore.web import limits
+from texstore.web.problems import refuse
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    # Another store may be served at this address tomorrow, with other photos under the same ids.
+    (b"cache-control", b"private, no-cache"),
+]
+_PORT = re.compile(r":\d*$")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+class Guards:
+    """`public` paths hold nothing of the store and need no token. `uploads` take a photo as their body."""
+
+    def __init__(
+        self, app: ASGIApp, *, token: str | None, public: Collection[str], uploads: Collection[str]
+    ) -> None:
+        self._app = app
+        self._token = token.encode() if token else None
+        self._public = public
+        self._uploads = uploads
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        limit = limits.UPLOAD_BYTES if scope["path"] in self._uploads else limits.BODY_BYTES
+        too_big = f"The request is over the limit of {limit >> 20} MiB. Send less at a time."
+        received = 0
+
+        async def receive_counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:  # a chunked body states no length
+                raise HTTPException(413, too_big)
+            return message
+
+        async def send_secured(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        refusal = self._check_sender(headers, scope["path"] in self._public)
+        if refusal is None and int(headers.get("content-length", 0)) > limit:
+            refusal = refuse(413, too_big)
+        return await (refusal or self._app)(scope, receive_counted, send_secured)
+
+    def _check_sender(self, headers: Headers, public: bool) -> Response | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        # A site can point its own name at 127.0.0.1. With a token that gains it nothing, so any name will do.
+        if self._token is None and not is_loopback(_PORT.sub("", host)):
+            return refuse(
+                403, f"Host {host!r} is not this machine. Use 127.0.0.1, or start the server with a token."
+            )
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return refuse(403, f"Origin {origin!r} is another site. Only the server's own page may call it.")
+        if public:
+            return None
+        # Browsers send no Origin when a site merely embeds an address.
+        if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            return refuse(
+                403, "This request comes from another site. Only the server's own page may call it."
+            )
+        if self._token is not None:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._token):
+                return refuse(
+                    401,
+                    "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
+                    {"WWW-Authenticate": "Bearer"},
+                )
+        return None

@@ -1,0 +1,30 @@
+// Call the server. The token goes in a header: a cookie would reach every other port of the host too.
+
+const TOKEN = "texstore-token";
+
+export const hasToken = () => localStorage.getItem(TOKEN) !== null;
+export const keepToken = (token) => localStorage.setItem(TOKEN, token);
+export const forgetToken = () => localStorage.removeItem(TOKEN);
+
+export function query(values) {
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const text = String(new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")));
+  return text && `?${text}`;
+}
+
+/** Give the response, or throw an error with the server's own message and status. */
+export async function call(path, { json, ...options } = {}) {
+  const headers = hasToken() ? { Authorization: `Bearer ${localStorage.getItem(TOKEN)}` } : {};
+  if (json) {
+    headers["Content-Type"] = "application/json";
+    options.body = JSON.stringify(json);
+  }
+  const response = await fetch(path, { method: options.body ? "POST" : "GET", headers, ...options }).catch((error) => {
+    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is `texstore serve` running?");
+  });
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
+  throw Object.assign(new Error(detail), { status: response.status });
+}
+
+export const ask = async (path, options) => (await call(path, options)).json();

@@ -1,0 +1,156 @@
+"""Routes: search for similar regions, and list photos by what they contain."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from texstore.errors import UsageError
+from texstore.reader import Store
+from texstore.search import queries
+from texstore.web import limits
+from texstore.web.originals import list_copies, read_original
+from texstore.web.service import PHOTO_BODY, Asked, Id, Paged, Served, Text, read_upload
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_BOX = "x, y, width and height in the upright original's pixels. Without one, the largest region"
+
+router = APIRouter(prefix="/api", tags=["Search"])
+
+
+class Filters(Asked):
+    concept: Text | None = Field(None, description="Only regions that are labelled or predicted as this")
+    min_confidence: Share | None = None
+    min_area: Share | None = Field(None, description="Share of the photo that a region covers")
+    max_area: Share | None = None
+    under: Text | None = Field(None, description="Only photos in this folder")
+    taken_from: Text | None = Field(None, description="A year, month or day: 2019, 2019-07, 2019-07-14")
+    taken_to: Text | None = None
+
+    def filters(self) -> dict[str, Any]:
+        return {name: value for name in _FILTERS if (value := getattr(self, name)) is not None}
+
+
+_FILTERS = tuple(Filters.model_fields)
+
+
+class Ranking(Filters):
+    by: Literal["texture", "concept"] = Field("texture", description="Compare surfaces, or what regions are")
+    k: int = Field(10, ge=1, le=limits.HITS, description="How many hits")
+
+
+class Example(Asked):
+    region: Id | None = Field(None, description="Give one of region, image and vector")
+    image: Id | None = Field(None, description="A stored photo")
+    box: list[Id] | None = Field(None, min_length=4, max_length=4, description=f"In that image: {_BOX}")
+    vector: list[float] | None = Field(None, min_length=1, max_length=limits.VECTOR_WIDTH)
+
+
+class Search(Ranking, Example):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"region": 0, "k": 20, "min_area": 0.05}]})
+
+
+class Batch(Ranking):
+    queries: list[Example] = Field(min_length=1, max_length=limits.BATCH)
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"queries": [{"region": 0}, {"image": 1}], "k": 5}]}
+    )
+
+
+class UploadSearch(Ranking):
+    box: str | None = Field(None, pattern="^[0-9]{1,9}(,[0-9]{1,9}){3}$", description=_BOX)
+
+
+class PhotoQuery(Paged, Filters):
+    contains: list[Text] = Field([], max_length=32, description="Repeat it: contains=sky:30%25&contains=sea")
+
+
+class Hit(BaseModel):
+    region: int
+    image: int
+    root: str
+    path: str
+    box: list[int]
+    concept: str | None = Field(description="Its label if it has one, else its prediction")
+    confidence: float | None
+    label: str | None
+    distance: float
+
+
+class Photo(BaseModel):
+    image: int
+    root: str
+    path: str
+    width: int
+    height: int
+    taken: str | None = Field(description="EXIF time on the camera's clock")
+    shares: dict[str, float] = Field(description="How much of the photo each concept covers")
+
+
+class PhotoPage(BaseModel):
+    total: int
+    photos: list[Photo]
+
+
+def _as_query(store: Store, example: Example) -> queries.Query:
+    if [example.region, example.image, example.vector].count(None) != 2:
+        raise UsageError("Give exactly one of region, image and vector to search by.")
+    if example.image is None:
+        if example.box is not None:
+            raise UsageError("A box needs the image that it is in. Give image too.")
+        return queries.Query(region=example.region, vector=example.vector)
+    if example.box is None:
+        regions = store.features(images=example.image, fields=["area"])
+        return queries.Query(region=int(regions["region"][regions["area"].argmax()]))
+    data, _ = read_original(store.snapshot, example.image, list_copies(store.snapshot, example.image))
+    return queries.Query(like=data, box=example.box)
+
+
+def _rank(store: Store, asked: list[queries.Query], ranking: Ranking) -> list[list[Hit]]:
+    found = store.search_many(asked, by=ranking.by, k=ranking.k, **ranking.filters())
+    return [[Hit.model_validate(hit, from_attributes=True) for hit in hits] for hits in found]
+
+
+@router.post("/search")
+def search(asked: Search, service: Served) -> list[Hit]:
+    """The regions most like a stored region, a stored photo, a box in one, or a vector. Nearest first."""
+    store = service.live.newest()
+    return _rank(store, [_as_query(store, asked)], asked)[0]
+
+
+@router.post("/search/batch")
+def search_batch(batch: Batch, service: Served) -> list[list[Hit]]:
+    """Several searches with the same filters, on one version of the store."""
+    boxes = sum(example.box is not None for example in batch.queries)
+    if len(batch.queries) * batch.k > limits.BATCH_HITS or boxes > limits.BATCH_BOXES:
+        raise UsageError(
+            f"The batch asks for {len(batch.queries) * batch.k:,} hits and has {boxes} boxes; the limits are "
+            f"{limits.BATCH_HITS:,} and {limits.BATCH_BOXES}. Split it."
+        )
+    store = service.live.newest()
+    return _rank(store, [_as_query(store, example) for example in batch.queries], batch)
+
+
+@router.post("/search/photo", openapi_extra=PHOTO_BODY)
+async def search_by_photo(
+    asked: Annotated[UploadSearch, Query()], request: Request, service: Served
+) -> list[Hit]:
+    """The regions most like an uploaded photo, or a box in it. Nothing is stored."""
+    box = None if asked.box is None else [int(number) for number in asked.box.split(",")]
+    return await read_upload(
+        request,
+        service,
+        lambda data: _rank(service.live.newest(), [queries.Query(like=data, box=box)], asked)[0],
+    )
+
+
+@router.get("/photos")
+def list_photos(asked: Annotated[PhotoQuery, Query()], service: Served) -> PhotoPage:
+    """Photos by what they contain, largest share first. With no `contains`, all of them."""
+    found = service.live.newest().find_photos(
+        contains=asked.contains, offset=asked.offset, limit=asked.limit, **asked.filters()
+    )
+    return PhotoPage.model_validate(found, from_attributes=True)

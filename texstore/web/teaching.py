@@ -1,0 +1,105 @@
+"""Routes: labels, and retraining on them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from texstore.errors import NotReadyError
+from texstore.store.labels import active_labels, region_labels
+from texstore.store.snapshot import Snapshot
+from texstore.web import limits
+from texstore.web.images import Region, describe_regions
+from texstore.web.retrain import Retraining
+from texstore.web.service import Asked, Id, Ids, Paged, Served, Text
+from texstore.web.undo import restore_labels
+
+SOURCE = "web"
+
+router = APIRouter(prefix="/api", tags=["Teaching"])
+
+
+class Labelling(Asked):
+    regions: Ids = Field(max_length=limits.HITS)
+    concept: Text | None = Field(
+        description="A known or a new concept; `unknown` for none of them; null withdraws their labels"
+    )
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"regions": [0, 1], "concept": "snow"}]})
+
+
+class Undoing(Asked):
+    regions: Ids = Field(max_length=limits.HITS)
+    version: Id = Field(description="The version whose labels these regions get back")
+
+
+class Labelled(BaseModel):
+    regions: list[Region] = Field(description="As they are now, with labels as the store spells them")
+    version: int
+    undo: Undoing = Field(description="Post this to /api/labels/undo to take the change back")
+
+
+class LabelQuery(Paged):
+    concept: Text | None = None
+
+
+class LabelPage(BaseModel):
+    total: int
+    regions: list[Region]
+
+
+def list_labelled(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+    """The regions in the results that have a label, newest first, and those labels."""
+    regions = snapshot.column("labels", "region")[active_labels(snapshot)[::-1]]
+    regions = regions[np.sort(np.unique(regions, return_index=True)[1])]
+    regions = regions[snapshot.are_live_regions(regions)]
+    return regions, region_labels(snapshot, regions)
+
+
+def _report(before: Snapshot, after: Snapshot, regions: list[int]) -> Labelled:
+    undo = Undoing(regions=regions, version=before.version)
+    return Labelled(regions=describe_regions(after, np.array(regions)), version=after.version, undo=undo)
+
+
+@router.get("/labels")
+def list_labels(query: Annotated[LabelQuery, Query()], service: Served) -> LabelPage:
+    """The labelled regions, newest first."""
+    store = service.live.newest()
+    regions, labels = store.snapshot.derive(list_labelled)
+    if query.concept is not None:
+        regions = regions[labels == query.concept]
+    page = regions[query.offset : query.offset + query.limit]
+    return LabelPage(total=len(regions), regions=describe_regions(store.snapshot, page))
+
+
+@router.post("/labels")
+def label_regions(labelling: Labelling, service: Served) -> Labelled:
+    """Give regions a concept, in the place of the labels that they had."""
+    store = service.live.newest()
+    labelled = store.label(labelling.regions, labelling.concept, source=SOURCE)
+    return _report(store.snapshot, labelled.snapshot, labelling.regions)
+
+
+@router.post("/labels/undo")
+def undo_labels(undoing: Undoing, service: Served) -> Labelled:
+    """Give regions the labels that they had in an earlier version."""
+    before = service.live.newest().snapshot
+    return _report(before, restore_labels(before, undoing.regions, undoing.version, SOURCE), undoing.regions)
+
+
+@router.post("/retrain", status_code=202)
+def start_retraining(service: Served) -> Retraining:
+    """Train on the labels and then classify every photo, in the background. 409 while a run is under way."""
+    snapshot = service.live.newest().snapshot
+    if not len(active_labels(snapshot)):
+        raise NotReadyError("There are no labels to learn from. Label some regions first.")
+    return service.retrainer.start(snapshot)
+
+
+@router.get("/retrain")
+async def get_retraining(service: Served) -> Retraining:
+    """How the latest run stands."""
+    return service.retrainer.progress

@@ -1,0 +1,79 @@
+"""Draw small pictures of photos and regions, and keep the latest in bounded memory."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from texstore.photos.decode import decode
+from texstore.web import limits
+
+CACHE_BYTES = 64 * 2**20
+ENTRY_BYTES = 512  # a key and its bookkeeping
+ASPECT = 4 / 3  # of a region's picture, where the photo allows
+MARGIN = 1.2
+DIMMED = 0.42
+
+
+class Thumbnails:
+    """Encoded pictures by key. The one that was used longest ago leaves first."""
+
+    def __init__(self, capacity: int = CACHE_BYTES) -> None:
+        self._room = capacity
+        self._pictures: OrderedDict[Hashable, bytes] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def find(self, key: Hashable) -> bytes | None:
+        with self._lock:
+            if key in self._pictures:
+                self._pictures.move_to_end(key)
+            return self._pictures.get(key)
+
+    def keep(self, key: Hashable, picture: bytes) -> None:
+        with self._lock:
+            if key not in self._pictures:
+                self._pictures[key] = picture
+                self._room -= len(picture) + ENTRY_BYTES
+            while self._room < 0:
+                self._room += len(self._pictures.popitem(last=False)[1]) + ENTRY_BYTES
+
+
+def encode_jpeg(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.convert("RGB").save(file, "JPEG", quality=86)
+    return file.getvalue()
+
+
+def draw_photo(data: bytes, name: str, size: int) -> Image.Image:
+    return Image.fromarray(decode(data, name, size=size).pixels)
+
+
+def draw_region(data: bytes, name: str, size: int, inside: np.ndarray) -> Image.Image:
+    """Crop a photo around the true pixels of `inside`, outline them, and dim their surroundings."""
+    mask = Image.fromarray(inside).convert("L")
+    frame = _frame(mask.getbbox() or (0, 0, *mask.size), mask.size)
+    extent = frame[2:] - frame[:2]
+    photo = draw_photo(data, name, min(limits.PICTURE_SIDE, math.ceil(size * max(mask.size) / max(extent))))
+    width, height = np.maximum(1, np.round(extent * size / max(extent))).astype(int).tolist()
+    in_photo = np.minimum(frame * np.tile(np.divide(photo.size, mask.size), 2), photo.size * 2)
+    photo = photo.resize((width, height), Image.Resampling.BICUBIC, tuple(in_photo))
+    mask = mask.resize((width, height), Image.Resampling.BILINEAR, tuple(frame))
+    border = mask.filter(ImageFilter.MaxFilter(3))
+    surroundings = photo.point(lambda value: round(value * DIMMED))
+    surroundings.paste("white", mask=border)
+    return Image.composite(photo, surroundings, mask)
+
+
+def _frame(box: tuple[int, int, int, int], within: tuple[int, int]) -> np.ndarray:
+    """Widen a box to show some context, and slide it back inside the photo."""
+    low, high = np.reshape(box, (2, 2))
+    width = max(*((high - low) * (1, ASPECT) * MARGIN), max(within) / 8)
+    extent = np.minimum((width, width / ASPECT), within)
+    corner = np.clip((low + high - extent) / 2, 0, within - extent)
+    return np.r_[corner, np.minimum(corner + extent, within)]
