@@ -1,6 +1,7 @@
 """The stored form of region maps and label shapes: run lengths, deflated, as text.
 
-The bytes are little-endian uint32: height, width, each run's length in row order, then each run's value.
+The words are little-endian uint32: height, width, each run's length in row order, then each run's value.
+All their first bytes come first, then their second bytes, and so on.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _pack(shape: tuple[int, ...], lengths: np.ndarray, values: np.ndarray) -> str:
     words = np.concatenate([shape, lengths, values]).astype("<u4")
-    return base64.b64encode(zlib.compress(words.tobytes(), 1)).decode()
+    return base64.b64encode(zlib.compress(words.view(np.uint8).reshape(-1, 4).T.tobytes(), 1)).decode()
 
 
 def encode_map(numbers: np.ndarray) -> str:
@@ -30,7 +31,8 @@ def encode_map(numbers: np.ndarray) -> str:
 
 
 def decode_map(text: str) -> np.ndarray:
-    words = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u4")
+    planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(4, -1)
+    words = planes.T.ravel().view("<u4")
     lengths, values = words[2:].reshape(2, -1)
     return np.repeat(values.astype(np.uint16), lengths).reshape(words[0], words[1])
 
