@@ -1,5 +1,53 @@
-"""The serve commands."""
+"""The serve command."""
+
+import contextlib
+import os
+import sys
+from typing import Annotated
 
 import typer
 
+from texstore.cli.options import Scheduler, Workers
+from texstore.cli.output import say
+from texstore.storage import choose_store
+
 commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    archive: Annotated[
+        str | None, typer.Argument(metavar="[ARCHIVE.TOML]", help="Sources to look after on schedules.")
+    ] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="The store.  [default: the archive file's, or else TEXSTORE_STORE or texstore.zarr]",
+        ),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="Where to listen. Beyond loopback, set a token in TEXSTORE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Serve the HTTP API and the page and, with an archive file, run its flows on schedules."""
+    from texstore.web.server import serve_http, serving_http
+
+    token = os.environ.get("TEXSTORE_TOKEN") or None
+    with contextlib.suppress(KeyboardInterrupt):  # this is how a service is meant to end
+        if archive is None:
+            serve_http(
+                choose_store(store), host=host, port=port, token=token, workers=workers, scheduler=scheduler
+            )
+            return
+        from texstore.flows.service import prepare_archive, serve_schedules
+
+        settings = prepare_archive(archive, store=store, workers=workers, scheduler=scheduler)
+        with serving_http(
+            settings.store, host=host, port=port, token=token, **settings.cluster.model_dump()
+        ) as url:
+            say([f"Serving {settings.store} at {url}"], sys.stderr)
+            serve_schedules(archive, settings)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import queue
+import re
+import ssl
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from texstore.errors import TexstoreError, UsageError
+from texstore.errors import PassingError, TexstoreError, UsageError
 from texstore.pipeline.fitness import REMEDY, Needs, check_workers, find_fault
 from texstore.pipeline.local_cluster import LocalCluster
 
@@ -57,6 +61,17 @@ class _Sealed:
         return _run_batch(*self.arguments)
 
 
+def check_address(address: str | None) -> str | None:
+    """Refuse a scheduler's address that Dask cannot use, without quoting one that may hold a password."""
+    if address is not None and re.search("[@?]", address):
+        raise UsageError(
+            "A scheduler's address may not hold credentials. For tls://, set Dask's distributed.comm.tls."
+        )
+    if address is not None and not re.fullmatch(r"(\w+://\S+|\S+:\d+)", address):
+        raise UsageError(f"{address!r} is not a scheduler's address. Give one such as tcp://host:8786.")
+    return address
+
+
 class Cluster:
     """The scheduler at an address or, without one, `workers` local processes (one a core by default)."""
 
@@ -64,7 +79,7 @@ class Cluster:
         if workers is not None and workers < 1:
             raise UsageError(f"workers is {workers}; it must be at least 1.")
         self._workers = workers
-        self._address = scheduler
+        self._address = check_address(scheduler)
         self._client: Client | None = None
         self._local: LocalCluster | None = None
         self._needs: Needs | None = None
@@ -78,7 +93,7 @@ class Cluster:
             self._client.close()
         if self._local is not None:
             self._local.close()
-        self._client = self._local = None
+        self._client = self._local = self._needs = None
 
     @property
     def is_ready(self) -> bool:
@@ -87,14 +102,19 @@ class Cluster:
 
     def start(self, needs: Needs, *, most: int | None = None, preload: Sequence[str] = ()) -> None:
         """Connect if need be, and check the workers. `most` is how many the job can keep busy."""
+        if self._address is None:
+            wanted = min(self._workers or count_cores(), most or 2**31)
+            if self._local is None:
+                self._local, self.threads = LocalCluster(wanted, preload), wanted
+            elif wanted > self.threads:
+                self._local.grow(wanted)
+                self.threads = wanted
         if self._client is None:
-            if self._address is None:
-                self.threads = min(self._workers or count_cores(), most or 2**31)
-                self._local = LocalCluster(self.threads, preload)
             self._client = self._connect(self._local.address if self._local else self._address)
         if self._local is None and needs != self._needs:
-            self._await_workers(time.monotonic(), FIRST_WORKER_SECONDS, block=True)
-            check_workers(self._client, needs)
+            with self._noticing_loss():
+                self._await_workers(time.monotonic(), FIRST_WORKER_SECONDS, block=True)
+                check_workers(self._client, needs)
             self._needs = needs
 
     def _connect(self, address: str | None) -> Client:
@@ -103,9 +123,25 @@ class Cluster:
         try:
             return Client(address, set_as_default=False, timeout=30 if self._local else 10)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise TexstoreError(
-                f"{address}: cannot connect to a Dask scheduler ({error}). Check the address, and for "
-                "tls:// Dask's distributed.comm.tls settings."
+            cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
+            reason = (
+                f"cannot connect to a Dask scheduler ({cause}). Check the address, and for tls:// Dask's "
+                "distributed.comm.tls settings."
+            )
+            if isinstance(error, OSError) and cause is error:
+                raise PassingError(address, reason) from error
+            raise TexstoreError(f"{address}: {reason}") from error
+
+    @contextlib.contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
+        """Let go of a scheduler that is gone, so that the next `start` connects anew."""
+        try:
+            yield
+        except (OSError, CancelledError) as error:
+            self.__exit__()
+            raise PassingError(
+                self._address or "The local cluster",
+                "the Dask scheduler is gone, or cancelled the work. Run again; what was committed stays.",
             ) from error
 
     def _await_workers(self, since: float, patience: float, *, block: bool = False) -> bool:
@@ -212,17 +248,19 @@ class Cluster:
                 future.release()
 
     def _fetch(self, future: Future) -> Any:
-        from concurrent.futures import CancelledError
-
+        if future.status == "lost":
+            time.sleep(0.1)
+            raise TimeoutError
         try:
-            if future.status == "lost":
-                time.sleep(0.1)
-                raise TimeoutError
             return future.result(timeout=30)
-        except CancelledError as error:
-            raise TexstoreError(
-                "The Dask scheduler is gone, or cancelled the work. Run again; what was committed stays."
-            ) from error
+        except CancelledError:
+            with self._noticing_loss():
+                raise
+        except (ImportError, AttributeError, TypeError):
+            # A worker that joined in mid-run with other code, or none, could not even load the task.
+            if self._client is not None and self._needs is not None:
+                check_workers(self._client, self._needs)
+            raise
 
     def _watch(self) -> Iterator[None]:
         """Each step replaces dead local workers and, now and then, counts the workers."""
@@ -233,13 +271,9 @@ class Cluster:
                 self._local.revive(patient=joined)
             if time.monotonic() - counted > (2 if joined else 0.1):
                 counted = time.monotonic()
-                try:
+                with self._noticing_loss():
                     if self._await_workers(seen, NO_WORKER_SECONDS):
                         seen, joined = counted, True
-                except OSError as error:
-                    raise TexstoreError(
-                        f"The Dask scheduler is gone ({error}). Run again; what was committed stays."
-                    ) from error
             yield
 
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import importlib.metadata
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+import uuid
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from texstore.errors import TexstoreError
-from texstore.photos.scan import scan
+from texstore.errors import StoreError, TexstoreError
+from texstore.photos.scan import Found, scan
+from texstore.storage import open_storage
 from texstore.store.snapshot import Handle
 
 if TYPE_CHECKING:
@@ -32,16 +38,18 @@ def find_fault(needs: Needs) -> str | None:
     """On a worker, say what it lacks. It might otherwise write parts where no one else sees them."""
     if needs in _met:
         return None
-    if (version := importlib.metadata.version("texstore")) != needs.version:
-        return f"has texstore {version}, not {needs.version}."
+    if fault := _compare_version(importlib.metadata.version("texstore"), needs):
+        return fault
     try:
         needs.store.open()
-    except TexstoreError:
-        return f"cannot open the store {needs.store.url}."
+    except TexstoreError as error:
+        reason = f": {error.reason}" if isinstance(error, StoreError) else "."
+        return f"cannot open the store {needs.store.url}{reason}"
     for root, path in needs.photos:
         try:
             # The photo may have gone since the scan; any other shows that the drive is there.
-            if not (any(scan(root, under=path)) or any(scan(root))):
+            entries = itertools.chain.from_iterable(scan(root, under=under) for under in (path, ""))
+            if not any(isinstance(entry, Found) for entry in entries):
                 return f"sees no photos in {root}."
         except TexstoreError as error:
             return f"cannot reach the photos: {error}"
@@ -49,25 +57,65 @@ def find_fault(needs: Needs) -> str | None:
     return None
 
 
+def _compare_version(version: object, needs: Needs) -> str | None:
+    if version == needs.version:
+        return None
+    return f"has texstore {version}, not {needs.version}." if isinstance(version, str) else "has no texstore."
+
+
+async def _examine(needs: Needs, mark: str | None) -> str | None:
+    """Look afresh, in a thread: Dask runs this where it also sends the worker's heartbeats."""
+    _met.discard(needs)
+    return await asyncio.to_thread(lambda: find_fault(needs) or _try_store(needs.store.url, mark))
+
+
+def _try_store(url: str, mark: str | None) -> str | None:
+    """A copy of the store opens as well as the store itself, but lacks what the driver has just written."""
+    if mark is None:
+        return None
+    storage = open_storage(url)
+    try:
+        storage.replace(mark, storage.read(mark))
+    except FileNotFoundError:
+        return f"does not see what is written to the store {url}. Is it a copy, or no longer mounted?"
+    except StoreError as error:
+        return f"cannot write to the store: {error}"
+    return None
+
+
+@contextlib.contextmanager
+def _marking(url: str) -> Iterator[str | None]:
+    storage, mark = open_storage(url), f"drafts/{uuid.uuid4().hex}"
+    try:
+        storage.write({mark: b"mark"})
+    except StoreError:
+        yield None  # a run that may not write to the store needs no worker that may
+        return
+    try:
+        yield mark
+    finally:
+        storage.delete(mark)
+
+
 def check_workers(client: Client, needs: Needs) -> None:
     """Refuse to start with a worker that cannot do the work, naming each one."""
     # This first question is one that a worker without texstore can answer too.
-    versions = client.run(importlib.metadata.version, "texstore", on_error="return")
-    faults = {
-        worker: f"has texstore {version}, not {needs.version}."
-        if isinstance(version, str)
-        else "has no texstore."
-        for worker, version in versions.items()
-        if version != needs.version and not isinstance(version, OSError)  # OSError: it has just left
-    }
-    if not faults:
-        answers = client.run(find_fault, needs, on_error="return")
-        faults = {
-            worker: str(fault)
-            for worker, fault in answers.items()
-            if fault and not isinstance(fault, OSError)
-        }
-    if faults:
-        lines = [f"Worker {worker} {fault}" for worker, fault in sorted(faults.items())[:5]]
-        more = [f"So do {len(faults) - 5} more workers."] if len(faults) > 5 else []
-        raise TexstoreError("\n".join([*lines, *more, REMEDY]))
+    versions = _ask(client, importlib.metadata.version, "texstore")
+    faults = {worker: _compare_version(version, needs) for worker, version in versions.items()}
+    if not any(faults.values()):
+        with _marking(needs.store.url) as mark:
+            faults = _ask(client, _examine, needs, mark)
+    lines = sorted(
+        f"Worker {worker} {fault if isinstance(fault, str) else f'cannot run texstore ({fault!r}).'}"
+        for worker, fault in faults.items()
+        if fault
+    )
+    if lines:
+        more = [f"{len(lines) - 5} more workers cannot do the work either."] if len(lines) > 5 else []
+        raise TexstoreError("\n".join([*lines[:5], *more, REMEDY]))
+
+
+def _ask(client: Client, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Give each worker's answer or error, but for those that have just left."""
+    answers = client.run(question, *arguments, on_error="return")
+    return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}

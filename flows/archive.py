@@ -1,0 +1,264 @@
+"""Read an archive file: the sources, the store, the cluster and the schedules that `texstore serve` runs."""
+
+from __future__ import annotations
+
+import datetime
+import difflib
+import os
+import re
+import tomllib
+import zoneinfo
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from cronsim import CronSim, CronSimError
+from prefect.schedules import Cron
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from texstore.concepts.catalog import load_catalog
+from texstore.errors import InputError, TexstoreError
+from texstore.pipeline.cluster import check_address
+from texstore.pipeline.ingest import IngestOptions
+from texstore.pipeline.recipe import Recipe, resolve_sets
+from texstore.storage import Location, absolute, is_url
+
+MAX_BYTES = 2**20
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+
+
+def _suggest(wrong: str, choices: list[str], otherwise: str) -> str:
+    close = difflib.get_close_matches(wrong.casefold(), choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else otherwise
+
+
+def _place(text: str, info: ValidationInfo) -> str:
+    if not text.strip():
+        raise ValueError("it is empty. Give a path or an s3:// URL.")
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError("it holds a control character. Put a path with backslashes in single quotes.")
+    assert info.context is not None
+    return absolute(text if is_url(text) else os.path.join(info.context, os.path.expanduser(text)))
+
+
+def _catalog(text: str, info: ValidationInfo) -> str:
+    file = _place(text, info)
+    # A bare name is one of texstore's own catalogs, unless a file beside the archive file has it.
+    chosen = file if os.path.isfile(file) or re.search(r"[./\\]", text) else text
+    try:
+        load_catalog(chosen)
+    except TexstoreError as error:
+        raise ValueError(str(error)) from None
+    return chosen
+
+
+def _interval(text: Any) -> datetime.timedelta:
+    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,2})?)\s*([a-z]+)\s*", str(text).casefold())
+    if not match or float(match[1]) * _SECONDS.get(match[2], 0) < 1:
+        raise ValueError(
+            f'{text!r} is not an interval of a second or more. Give a number and a unit: "15 minutes", '
+            '"6 hours" or "1 day".'
+        )
+    seconds = float(match[1]) * _SECONDS[match[2]]
+    if seconds > 90 * 86400:  # Prefect schedules only 100 days ahead
+        raise ValueError(f"{text!r} is longer than 90 days. Use a cron line for that.")
+    return datetime.timedelta(seconds=seconds)
+
+
+def _cron(text: str) -> str:
+    line = " ".join(text.split()).casefold()
+    try:
+        if not line.startswith("@"):
+            # Programs disagree on whether a sixth field, the seconds, comes first or last.
+            if len(line.split()) != 5:
+                raise ValueError(f"It has {len(line.split())} fields")
+            CronSim(line, datetime.datetime.now())  # refuses days that never come, which Prefect takes
+        Cron(line)
+    except (CronSimError, ValueError) as error:
+        raise ValueError(
+            f"{text!r} is not a cron line. {error}. Give minute, hour, day, month and weekday: "
+            '"30 3 * * *" is 03:30 each day.'
+        ) from None
+    return line
+
+
+def _zone(text: str) -> str:
+    zones = {name.casefold(): name for name in zoneinfo.available_timezones()}
+    if (zone := zones.get(text.strip().replace(" ", "_").casefold())) is None:
+        hint = _suggest(text, list(zones.values()), 'Give one such as "Europe/Berlin" or "UTC".')
+        raise ValueError(f"there is no time zone {text!r}. {hint}")
+    return zone
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Place = Annotated[str, AfterValidator(_place)]
+Words = Annotated[list[str], BeforeValidator(_listed)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_default=True)
+    shorthand: ClassVar[str | None] = None  # the key that a text in place of the table stands for
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, table: Any) -> Any:
+        if cls.shorthand and isinstance(table, str):
+            return {cls.shorthand: table}
+        known = list(cls.model_fields)
+        if not isinstance(table, dict):
+            raise ValueError(f"it must be a table with some of these keys: {', '.join(known)}.")
+        for key in table:
+            if key in known:
+                continue
+            if cls is not Archive and key in Archive.model_fields:
+                raise ValueError(f"{key!r} belongs at the top of the file, above the first [heading].")
+            hint = _suggest(key, known, f"The keys here are: {', '.join(known)}.")
+            raise ValueError(f"there is no key {key!r}. {hint}")
+        return table
+
+
+class Source(_Table):
+    shorthand = "photos"
+
+    photos: Place
+    masks: Place | None = None
+    classes: Place | None = None
+    annotations: Place | None = None
+    folders: bool = False
+    exclude: Words = []
+
+
+class RecipeTable(_Table):
+    size: Count | None = None
+    segmenter: str | None = None
+    sets: Words = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        Recipe(**self.model_dump(exclude={"sets"}, exclude_none=True))
+        resolve_sets(self.sets)
+        return self
+
+
+class ClusterTable(_Table):
+    workers: Count | None = None
+    scheduler: Annotated[str | None, AfterValidator(check_address)] = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("give workers (local processes) or scheduler (a running cluster), not both.")
+        return self
+
+
+class Schedule(_Table):
+    interval: Annotated[datetime.timedelta, BeforeValidator(_interval)] | None = None
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    enabled: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.enabled and (self.interval is None) == (self.cron is None):
+            raise ValueError("give either interval or cron, or else enabled = false.")
+        return self
+
+
+class Schedules(_Table):
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    update: Schedule = Schedule(interval="15 minutes")  # type: ignore[arg-type]
+    retrain: Schedule = Schedule(interval="1 hour")  # type: ignore[arg-type]
+    compact: Schedule = Schedule(cron="30 3 * * *")
+
+
+class PrefectTable(_Table):
+    """The Prefect server that `texstore serve` starts if none is configured."""
+
+    home: Place | None = None
+    port: Annotated[int, Field(strict=True, ge=0, le=65535)] = 0
+
+    @field_validator("home")
+    @classmethod
+    def _check_home(cls, home: str | None) -> str | None:
+        if home and is_url(home):
+            raise ValueError("it must be a folder on this machine.")
+        return home
+
+
+class Archive(_Table):
+    store: Place = "texstore.zarr"
+    catalog: Annotated[str, AfterValidator(_catalog)] | None = None
+    sources: Annotated[list[Source], BeforeValidator(_listed)] = []
+    recipe: RecipeTable = RecipeTable()
+    cluster: ClusterTable = ClusterTable()
+    schedules: Schedules = Schedules()
+    prefect: PrefectTable = PrefectTable()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.sources:
+            raise ValueError('it names no photos. Add the lines [[sources]] and photos = "FOLDER".')
+        return self
+
+    def choose_options(self, source: Source) -> IngestOptions:
+        return IngestOptions(
+            **source.model_dump(exclude={"photos"}), **self.recipe.model_dump(), catalog=self.catalog
+        )
+
+
+def load_archive(path: Location) -> Archive:
+    """Read and check the file. Its paths come back absolute; relative ones start at its folder."""
+    file = Path(absolute(path))
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise InputError(file, "an archive file may have 1 MB at most. Is this the right file?")
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(file, f"cannot read the archive file ({error.strerror}).") from error
+    except UnicodeDecodeError as error:
+        raise InputError(file, "this is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            file,
+            f"this is not valid TOML: {error}. Text goes in straight quotes, and a path with backslashes "
+            "in single ones.",
+        ) from error
+    try:
+        return Archive.model_validate(table, context=str(file.parent))  # type: ignore[arg-type]
+    except ValidationError as error:
+        # Not chained: pydantic's own message quotes the values, and one may be a URL with credentials.
+        raise InputError(file, "\n".join(map(_explain, error.errors()[:10]))) from None
+
+
+def _explain(fault: Any) -> str:
+    where = "".join(f" #{step + 1}" if isinstance(step, int) else f".{step}" for step in fault["loc"])
+    if fault["type"] == "value_error":
+        reason = str(fault["ctx"]["error"])
+    elif fault["type"] == "missing":
+        reason = "this key is missing."
+    else:
+        value = "" if "://" in repr(fault["input"]) else f", not {fault['input']!r}"
+        reason = f"{fault['msg'].replace('Input', 'it', 1)}{value}."
+    return f"{where[1:]}: {reason}" if where else reason

@@ -1,0 +1,13 @@
+"""The compact flow."""
+
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.upkeep import CompactReport, compact_store
+from texstore.storage import Location, choose_store
+
+from .define import pipeline_flow
+
+
+@pipeline_flow()
+def compact(runner: Runner, store: Location | None = None, *, keep_days: float = 7) -> CompactReport:
+    """Merge small parts, and clear orphans and old versions."""
+    return compact_store(choose_store(store), runner, keep_days=keep_days)

@@ -1,0 +1,18 @@
+"""The ingest flow."""
+
+from typing import Any
+
+from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.reports import IngestReport
+from texstore.pipeline.runner import Runner
+from texstore.storage import Location, choose_store
+
+from .define import pipeline_flow
+
+
+@pipeline_flow(IngestOptions)
+def ingest(
+    runner: Runner, photos: list[Location] | Location, store: Location | None = None, **options: Any
+) -> IngestReport:
+    """Take in the photos that are new or changed."""
+    return ingest_photos(photos, choose_store(store), IngestOptions(**options), runner)
