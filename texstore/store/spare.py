@@ -1,17 +1,19 @@
-"""A spare copy of each part that cannot be computed again, such as the labels': one zip file within it."""
+"""A spare copy of each part that cannot be computed again, such as the labels': one zip file beside it."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from texstore.errors import DamagedError
 from texstore.storage import Storage
 from texstore.store.manifest import Part
+from texstore.store.schema import LEDGER
 
-SPARE = "spare.zip"
+SPARED = LEDGER  # the tables whose parts have one
+_UNREADABLE = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
 
 def pack_spare(objects: Mapping[str, bytes]) -> bytes:
@@ -26,12 +28,24 @@ def pack_spare(objects: Mapping[str, bytes]) -> bytes:
 
 
 def read_spare(storage: Storage, part: Part) -> dict[str, bytes]:
-    """Give the part's objects as they were written, checked by the zip file's checksums."""
-    key = f"{part.key}/{SPARE}"
-    try:
-        with zipfile.ZipFile(io.BytesIO(storage.read(key))) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
-    except (FileNotFoundError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError) as error:
-        raise DamagedError(
-            f"{storage.url}/{key}", f"the spare copy is missing or damaged ({error})."
-        ) from error
+    """Give those of the part's objects that pass the zip file's checksums, as they were written."""
+    objects = {}
+    with contextlib.suppress(*_UNREADABLE), zipfile.ZipFile(io.BytesIO(storage.read(part.spare))) as archive:
+        for name in archive.namelist():
+            with contextlib.suppress(*_UNREADABLE):
+                objects[name] = archive.read(name)
+    return objects
+
+
+def restore_part(storage: Storage, part: Part, names: Collection[str], lost: Collection[str]) -> list[str]:
+    """Put the `lost` ones among a part's objects back from the spare, and give those that it had.
+
+    If the part is then whole, the spare is written anew. Until then, what is left of it may still serve.
+    """
+    spare = read_spare(storage, part)
+    restored = [name for name in lost if name in spare]
+    for name in restored:
+        storage.replace(f"{part.key}/{name}", spare[name])
+    if len(restored) == len(lost):
+        storage.replace(part.spare, pack_spare({name: storage.read(f"{part.key}/{name}") for name in names}))
+    return restored

@@ -1,0 +1,71 @@
+"""The images, regions and patches in the results, as batches of columns of a bounded size."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from texstore.errors import UsageError
+from texstore.store.fields import IMAGE_FIELDS, Field, read_fields, row_fields
+from texstore.store.schema import PATCH
+from texstore.store.snapshot import Snapshot
+from texstore.store.views import Runs
+
+BATCH_BYTES = 2**24
+
+
+class Table(NamedTuple):
+    snapshot: Snapshot
+    dimension: str  # also the name of the first field, the id
+    fields: dict[str, Field]
+    runs: Runs
+
+    @property
+    def batch_rows(self) -> int:
+        width = sum(4 * field.width or 32 for field in self.fields.values())
+        return max(1, min(len(self.runs), BATCH_BYTES // width // 8 * 8))
+
+    def read_batches(self) -> Iterator[dict[str, np.ndarray]]:
+        for start in range(0, len(self.runs), self.batch_rows):
+            yield read_fields(
+                self.snapshot, self.fields, self.runs.ids(slice(start, start + self.batch_rows))
+            )
+
+
+def list_tables(snapshot: Snapshot) -> dict[str, int | None]:
+    """Each table's grid, by the names that the xarray views have."""
+    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {0, PATCH})
+    return {"regions": 0, "patches": PATCH, "images": None} | {f"patches_{grid}": grid for grid in grids}
+
+
+def _read_of_image(image: Field, field: Field, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    images, which = np.unique(image.read(snapshot, ids), return_inverse=True)
+    return field.read(snapshot, images)[which]
+
+
+def open_table(snapshot: Snapshot, name: str, sets: Sequence[str] | None) -> Table:
+    """`sets` are the feature sets to keep, of those that the table has; None keeps all."""
+    tables = list_tables(snapshot)
+    if name not in tables:
+        raise UsageError(f"There is no table {name!r}. Choose from: {', '.join(tables)}.")
+    grid = tables[name]
+    if grid is None:
+        dimension, fields, runs = "image", IMAGE_FIELDS, Runs.of(np.flatnonzero(snapshot.image_states()[1]))
+    else:
+        own, layouts = row_fields(snapshot.manifest, grid), snapshot.live_layouts
+        fields = {"image": own["image"]}
+        for place in ("root", "path"):
+            read = functools.partial(_read_of_image, own["image"], IMAGE_FIELDS[place])
+            fields[place] = IMAGE_FIELDS[place]._replace(read=read)
+        fields |= {
+            key: field
+            for key, field in own.items()
+            if sets is None or key in sets or key not in snapshot.manifest.sets
+        }
+        dimension = "patch" if grid else "region"
+        runs = Runs(snapshot.first_rows(grid)[layouts], snapshot.count_rows(layouts, grid))
+    identity = Field("int64", f"the {dimension}'s id in the store", lambda _, ids: ids)
+    return Table(snapshot, dimension, {dimension: identity} | fields, runs)

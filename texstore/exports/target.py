@@ -1,0 +1,167 @@
+"""Where an export goes. It appears whole or not at all, and only ever replaces an earlier export."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import xxhash
+
+from texstore.errors import PathError, UsageError
+from texstore.photos.names import PHOTO_SUFFIXES, split_suffix, unescape
+from texstore.storage import Location, absolute, is_url
+from texstore.store.manifest import MARKER
+
+DRAFT = ".texstore-draft-"  # hidden, so that no scan takes what is in it for photos
+
+
+def resolve_target(out: Location) -> Path:
+    if not os.fspath(out).strip() or is_url(absolute(out)):
+        raise UsageError(f"--out is {os.fspath(out)!r}; exports go to a local path.")
+    path = Path(os.path.realpath(absolute(out)))
+    for folder in (path, *path.parents):
+        if os.path.isfile(folder / MARKER) and os.path.isdir(folder / "manifests"):
+            raise UsageError(f"{out}: this would write into the store {folder}. Give another --out.")
+    if split_suffix(path.name)[1] in PHOTO_SUFFIXES and not path.is_dir():
+        raise UsageError(f"{out}: this is a photo's name. Give another --out.")
+    return path
+
+
+def refuse(path: Path, what: str) -> UsageError:
+    return UsageError(
+        f"{path}: it exists and is not {what}, so it is kept. Give another --out, or remove it."
+    )
+
+
+@contextlib.contextmanager
+def _drafting(folder: Path, out: Path) -> Iterator[Path]:
+    draft = folder / f"{DRAFT}{secrets.token_hex(6)}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield draft
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise PathError(out, f"cannot write the export ({cause}).") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def replacing(
+    out: Path, what: str, is_own: Callable[[Path], bool], *, folder: bool = False
+) -> Iterator[Path]:
+    """Give a path to write a file or a whole folder at. It takes `out`'s place if all goes well."""
+
+    def check() -> None:
+        if folder and out.is_dir():
+            free = not any(out.iterdir()) or is_own(out)
+        elif not folder and out.is_file():
+            free = not out.stat().st_size or is_own(out)
+        else:
+            free = not out.exists()
+        if not free:
+            raise refuse(out, what)
+
+    check()
+    with _drafting(out.parent, out) as draft, _drafting(out.parent, out) as former:
+        yield draft
+        check()
+        if not folder:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        elif out.exists():
+            out.rename(former)
+        try:
+            draft.replace(out)
+        finally:
+            if former.exists() and not out.exists():
+                former.rename(out)
+
+
+def starts_with(*openings: bytes) -> Callable[[Path], bool]:
+    def is_own(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(max(map(len, openings))).startswith(openings)
+
+    return is_own
+
+
+class Tree:
+    """A folder with a file for each photo. A hidden record holds the checksums of the files that exports
+    wrote, so that one which another program has made or edited is never replaced."""
+
+    def __init__(self, out: Path, record: str) -> None:
+        if out.exists() and not out.is_dir():
+            raise refuse(out, "a folder")
+        self.out, self._record = out, out / record
+        self.has_record = self._record.is_file()
+        self._earlier = set(self._record.read_bytes().split()) if self.has_record else set()
+        self._written: set[bytes] = set()
+
+    def is_own(self, path: Path) -> bool:
+        return not path.is_symlink() and path.is_file() and _checksum(path.read_bytes()) in self._earlier
+
+    def list_files(self) -> Iterator[Path]:
+        return _list_files(self.out)
+
+    @contextlib.contextmanager
+    def writing(self, *, alone: bool) -> Iterator[None]:
+        """Files move into place at the end. With `alone`, those of earlier exports that are left then go."""
+        with _drafting(self.out, self.out) as self._draft:
+            self._draft.mkdir()
+            yield
+            self._save_record(self._earlier | self._written)
+            for path in self.list_files() if alone else ():
+                if not (self._draft / path.relative_to(self.out)).exists() and self.is_own(path):
+                    path.unlink()
+            for path in _list_files(self._draft):
+                final = self.out / path.relative_to(self._draft)
+                final.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(final)
+            if alone:
+                self._save_record(self._written)
+
+    def _save_record(self, checksums: set[bytes]) -> None:
+        with _drafting(self.out, self.out) as draft:
+            draft.write_bytes(b"\n".join(checksums))
+            draft.replace(self._record)
+
+    def write(self, name: str, data: bytes) -> str | None:
+        """Write a file, named by an escaped relative path. If it cannot go there, give the reason."""
+        relative = unescape(name)
+        final, draft = self.out / relative, self._draft / relative
+        # A bucket's keys can hold any of these, and a link can lead anywhere.
+        odd = "\0" in relative or not {"", ".", ".."}.isdisjoint(relative.split("/"))
+        if odd or not Path(os.path.realpath(final.parent)).is_relative_to(self.out):
+            return "its path would lead out of the export's folder."
+        if os.path.lexists(final) and not self.is_own(final):
+            return f"{name} was made or edited by another program, so it is kept."
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("xb") as file:
+                file.write(data)
+        except (FileExistsError, NotADirectoryError):
+            return f"another photo has taken the name {name}."
+        except OSError as error:
+            if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+                raise
+            return f"this disk does not allow the name {name} ({error.strerror})."
+        self._written.add(_checksum(data))
+        return None
+
+
+def _checksum(data: bytes) -> bytes:
+    return xxhash.xxh3_64_hexdigest(data).encode()
+
+
+def _list_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(DRAFT)]
+        yield from (Path(parent, name) for name in names)

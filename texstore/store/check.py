@@ -1,0 +1,144 @@
+"""Find damage: read every object of a part past every cache, and let each chunk's checksum speak."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import zarr
+from zarr.core.buffer import Buffer, default_buffer_prototype
+from zarr.storage import MemoryStore
+
+from texstore.errors import DamagedError
+from texstore.storage import Storage
+from texstore.store.commit import read_object
+from texstore.store.manifest import EXPIRED, Part, manifest_key, read_manifest
+from texstore.store.parts import create_array
+from texstore.store.schema import describe_table
+from texstore.store.spare import SPARED, read_spare
+from texstore.store.tables import Tables
+
+MISSING, DAMAGED = "missing", "damaged"
+_OPTIONAL = ("storage_transformers", "consolidated_metadata")
+
+
+@dataclass
+class Finding:
+    """What is wrong with one part. Objects are named from the part's own folder."""
+
+    table: str
+    part: Part
+    names: list[str] = field(default_factory=list)  # all that it should have
+    spare: str | None = None  # the fault of its spare copy
+    faults: dict[str, str] = field(default_factory=dict)  # MISSING or DAMAGED, by object
+    lost: dict[str, list[range]] = field(default_factory=dict)  # the ids of unreadable rows, by object
+    metadata: dict[str, bytes] = field(default_factory=dict)  # what each faulty zarr.json should hold
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.faults and self.spare is None
+
+
+def check_part(tables: Tables, table: str, part: Part) -> Finding:
+    """A zarr.json has no checksum, but it follows from the schema and the manifest, so it is made again."""
+    finding = Finding(table, part)
+    expected: dict[str, Buffer] = {}
+    group = zarr.create_group(MemoryStore(expected), attributes={"table": table})
+    dimension, columns = describe_table(table)
+    arrays = {
+        name: create_array(group, name, column, dimension, part.rows, tables._tail(table, name))
+        for name, column in columns.items()
+    }
+    spare = read_spare(tables.storage, part) if table in SPARED else None
+
+    def fetch(name: str) -> bytes | None:
+        try:
+            return tables.storage.read(f"{part.key}/{name}")
+        except FileNotFoundError:
+            return None
+
+    def note(name: str, data: bytes | None, sound: bool) -> None:
+        finding.names.append(name)
+        if not sound:
+            finding.faults[name] = MISSING if data is None else DAMAGED
+        if spare is not None and (name not in spare or (sound and spare[name] != data)):
+            finding.spare = finding.spare or _name_fault(tables.storage, part.spare)
+
+    for name, buffer in list(expected.items()):
+        data, right = fetch(name), buffer.to_bytes()
+        note(name, data, _describes_the_same(data, right))
+        if name in finding.faults:
+            finding.metadata[name] = right
+    for column, array in arrays.items():
+        step = (array.shards or array.chunks)[0]
+        for index, start in enumerate(range(0, part.rows, step)):
+            name = f"{column}/c.{index}{'.0' * (array.ndim - 1)}"
+            data, rows = fetch(name), range(start, min(start + step, part.rows))
+            lost = [rows]
+            if data:
+                expected[name] = default_buffer_prototype().buffer.from_bytes(data)
+                lost = _find_unreadable(array, rows)
+                del expected[name]
+            note(name, data, not lost)
+            if lost:
+                finding.lost[name] = [range(part.start + run.start, part.start + run.stop) for run in lost]
+    return finding
+
+
+def _describes_the_same(data: bytes | None, right: bytes) -> bool:
+    """Versions of Zarr differ in layout, and in which empty fields they write."""
+    try:
+        found, wanted = (
+            {key: value for key, value in json.loads(text).items() if key not in _OPTIONAL or value}
+            for text in (data or b"", right)
+        )
+    except (ValueError, AttributeError):
+        return False
+    return found == wanted
+
+
+def _find_unreadable(array: zarr.Array, rows: range) -> list[range]:
+    def is_readable(run: range) -> bool:
+        try:
+            array[run.start : run.stop]
+        except (ValueError, RuntimeError, TypeError, IndexError):
+            return False
+        return True
+
+    if is_readable(rows):
+        return []
+    size = array.chunks[0]
+    chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+    return [chunk for chunk in chunks if not is_readable(chunk)] or [rows]
+
+
+def check_object(storage: Storage, key: str) -> str | None:
+    """Give the fault of a model's or an index's file, if it has one. Its key holds its checksum."""
+    try:
+        read_object(storage, key)
+    except DamagedError:
+        return _name_fault(storage, key)
+    return None
+
+
+def _name_fault(storage: Storage, key: str) -> str:
+    try:
+        storage.read(key)
+    except FileNotFoundError:
+        return MISSING
+    return DAMAGED
+
+
+def check_manifests(tables: Tables) -> Iterator[tuple[int, str]]:
+    """Give each earlier version whose manifest is at fault, with the fault."""
+    sizes = {entry.key: entry.size for entry in tables.storage.walk("manifests")}
+    for version in range(1, tables.manifest.version):
+        if sizes.get(manifest_key(version)) == len(EXPIRED):  # on S3, reading each would take minutes
+            continue
+        try:
+            read_manifest(tables.storage, version)
+        except FileNotFoundError:
+            yield version, MISSING
+        except DamagedError:
+            yield version, DAMAGED
