@@ -15,7 +15,7 @@ from texstore.pipeline.runner import Runner
 from texstore.search.index import open_space
 from texstore.search.spaces import name_space
 from texstore.search.stored import PREFIX, Build, Run, find_build, read_arrays, write_arrays
-from texstore.search.whitening import LEAST_PATCHES, learn_whitening
+from texstore.search.whitening import can_learn, learn_whitening
 from texstore.storage import Location
 from texstore.store.commit import Change, commit
 from texstore.store.gather import have_features
@@ -23,7 +23,7 @@ from texstore.store.snapshot import Handle, Snapshot
 
 # From this many regions on, a space gets cells and segments. A model's points cost more to work out.
 LARGE = {"texture": 2**17, "concept": 2**15}
-GROWTH = 8  # an index is built again when the store has grown by this factor
+GROWTH = 4  # an index is built again when the store has grown by this factor
 # Segments lie on a fixed grid, so that two writers want the same ones, and a region is written at most
 # twice: in a short one, and when those make up a long one. Both are multiples of 8.
 SHORT, LONG = 2**15, 2**19
@@ -110,7 +110,7 @@ def _update_space(snapshot: Snapshot, runner: Runner, by: str, rebuild: bool, ch
     name, rows = name_space(snapshot, by), snapshot.rows("regions")
     stored = find_build(snapshot.manifest, name)
     is_large = rows >= LARGE[by]
-    if stored is None and not is_large and (by == "concept" or snapshot.rows("patches") < LEAST_PATCHES):
+    if stored is None and not is_large and (by == "concept" or not can_learn(snapshot)):
         return snapshot
     build = None if stored is None or rebuild else _keep_sound(snapshot, stored, check)
     if build is not None and (
