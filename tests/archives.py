@@ -47,14 +47,19 @@ def contents(store):
     """Everything that readers get, by photo, without the ids: they depend on the order of commits."""
     opened = texstore.open(store)
     images = opened.images
+    ids = images.image.values
+    tables = [opened.features(images=ids, of=kind) for kind in ("regions", "patches")]
     found = {}
-    for image, root, path in zip(images.image.values, images.root.values, images.path.values, strict=True):
-        regions, patches = opened.features(images=image), opened.features(images=image, of="patches")
-        patches["region"] = np.where(patches["region"] < 0, -1, patches["region"] - regions.pop("region")[0])
-        for ids in (regions, patches):
-            assert (ids.pop("image") == image).all()
-        del patches["patch"]
-        found[root, path] = {name: values.tolist() for name, values in (regions | patches).items()}
+    for image, root, path in zip(ids, images.root.values, images.path.values, strict=True):
+        regions, patches = (
+            {name: values[table["image"] == image] for name, values in table.items()} for table in tables
+        )
+        patches["region"] = np.where(patches["region"] < 0, -1, patches["region"] - regions["region"][0])
+        found[root, path] = {
+            name: values.tolist()
+            for name, values in (regions | patches).items()
+            if name not in ("image", "patch")
+        }
     return found
 
 

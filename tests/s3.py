@@ -4,6 +4,7 @@ import logging
 import os
 import urllib.request
 import uuid
+from unittest import mock
 
 import pytest
 
@@ -19,18 +20,27 @@ def s3_endpoint():
     server.stop()
 
 
-@pytest.fixture
-def s3(s3_endpoint, monkeypatch):
-    """The URL of a fresh bucket. The only AWS settings in the environment are its own."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-key-id")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret-key")
-    for name in ("NO_PROXY", "no_proxy"):
-        monkeypatch.setenv(name, "127.0.0.1,localhost")
+def bucket_settings(endpoint):
+    """The environment, with no AWS settings but those for this endpoint."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "dummy-key-id",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+        "NO_PROXY": "127.0.0.1,localhost",
+        "no_proxy": "127.0.0.1,localhost",
+    }
+
+
+def make_bucket(endpoint):
     bucket = f"bucket-{uuid.uuid4().hex[:12]}"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    opener.open(urllib.request.Request(f"{s3_endpoint}/{bucket}", method="PUT")).close()
+    opener.open(urllib.request.Request(f"{endpoint}/{bucket}", method="PUT")).close()
     return f"s3://{bucket}"
+
+
+@pytest.fixture
+def s3(s3_endpoint):
+    """The URL of a fresh bucket."""
+    with mock.patch.dict(os.environ, bucket_settings(s3_endpoint), clear=True):
+        yield make_bucket(s3_endpoint)

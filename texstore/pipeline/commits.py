@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
 
 SECONDS = 2.0
+MOST = 100  # results in a commit, so that the workers of a large cluster never wait for one
 REST = 20  # between commits, this many times what the last one took
+
+
+@contextlib.contextmanager
+def pausing_collector() -> Iterator[None]:
+    """Python's cycle collector would walk a run's millions of small objects again and again, for nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Batcher(Generic[T]):
@@ -28,7 +43,7 @@ class Batcher(Generic[T]):
 
     def add(self, result: T) -> None:
         self._results.append(result)
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._due or len(self._results) >= MOST:
             self._flush()
 
     def _flush(self) -> None:
@@ -36,6 +51,7 @@ class Batcher(Generic[T]):
         results, self._results = self._results, []
         if results:
             started = time.monotonic()
-            self._record(results)
+            with pausing_collector():
+                self._record(results)
             now = time.monotonic()
             self._due = now + min(max(SECONDS, REST * (now - started)), 120)

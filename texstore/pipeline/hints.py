@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ from texstore.store.snapshot import Snapshot
 CANDIDATES = 32  # beyond these, a copy is still recognised, but only after it is decoded
 
 
-def cut_waves(jobs: Sequence[Job], size: int) -> list[Sequence[Job]]:
+def cut_waves(jobs: Sequence[Job], size: int) -> Iterator[list[Job]]:
     """Put the files whose size repeats after the others: by then a copy's original is in the store."""
     first = np.zeros(len(jobs), bool)
     first[np.unique([job.found.size for job in jobs], return_index=True)[1]] = True
     rounds = ([jobs[index] for index in np.flatnonzero(wanted)] for wanted in (first, ~first))
-    return [wave[start : start + size] for wave in rounds for start in range(0, len(wave), size)]
+    return (wave[start : start + size] for wave in rounds for start in range(0, len(wave), size))
 
 
 def with_features(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
@@ -31,9 +31,9 @@ def with_features(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     return rows[snapshot.image_states(images[rows])[0] >= 0]
 
 
-def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> Sequence[Job]:
+def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
     if not snapshot.rows("images"):
-        return jobs
+        return list(jobs)
     sizes = [job.found.size for job in jobs]
     alike = np.isin(snapshot.column("files", "size"), sizes) & (
         snapshot.column("files", "state") == State.INDEXED
@@ -68,4 +68,7 @@ def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> Sequence[Job]:
         )
         return job._replace(known=known, former=former.get(files.get(place, -1)))
 
-    return [hint(job, place) for job, place in zip(jobs, places, strict=True)]
+    return [
+        hint(job, place) if job.found.size in candidates or place in files else job
+        for job, place in zip(jobs, places, strict=True)
+    ]

@@ -15,7 +15,7 @@ import numpy as np
 from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.backfill import backfill_sets
-from texstore.pipeline.commits import Batcher
+from texstore.pipeline.commits import Batcher, pausing_collector
 from texstore.pipeline.fitness import Needs
 from texstore.pipeline.guard import CRASHED, PHOTO_SECONDS
 from texstore.pipeline.hints import add_hints, cut_waves
@@ -36,7 +36,7 @@ from texstore.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-WAVE = 50_000
+WAVE = 10_000  # photos for each worker thread
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +64,16 @@ def ingest_photos(
         raise UsageError("Name at least one folder or photo to ingest.")
     started = time.perf_counter()
     run = _Ingest(store, options, runner)
-    waves = runner.stage("scan", lambda: run.scan(places), retry=True)
-    if waves:
+    jobs = runner.stage("scan", lambda: run.scan(places), retry=True)
+    if jobs:
         runner.stage("tidy", run.tidy, retry=True)
-    for number, wave in enumerate(waves, 1):
-        runner.stage(f"extract wave {number}", functools.partial(run.extract, list(wave)), retry=True)
+    # The cluster runs dry at a wave's end, so waves grow with it.
+    for number, wave in enumerate(cut_waves(jobs, WAVE * runner.cluster.threads), 1):
+        runner.stage(f"extract wave {number}", functools.partial(run.extract, wave), retry=True)
     if len(run.gone):
         runner.stage("record deleted photos", run.settle, retry=True)
     report = run.report
-    if options.sets or waves:  # a photo that comes back may have missed a backfill
+    if options.sets or jobs:  # a photo that comes back may have missed a backfill
         report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
     report.version = run.snapshot.refresh().version
     report.seconds = round(time.perf_counter() - started, 2)
@@ -85,7 +86,7 @@ class _Ingest:
         self.options, self.runner = options, runner
         self.done = 0
 
-    def scan(self, photos: Sequence[Location]) -> list[Sequence[Job]]:
+    def scan(self, photos: Sequence[Location]) -> list[Job]:
         """Find the work. Only if that succeeds is a store made, or its roots and sets brought up to date."""
         options, url = self.options, self.storage.url
         try:
@@ -98,7 +99,8 @@ class _Ingest:
         catalog, annotations = _open_annotations(options)
         progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
         survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
-        survey.run(find_scopes(photos, snapshot.manifest.roots))
+        with pausing_collector():
+            survey.run(find_scopes(photos, snapshot.manifest.roots))
         if not snapshot.version:
             create_store(self.storage, asdict(recipe))
             snapshot = Snapshot.open(url)
@@ -115,7 +117,7 @@ class _Ingest:
 
         self.snapshot, _ = commit(snapshot, "prepare ingest", prepare)
         self._take_over(survey)
-        return cut_waves(survey.jobs, WAVE)
+        return survey.jobs
 
     def _take_over(self, survey: Survey) -> None:
         self.total = len(survey.jobs)
@@ -151,7 +153,7 @@ class _Ingest:
         self._start_cluster()
         cluster = self.runner.cluster
         work = _Extraction(self.storage.url, self.recipe, self.sets, self.options.timeout)
-        batches = cut_batches(add_hints(self.snapshot, wave[:]), cluster.threads, self.total)
+        batches = cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total)
         arrived = self.done
 
         def record(deliveries: list[Delivery]) -> None:
@@ -171,7 +173,9 @@ class _Ingest:
                 arrived += len(delivery.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
                 batcher.add(delivery)
-        if self.total > WAVE:  # searches during a long run then have little to compare exactly
+        if (
+            self.total > WAVE * cluster.threads
+        ):  # searches during a long run then have little to compare exactly
             self.snapshot = update_index(self.snapshot, self.runner)
 
     def settle(self) -> None:

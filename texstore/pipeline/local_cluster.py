@@ -32,13 +32,13 @@ QUIET = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 class LocalCluster:
     def __init__(self, workers: int, preload: Sequence[str] = ()) -> None:
         self._command = [sys.executable, "-P", "-m", "texstore.pipeline.local_worker", *preload]
-        self._processes = [self._spawn() for _ in range(workers)]
+        self.processes = [self._spawn() for _ in range(workers)]
         try:
             self._start_scheduler()
         except BaseException:
             self._kill()
             raise
-        for process in self._processes:
+        for process in self.processes:
             self._direct(process)
 
     def _start_scheduler(self) -> None:
@@ -74,27 +74,27 @@ class LocalCluster:
             os.write(process.stdin.fileno(), f"{self.address}\n".encode())
 
     def grow(self, workers: int) -> None:
-        while len(self._processes) < workers:
-            self._processes.append(self._spawn())
-            self._direct(self._processes[-1])
+        while len(self.processes) < workers:
+            self.processes.append(self._spawn())
+            self._direct(self.processes[-1])
 
     def revive(self, *, patient: bool = True) -> None:
         """Replace the workers that have died. Before any has joined, a death is not worth repeating."""
-        for index, process in enumerate(self._processes):
+        for index, process in enumerate(self.processes):
             if process.poll() is not None:
                 if not patient and process.returncode >= 0:
                     raise TexstoreError(
                         f"A worker process exited with status {process.returncode} as it started."
                     )
                 process.communicate()
-                self._processes[index] = self._spawn()
-                self._direct(self._processes[index])
+                self.processes[index] = self._spawn()
+                self._direct(self.processes[index])
 
     def _kill(self) -> None:
         # Workers hold nothing that a commit needs, so they need no orderly stop.
-        for process in self._processes:
+        for process in self.processes:
             process.kill()
-        for process in self._processes:
+        for process in self.processes:
             process.communicate()
 
     def close(self) -> None:

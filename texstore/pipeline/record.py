@@ -7,7 +7,7 @@ neither lost nor recorded twice.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,9 +17,10 @@ from texstore.pipeline.carry import Redrawn, carry_labels
 from texstore.pipeline.hints import with_features
 from texstore.pipeline.jobs import Delivery, Digest, Outcome
 from texstore.store.commit import Change
-from texstore.store.files import current_files, file_key, find_files, showing_files
+from texstore.store.files import file_key, find_files, keep_current, showing_files
 from texstore.store.manifest import Part
 from texstore.store.schema import NO_TIME, PATCH, State, features_table
+from texstore.store.tables import find_hashes
 
 Row = dict[str, Any]
 
@@ -34,10 +35,6 @@ class Tally:
     left_behind: int = 0  # labels that could not carry over
 
 
-def _matching(digests: np.ndarray, wanted: Iterable[Digest]) -> np.ndarray:
-    return np.flatnonzero(np.isin(digests[:, 0], np.array([digest[0] for digest in wanted], np.uint64)))
-
-
 def record_deliveries(
     change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray, moved_roots: frozenset[str]
 ) -> Tally:
@@ -47,7 +44,7 @@ def record_deliveries(
 
 def record_gone(change: Change, gone: np.ndarray) -> int:
     """Take deleted photos out of the results, and give their number. Their data stays."""
-    rows = change.base.records("files", gone[current_files(change.base)[gone]])
+    rows = change.base.records("files", keep_current(change.base, gone))
     for row in rows:
         state = State.MISSING if row["image"] >= 0 else State.FORGOTTEN
         change.add_row("files", **row | {"state": state, "shows": False, "reason": "", "replaces": row["id"]})
@@ -84,15 +81,15 @@ class _Recorder:
         places = find_files(base, [(self.roots[outcome.root], outcome.found.path) for outcome in outcomes])
         self.former = dict(zip(places, base.records("files", list(places.values())), strict=True))
 
-        undecoded = [outcome.content for outcome in outcomes if outcome.seen is None]
-        rows = with_features(base, _matching(base.column("files", "content"), undecoded))
+        undecoded = [outcome.content[0] for outcome in outcomes if outcome.seen is None]
+        rows = with_features(base, find_hashes(base.column("files", "content")[:, 0], undecoded))
         self.known: dict[tuple[Digest, int], Row] = {}
         for row in base.records("files", rows, [*NO_IMAGE, "state"]):
             if row["state"] == State.INDEXED:
                 self.known[tuple(row["content"]), row["stamp"]] = self.known[tuple(row["content"]), 0] = row
 
         digests = base.column("images", "digest")
-        images = _matching(digests, [outcome.seen.digest for outcome in outcomes if outcome.seen])
+        images = find_hashes(digests[:, 0], [outcome.seen.digest[0] for outcome in outcomes if outcome.seen])
         self.images: dict[Any, int] = dict(
             zip(map(tuple, digests[images].tolist()), images.tolist(), strict=True)
         )
@@ -101,7 +98,7 @@ class _Recorder:
         self.drawings = dict(zip(images[layouts >= 0].tolist(), drawings.tolist(), strict=True))
 
         met = [*self.images.values(), *(row["image"] for row in self.known.values())]
-        unseen = unseen[current_files(base)[unseen] & np.isin(base.column("files", "image")[unseen], met)]
+        unseen = keep_current(base, unseen[np.isin(base.column("files", "image")[unseen], met)])
         self.unseen: dict[int, list[Row]] = defaultdict(list)
         for row in base.records("files", unseen):
             self.unseen[row["image"]].append(row)

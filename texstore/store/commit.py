@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import operator
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import xxhash
@@ -14,13 +15,15 @@ from texstore.errors import DamagedError, StoreError
 from texstore.storage import Storage
 from texstore.store.manifest import Part, manifest_key, new_name, written_at
 from texstore.store.parts import write_part
-from texstore.store.schema import TABLES
+from texstore.store.schema import LEDGER, TABLES
 from texstore.store.snapshot import Snapshot
 
 T = TypeVar("T")
 
 # Clean-up takes an uncommitted part for an orphan at this age. A commit refuses one of half that age.
 ORPHAN_AGE = 24 * 3600.0
+
+_IN_ORDER = {table: operator.itemgetter(*TABLES[table].columns) for table in LEDGER}
 
 
 class Change:
@@ -30,14 +33,15 @@ class Change:
         self.base = base
         self.manifest = base.manifest.copy()
         self.version = base.version + 1
-        self._rows: dict[str, list[Mapping[str, Any]]] = {}
+        self._rows: dict[str, list[tuple[Any, ...]]] = {}
+        self._next = {table: base.rows(table) for table in LEDGER}
         self._written: list[str] = []
 
     def add_row(self, table: str, **values: Any) -> int:
         """Add a row to one of the driver's tables, and give its id."""
-        rows = self._rows.setdefault(table, [])
-        rows.append(values)
-        return self.base.rows(table) + len(rows) - 1
+        self._rows.setdefault(table, []).append(_IN_ORDER[table](values))
+        self._next[table] += 1
+        return self._next[table] - 1
 
     def add_part(self, table: str, part: Part, start: int) -> bool:
         """List a written part as the rows from `start` on. False if another writer has filled any of them."""
@@ -74,7 +78,7 @@ class Change:
     def _publish(self, note: str) -> Snapshot | None:
         storage = self.base.storage
         for table, rows in self._rows.items():
-            columns = {name: [row[name] for row in rows] for name in TABLES[table].columns}
+            columns = dict(zip(TABLES[table].columns, zip(*rows, strict=True), strict=True))
             part = write_part(storage, table, columns)
             self._written += [part.key, part.spare]
             self.add_part(table, part, self.base.rows(table))

@@ -11,7 +11,7 @@ import xxhash
 from texstore.photos.names import escape
 from texstore.storage import Location, absolute, is_url
 from texstore.store.schema import State
-from texstore.store.tables import Tables
+from texstore.store.tables import Tables, find_hashes
 
 
 def file_key(root: int, path: str) -> int:
@@ -26,11 +26,14 @@ def current_files(tables: Tables) -> np.ndarray:
     return current
 
 
+def keep_current(tables: Tables, ids: np.ndarray) -> np.ndarray:
+    return ids[current_files(tables)[ids]] if len(ids) else ids
+
+
 def find_files(tables: Tables, photos: Sequence[tuple[int, str]]) -> dict[tuple[int, str], int]:
     """Find the current rows of photos, given as root and path."""
-    keys = np.array([file_key(*photo) for photo in photos], np.uint64)
-    ids = np.flatnonzero(np.isin(tables.column("files", "key"), keys))
-    rows = tables.records("files", ids[current_files(tables)[ids]], ("root", "path"))
+    ids = find_hashes(tables.column("files", "key"), [file_key(*photo) for photo in photos])
+    rows = tables.records("files", keep_current(tables, ids), ("root", "path"))
     found = {(row["root"], row["path"]): row["id"] for row in rows}
     return {photo: found[photo] for photo in photos if photo in found}
 

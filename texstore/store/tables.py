@@ -25,6 +25,18 @@ def expand_runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
+def find_hashes(column: np.ndarray, wanted: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Find the rows of a long column of 64-bit hashes that hold any of a few, without sorting it."""
+    wanted = np.asarray(wanted, np.uint64)
+    if not len(wanted):
+        return np.zeros(0, np.int64)
+    mask = np.uint64(2 ** min(len(wanted).bit_length() + 8, 26) - 1)
+    sieve = np.zeros(int(mask) + 1, bool)
+    sieve[wanted & mask] = True
+    rows = np.flatnonzero(sieve[(column & mask).view(np.int64)])
+    return rows[np.isin(column[rows], wanted)]
+
+
 class Tables:
     """The tables of one manifest. Rows never change, so whole columns are cached across versions."""
 

@@ -1,0 +1,43 @@
+"""An ingest whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE`` prints the CPU seconds.
+
+The driver and the scheduler do all that they do in a real one. The parts that it lists do not exist.
+"""
+
+import sys
+import time
+from unittest import mock
+
+import xxhash
+
+import texstore
+from texstore.descriptors.sets import DEFAULT_SETS, feature_set
+from texstore.pipeline.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.store.manifest import Part, new_name
+from texstore.store.schema import features_table
+
+REGIONS, PATCHES = 25, 25 * 18
+
+
+def deliver(jobs: list[Job]) -> Delivery:
+    outcomes = []
+    for job in jobs:
+        digest = divmod(xxhash.xxh3_128_intdigest(job.found.path.encode()), 2**64)
+        seen, layout = Seen(digest, 4000, 3000, bytes(64)), Layout(800, 600, REGIONS, 0, [])
+        outcomes.append(Outcome(job.root, job.found, 0, content=digest, seen=seen, layout=layout))
+    rows = {"maps": 1, "regions": REGIONS, "patches": PATCHES}
+    rows |= {features_table(name): PATCHES if feature_set(name).grid else REGIONS for name in DEFAULT_SETS}
+    return Delivery(
+        outcomes, {table: Part(new_name(), 0, each * len(jobs), 2**24) for table, each in rows.items()}
+    )
+
+
+if __name__ == "__main__":
+    from benchmarks import hollow
+
+    with (
+        mock.patch("texstore.pipeline.ingest._Extraction", lambda *_: hollow.deliver),
+        mock.patch("texstore.pipeline.index._kinds", lambda _: []),
+    ):
+        started = time.process_time()
+        texstore.ingest(sys.argv[1], sys.argv[2], workers=1)
+        print(time.process_time() - started)

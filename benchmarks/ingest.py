@@ -1,0 +1,75 @@
+"""A whole ingest of camera JPEGs: against decoding alone, a plain script, the flow, and one worker."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+from texstore.flows.own_server import running_server
+
+import texstore
+from benchmarks.inputs import camera_photos, folder_bytes, run_python, run_texstore, write_variants
+from benchmarks.report import Row, main
+from tests.archives import contents
+
+
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    count, rounds = (42, 1) if quick else (700, 3)
+    sources = camera_photos(data)
+    archives = {size: write_variants(sources, scratch / f"photos-{size}", size) for size in (count, 14, 10)}
+    archives[0] = data / "camera"
+    stores = (scratch / f"store-{number}" for number in range(1000))
+
+    def ingest(size: int, workers: int, **options: object) -> tuple[float, Path, float]:
+        store = next(stores)
+        run = run_texstore(
+            "ingest", archives[size], "--store", store, "--workers", workers, "--json", **options
+        )
+        assert texstore.open(store).status().images == run.output["added"] == (size or len(sources))
+        return run.seconds, store, run.worker_mb
+
+    _, store, peak = ingest(count, 2, watch=True)  # which also compiles the kernels and warms the page cache
+    kilobytes = folder_bytes(store) / count / 1000
+    yield Row("Store size, default recipe", f"{kilobytes:.0f} kB a photo", "150 kB", kilobytes <= 150)
+    yield Row("A worker's peak memory on camera JPEGs", f"{peak:.0f} MB", "700 MB", peak < 700)
+
+    with running_server(scratch, 0) as server:
+        httpx.get(f"{server.url}/api/health", timeout=300, trust_env=False).raise_for_status()
+        env = server.env
+        made = [contents(ingest(0, workers, env=one)[1]) for workers in (1, 2) for one in (None, env)]
+        same = all(one == made[0] for one in made)
+        yield Row(
+            "Camera photos by command and flow, 1 and 2 workers", "equal" if same else "differ", "equal", same
+        )
+        trials = {
+            "decode": lambda: run_python("-m", "benchmarks.plain", "decode", archives[count]).seconds,
+            "two": lambda: ingest(count, 2)[0],
+            "flow": lambda: ingest(count, 2, env=env)[0],
+            "one": lambda: ingest(count, 1)[0],
+            "ten": lambda: ingest(10, 2)[0],
+            "ten by flow": lambda: ingest(10, 2, env=env)[0],
+            "ten on one": lambda: ingest(10, 1)[0],
+        }
+        # In turn, so that a slow minute of the machine's weighs on all alike.
+        times = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    took = {name: statistics.median(one[name] for one in times) for name in trials}
+
+    ratio = took["two"] / took["decode"]
+    measured = f"{ratio:.2f}× ({took['two']:.1f} s against {took['decode']:.1f} s)"
+    yield Row(f"Ingest of {count} camera JPEGs against decoding them", measured, "2.5×", ratio <= 2.5)
+    plain = run_python("-m", "benchmarks.plain", "describe", archives[14], scratch / "plain").seconds
+    plain -= run_python("-c", "import zarr, skimage.segmentation, tests.descriptors.oracle").seconds
+    yield Row(
+        "The same against a plain script (timed on 14 photos)",
+        f"{plain / 14 * count / took['two']:.0f}× faster",
+    )
+    start = took["ten by flow"] - took["ten"]
+    extra = (took["flow"] - start) / took["two"] - 1
+    yield Row("The same as a flow", f"{extra:+.0%}, plus {start:.1f} s to start", "+10%", extra <= 0.1)
+    gain = (took["one"] - took["ten on one"]) / (took["two"] - took["ten"])
+    yield Row("2 workers against 1, start-up aside", f"{gain:.2f}×", "1.8×", gain >= 1.8)
+    yield Row("Ingest of 10 photos", f"{took['ten']:.1f} s", "4 s", took["ten"] <= 4)
+
+
+if __name__ == "__main__":
+    main(measure)
