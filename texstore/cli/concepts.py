@@ -137,6 +137,7 @@ def evaluate(
     model: ModelFile = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report.")] = None,
     min_confidence: MinConfidence = None,
+    min_pixels: Annotated[int, typer.Option(metavar="N", help="A smaller region is not scored.")] = 64,
     method: Annotated[
         str | None, typer.Option(metavar=METHODS, help="Train this on some photos, and score the others.")
     ] = None,

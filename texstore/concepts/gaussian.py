@@ -28,6 +28,11 @@ class GaussianSettings:
     representative: str = "mean"
     affiliation: str = "sum"
 
+    @property
+    def summed(self) -> tuple[str, ...]:
+        """What decides the sums."""
+        return "gaussian", self.features, "first" if self.representative == "first" else "mean"
+
     def represent(self, regions: Regions) -> tuple[np.ndarray, np.ndarray]:
         """Give the regions that have a representative, and their vectors.
 
@@ -53,7 +58,7 @@ class GaussianSettings:
 class Gaussian:
     method: ClassVar[str] = "gaussian"
     # Affiliations are no probabilities. This leaves only the regions without a representative unknown.
-    threshold = 1e-6
+    threshold = 0.001
 
     def __init__(self, concepts: Sequence[str], sums: Sums, settings: GaussianSettings) -> None:
         self.concepts, self.sums, self.settings = tuple(concepts), sums, settings

@@ -45,7 +45,7 @@ class KnnSettings:
 @dataclass(frozen=True, eq=False)
 class Knn:
     method: ClassVar[str] = "knn"
-    threshold: ClassVar[float] = 1e-6
+    threshold: ClassVar[float] = 0.001
 
     concepts: tuple[str, ...]
     settings: KnnSettings

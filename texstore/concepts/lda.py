@@ -21,6 +21,8 @@ TEMPERATURE = 2.0  # the features are far from Gaussian, so the plain posterior 
 class LdaSettings:
     features: str = "scene"
 
+    summed: ClassVar[tuple[str, ...]] = ("lda",)
+
     def sum_examples(self, examples: Examples) -> Sums:
         vectors = examples.regions.features[self.features][:, :OWN_WIDTH]
         return Sums.of(vectors, find_targets(examples), examples.shares.shape[1], products=True)

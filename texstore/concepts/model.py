@@ -54,6 +54,11 @@ class Model:
     def method(self) -> str:
         return self.classifier.method
 
+    @property
+    def taught(self) -> tuple[str, ...]:
+        """Its concepts, then those of its labels that it could not learn. It is scored on all of them."""
+        return tuple(dict.fromkeys([*self.concepts, *sorted(self.training.get("regions", ()))]))
+
     @functools.cached_property
     def id(self) -> str:
         """A hash of the content, so the same model has the same id in every file and store."""

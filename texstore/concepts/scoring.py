@@ -14,6 +14,7 @@ from texstore.concepts.sums import find_targets
 TOP = 3
 BINS = 10
 WORST = 18
+MIN_PIXELS = 64  # a smaller piece of a mask is mostly a slip of the pen, and holds no patch of any grid
 
 
 class Mistake(NamedTuple):
@@ -36,6 +37,7 @@ class Tally:
     named: np.ndarray  # the same, of the regions that reach the threshold
     calibration: np.ndarray  # by tenth of confidence: regions, their confidence, and how many are right
     others: int  # regions whose label is none of the concepts
+    slivers: int  # labelled regions that are too small to count
     worst: list[Mistake] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
@@ -69,6 +71,7 @@ class Tally:
             "regions": int(regions),
             "represented": int(represented),
             "other_regions": self.others,
+            "small_regions": self.slivers,
             "task_rate": [_ratio(count, regions) for count in self.top.sum(axis=0)],
             "feature_rate": [_ratio(count, represented) for count in self.top.sum(axis=0)],
             "class_mean": _ratio(sum(rates), len(rates)),
@@ -81,19 +84,27 @@ class Tally:
 
 
 def tally_examples(
-    model: Model, examples: Examples, ids: np.ndarray, visible: np.ndarray, threshold: float
+    model: Model,
+    examples: Examples,
+    ids: np.ndarray,
+    visible: np.ndarray,
+    large: np.ndarray,
+    threshold: float,
 ) -> Tally:
-    """Regions are scored where readers get them, and pixels by the automatic regions."""
-    count = len(model.concepts)
+    """Score the regions that are visible and large enough, and the automatic regions' pixels."""
+    concepts, count = model.taught, len(model.taught)
     best, confidence, scores = model.name_regions(examples.regions)
     targets = np.where(visible, find_targets(examples), -1)
+    slivers = int(((targets >= 0) & ~large).sum())
+    targets[~large] = -1
     represented = confidence > 0
 
     rows = np.flatnonzero((targets >= 0) & (targets < count))
     confusion, top = np.zeros((count, count + 1), np.int64), np.zeros((count, TOP), np.int64)
     np.add.at(confusion, (targets[rows], np.where(represented, best, count)[rows]), 1)
     rows = rows[represented[rows]]
-    places = (np.argsort(-scores[rows], axis=1, kind="stable") == targets[rows, None]).argmax(axis=1)
+    found = np.argsort(-scores[rows], axis=1, kind="stable") == targets[rows, None]
+    places = np.where(found.any(axis=1), found.argmax(axis=1), TOP)
     np.add.at(top, targets[rows], places[:, None] < np.arange(1, TOP + 1))
 
     areas = examples.shares * (examples.area * ~examples.drawn)[:, None]
@@ -111,21 +122,22 @@ def tally_examples(
             float(harm[row]),
             int(ids[row]),
             int(examples.image[row]),
-            model.concepts[targets[row]],
-            model.concepts[best[row]],
+            concepts[targets[row]],
+            concepts[best[row]],
             float(confidence[row]),
         )
         for row in rows[places > 0]
     ]
     others = int((targets == count).sum())
     return Tally(
-        model.concepts,
+        concepts,
         confusion,
         top,
         pixels.T,
         named.T,
         np.column_stack(sums),
         others,
+        slivers,
         _keep_worst(mistakes),
     )
 

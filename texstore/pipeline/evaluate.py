@@ -12,7 +12,7 @@ import numpy as np
 
 from texstore.concepts.methods import MethodOptions
 from texstore.concepts.model import Model
-from texstore.concepts.scoring import Tally, percent
+from texstore.concepts.scoring import MIN_PIXELS, Tally, percent
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.classify import check_confidence
 from texstore.pipeline.examples import Labelled, find_labelled, live_labels
@@ -37,6 +37,7 @@ class EvaluateOptions(MethodOptions):
     model: Location | None = None
     test_share: float = 0.25  # of the photos, with a method
     min_confidence: float | None = None  # the model's own threshold by default
+    min_pixels: int = MIN_PIXELS  # at the working size; a smaller region is not scored
     report: Location | None = None  # an HTML file to write
 
     def __post_init__(self) -> None:
@@ -67,6 +68,8 @@ class EvaluateReport:
     represented: int
     other_regions: int  # not scored, as their label is none of the concepts
     other_classes: list[str]
+    small_regions: int  # not scored, as they have fewer than `min_pixels`
+    min_pixels: int
     task_rate: list[float | None]  # for the best 1, 2 and 3 concepts
     feature_rate: list[float | None]
     class_mean: float | None
@@ -107,6 +110,10 @@ class EvaluateReport:
             )
             lines.append(
                 f"Not scored: {count_of(self.other_regions, 'region')} of no concept of it ({names})."
+            )
+        if self.small_regions:
+            lines.append(
+                f"Not scored: {count_of(self.small_regions, 'region')} of under {self.min_pixels} pixels."
             )
         if self.lacking:
             lines.append(
@@ -159,11 +166,16 @@ def evaluate_model(store: Location, options: EvaluateOptions, runner: Runner) ->
     model, tested, facts = runner.stage("prepare model", lambda: prepare(snapshot, options), retry=True)
     threshold = model.threshold if options.min_confidence is None else options.min_confidence
     tally: Tally = runner.stage(
-        "score", lambda: score_model(snapshot, model, tested, runner, threshold), retry=True
+        "score",
+        lambda: score_model(
+            snapshot, model, tested, runner, threshold=threshold, min_pixels=options.min_pixels
+        ),
+        retry=True,
     )
     report = EvaluateReport(
         method=model.method,
-        concepts=list(model.concepts),
+        concepts=list(model.taught),
+        min_pixels=options.min_pixels,
         threshold=threshold,
         photos=len(tested),
         other_classes=_name_others(snapshot, model, tested),
@@ -184,7 +196,7 @@ def _load(snapshot: Snapshot, options: EvaluateOptions) -> tuple[Model, Labelled
     if not len(labels):
         raise NotReadyError(NO_LABELS)
     model = load_model(snapshot, options.model)
-    labelled = find_labelled(snapshot, labels, model.concepts, model.read_catalog())
+    labelled = find_labelled(snapshot, labels, model.taught, model.read_catalog())
     if not np.isin(labelled.columns, range(len(model.concepts))).any():
         raise NotReadyError(
             f"No label in the store names a concept of the model ({', '.join(model.concepts)}). "
@@ -223,6 +235,6 @@ def _train(
 
 
 def _name_others(snapshot: Snapshot, model: Model, tested: Labelled) -> list[str]:
-    tested = find_labelled(snapshot, tested.labels, model.concepts, model.read_catalog())
+    tested = find_labelled(snapshot, tested.labels, model.taught, model.read_catalog())
     labels = tested.labels[tested.columns == len(tested.concepts)]
     return [name for name, _ in Counter(snapshot.column("labels", "name")[labels]).most_common()]

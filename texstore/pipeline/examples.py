@@ -11,7 +11,7 @@ from texstore.concepts.catalog import Catalog, fold_name
 from texstore.concepts.classifier import Examples
 from texstore.regions.runs import decode_map, resize_map
 from texstore.store.gather import cut_layouts, gather_regions
-from texstore.store.labels import active_labels
+from texstore.store.labels import DRAWN, active_labels
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids, expand_runs
 
@@ -80,7 +80,13 @@ def find_labelled(
 ) -> Labelled:
     """Group labels by image. `synonyms` maps the classes that are none of `concepts` by their own name."""
     images = snapshot.column("labels", "image")[labels]
-    order = np.lexsort((labels, snapshot.image_states(images)[0]))
+    # An imported label is older than its id says. A drawing lies under the labels given in other ways.
+    later = (
+        labels,
+        snapshot.column("labels", "time")[labels],
+        snapshot.column("labels", "source")[labels] != DRAWN,
+    )
+    order = np.lexsort((*later, images, snapshot.image_states(images)[0]))
     labels, images = labels[order], images[order]
     firsts = np.flatnonzero(np.diff(images, prepend=-1))
     pairs = list(zip(*(snapshot.column("labels", name)[labels] for name in ("concept", "name")), strict=True))

@@ -18,7 +18,7 @@ from texstore.concepts.lda import LdaSettings
 from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, MOST_EXAMPLES, Network
-from texstore.concepts.scoring import Tally, tally_examples
+from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
 from texstore.concepts.sums import Sums
 from texstore.errors import NotReadyError
 from texstore.pipeline.examples import (
@@ -124,7 +124,7 @@ def _sum_up(
         work = functools.partial(_sum_batch, snapshot.handle, settings)
         return _map_batches(snapshot, some, [settings.features], work, runner, "Reading examples")
 
-    if former is not None and getattr(former.classifier, "settings", None) == settings:
+    if former is not None and len(former.labels) and former.classifier.settings.summed == settings.summed:
         before = _recall(snapshot, former, labelled.concepts)
         if before is not None:
             changed = snapshot.column("labels", "image")[np.setxor1d(before.labels, labelled.labels)]
@@ -139,7 +139,7 @@ def _sum_up(
 
 def _recall(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
     """What a model learned from, if this store can still give the very same examples."""
-    if not len(model.labels) or model.labels.max() >= snapshot.rows("labels"):
+    if model.labels.max() >= snapshot.rows("labels"):
         return None
     before = find_labelled(snapshot, model.labels, name_concepts(snapshot, model.labels, concepts))
     same = take_fingerprint(snapshot, before) == model.training.get("fingerprint")
@@ -153,23 +153,30 @@ def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: 
 
 
 def score_model(
-    snapshot: Snapshot, model: Model, labelled: Labelled, runner: Runner, threshold: float | None = None
+    snapshot: Snapshot,
+    model: Model,
+    labelled: Labelled,
+    runner: Runner,
+    *,
+    threshold: float | None = None,
+    min_pixels: int = MIN_PIXELS,
 ) -> Tally:
     """Score a model on some labelled photos, whatever concepts they were grouped by."""
-    labelled = find_labelled(snapshot, labelled.labels, model.concepts, model.read_catalog())
+    labelled = find_labelled(snapshot, labelled.labels, model.taught, model.read_catalog())
     threshold = model.threshold if threshold is None else threshold
-    work = functools.partial(_tally_batch, snapshot.handle, model, threshold)
+    work = functools.partial(_tally_batch, snapshot.handle, model, threshold, min_pixels)
     tallies = _map_batches(snapshot, labelled, list(model.sets), work, runner, "Scoring")
     return functools.reduce(operator.add, tallies)
 
 
-def _tally_batch(handle: Handle, model: Model, threshold: float, batch: Labelled) -> Tally:
-    snapshot = handle.open()
+def _tally_batch(handle: Handle, model: Model, threshold: float, min_pixels: int, batch: Labelled) -> Tally:
+    snapshot, layouts = handle.open(), batch.layouts
     examples = read_examples(snapshot, batch, model.sets, training=True)
-    ids = snapshot.row_ids(batch.layouts, training=True)
-    return tally_examples(
-        model, examples, ids, are_visible(snapshot, batch.layouts, training=True), threshold
+    ids, visible = snapshot.row_ids(layouts, training=True), are_visible(snapshot, layouts, training=True)
+    pixels = examples.area * np.repeat(
+        snapshot.count_rows(layouts, 1), snapshot.count_rows(layouts, training=True)
     )
+    return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold)
 
 
 def _map_batches(

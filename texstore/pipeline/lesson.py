@@ -43,7 +43,7 @@ def plan_lesson(snapshot: Snapshot, options: MethodOptions, current: Model | Non
 
 
 def keep_usable(snapshot: Snapshot, labelled: Labelled, sets: Iterable[str]) -> Labelled:
-    """Leave out the photos that lack the features. It is an error if most of them do."""
+    """Leave out the photos that lack the features, unless most do."""
     require_sets(snapshot, sets)
     usable = have_features(snapshot, labelled.layouts, sets)
     if 2 * usable.sum() < len(usable):

@@ -1,0 +1,123 @@
+"""Table 1 and Figure 2 of Busch et al.: logarithmic quantisation of wavelet coefficients."""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from texstore.concepts.knn import SIGNATURES
+from texstore.errors import InputError
+from texstore.papers.folders import find_data, working_in
+from texstore.papers.psnr import DELTAS, Curve, draw_curves, measure_curves
+from texstore.photos.decode import decode
+from texstore.photos.names import split_suffix
+from texstore.photos.read import read_file
+from texstore.photos.scan import Found, scan
+from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.outputs import check_output, write_output
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.train import TrainOptions, train_model
+from texstore.storage import Location, absolute
+from texstore.store.models import load_model
+from texstore.store.snapshot import Snapshot
+
+TILE, TILES = 64, 10  # a tile's side, and the tiles along a plate's
+NEIGHBOURS = (1, 3, 5, 7, 9)
+PUBLISHED = {"energy": 6.7, "uniform": 2.7, "wlc1": 1.4, "wlc2": 2.0, "wlc3": 1.8}  # error in %
+
+
+@dataclass
+class BuschRow:
+    features: str
+    error: float  # in %, at the best k
+    k: int
+    published_error: float
+
+
+@dataclass
+class BuschReport:
+    plates: int
+    tiles: int
+    rows: list[BuschRow]
+    deltas: list[float]
+    curves: list[Curve]
+    figure: str | None
+
+    def summary(self) -> list[str]:
+        return [
+            f"Busch et al., Table 1. Leave-one-out error in % on {self.tiles:,} tiles of {self.plates} plates.",
+            f"{'Features':10}{'error':>8}{'best k':>8}{'paper':>8}",
+            *(f"{row.features:10}{row.error:8.2f}{row.k:8}{row.published_error:8.1f}" for row in self.rows),
+            "",
+            "Figure 2. Mean PSNR in dB. The paper gives no depth, and a peak for 32 levels near δ = 0.001.",
+            f"{'Depth':7}{'levels':>6}{'uniform':>8}{'paper':>8}{'δ=0.001':>9}{'best':>8}{'at δ':>9}",
+            *(
+                f"{curve.depth:<7}{curve.levels:6}{curve.uniform:8.2f}{curve.published_uniform:8.2f}"
+                f"{curve.psnr[self.deltas.index(0.001)]:9.2f}{max(curve.psnr):8.2f}"
+                f"{self.deltas[np.argmax(curve.psnr)]:9.2g}"
+                for curve in self.curves
+            ),
+            *([f"Wrote {self.figure}."] if self.figure else []),
+        ]
+
+
+def rebuild_busch(
+    data: Location, runner: Runner, *, figure: Location | None = None, work: Location | None = None
+) -> BuschReport:
+    """Ingest the plates' tiles, so that each is transformed alone, and train a k-NN on each signature."""
+    if figure is not None:
+        check_output(figure)
+    plates = _read_plates(find_data(data, "brodatz", "[Dd][0-9]*.*", "Brodatz plates, named such as D1.gif"))
+    rows = []
+    with working_in(work) as folder:
+        store = folder / "brodatz.zarr"
+        for name, plate in plates.items():
+            _cut_tiles(plate, folder / "tiles" / name)
+        options = IngestOptions(folders=True, segmenter="whole", sets=list(SIGNATURES.values()))
+        ingest_photos([folder / "tiles"], store, options, runner)
+        for features, published in PUBLISHED.items():
+            trained = train_model(store, TrainOptions(method="knn", features=features, hold_out=0), runner)
+            knn: Any = load_model(Snapshot.open(store)).classifier
+            error, k = min((knn.leave_one_out(k), k) for k in NEIGHBOURS)
+            rows.append(BuschRow(features, round(100 * error, 3), k, published))
+    curves = measure_curves(list(plates.values()))
+    if figure is not None:
+        write_output(figure, draw_curves(curves, Path(figure).suffix))
+    return BuschReport(
+        len(plates), trained.photos, rows, list(DELTAS), curves, None if figure is None else os.fspath(figure)
+    )
+
+
+def _read_plates(folder: Path) -> dict[str, np.ndarray]:
+    """Each plate's top left corner, in grey and in whole tiles."""
+    plates, root = {}, absolute(folder)
+    for found in scan(root):
+        if isinstance(found, Found) and "/" not in found.path:
+            pixels = decode(read_file(root, found.path), found.path, size=4096).pixels
+            height, width = (min(side // TILE, TILES) * TILE for side in pixels.shape[:2])
+            if height * width < 2 * TILE**2:
+                raise InputError(folder / found.path, f"a plate must hold two tiles of {TILE}×{TILE} pixels.")
+            plates[split_suffix(found.path)[0]] = np.asarray(
+                Image.fromarray(pixels[:height, :width]).convert("L")
+            )
+    if len(plates) < 2:
+        raise InputError(
+            folder, f"the experiment needs two plates or more, and this folder has {len(plates)}."
+        )
+    return plates
+
+
+def _cut_tiles(plate: np.ndarray, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for row, column in np.ndindex(plate.shape[0] // TILE, plate.shape[1] // TILE):
+        file, path = io.BytesIO(), folder / f"{row}-{column}.png"
+        tile = plate[row * TILE : (row + 1) * TILE, column * TILE : (column + 1) * TILE]
+        Image.fromarray(tile).save(file, "PNG", compress_level=1)
+        if not path.exists() or path.read_bytes() != file.getvalue():  # or a second run would read it again
+            path.write_bytes(file.getvalue())
