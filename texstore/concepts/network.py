@@ -7,19 +7,30 @@ the guesses for the region's neighbours and for the rest of its photo, and decid
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from texstore.concepts.classifier import Regions, Stream
-from texstore.concepts.network_context import OWN_WIDTH, context_width, gather_context
-from texstore.concepts.network_layers import Layers, run_layers, softmax
+from texstore.concepts.network_context import (
+    OWN_WIDTH,
+    context_width,
+    find_kinds,
+    gather_context,
+    weigh_setting,
+)
+from texstore.concepts.network_layers import Layers, Noise, run_layers, softmax
+from texstore.concepts.network_sample import draw_sample
 from texstore.descriptors.scene_layout import WIDTH
+from texstore.errors import NotReadyError
 
 DEFAULT_THRESHOLD = 0.5
 MOST_EXAMPLES = 120_000  # regions that training keeps in memory, at about 2 kB each
-LIMIT = 5  # of a standardised feature
+REPLAY_UNIT = 16  # steps of a replay vector's values in one standard deviation
+_EMBEDDING = 32
+_LIMIT = 5  # of a standardised feature
 _CHUNK = 1024  # regions whose layers fit in the processor's cache
 
 
@@ -35,8 +46,10 @@ class Network:
     first: Layers
     second: Layers
     temperature: np.ndarray  # divides the logits: for fragments, and for whole regions
-    projection: Layers  # from `locate` to the space of `embed`
+    projection: Layers  # from `_locate` to the space of `embed`
     replay: np.ndarray  # int8 inputs of the second stage, which stand for the labels when it is extended
+    # A row for each concept, as `network_context.weigh_setting` takes them. Training leaves them at 0.
+    caution: np.ndarray
     sets: tuple[str, ...] = ("scene",)
 
     @classmethod
@@ -54,35 +67,54 @@ class Network:
         With a `base`, the labels add to what it knows, and its other concepts follow `concepts` in the
         result. A concept with no label, here or in the base, always scores 0.
         """
-        from texstore.concepts.network_training import fit_network
+        from threadpoolctl import threadpool_limits
 
-        return fit_network(stream, tuple(concepts), base, seed, most_examples)
+        from texstore.concepts.network_extension import extend_network
+        from texstore.concepts.network_training import train_network
+
+        sample = draw_sample(stream, most=most_examples, seed=seed)
+        if sample is None or (base is None and not sample.shares[:, :-1].any()):
+            raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
+        noise = Noise(np.random.default_rng(seed))
+        # The matrices are too small to gain from threads, and the result must not depend on their number.
+        with threadpool_limits(1):
+            if base is None:
+                network = train_network(sample, tuple(concepts), noise)
+            else:
+                network = extend_network(base, sample, tuple(concepts), noise)
+            return replace(network, projection=[_find_axes(_locate(network.second, network.recall()))])
 
     def predict(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), len(self.concepts)), np.float32)
         for rows, inputs in self.prepare(regions.features["scene"], regions.starts):
             logits, _ = run_layers(self.second, inputs)
-            temperature = np.where(inputs[:, -1:] > 0, self.temperature[1], self.temperature[0])
+            temperature = self.temperature[find_kinds(inputs), None]
             out[rows] = softmax(logits / temperature)[:, :-1]
+        if self.caution.any():
+            out *= weigh_setting(regions.features["scene"], regions.starts, out, self.caution)[:, None]
         return out
 
     def embed(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), self.projection[0].shape[1]), np.float32)
         for rows, inputs in self.prepare(regions.features["scene"], regions.starts):
-            out[rows], _ = run_layers(self.projection, locate(self.second, inputs))
+            out[rows], _ = run_layers(self.projection, _locate(self.second, inputs))
         return out
 
     def prepare(self, features: np.ndarray, starts: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Run the first stage, a few whole maps at a time. Yield their rows and the second stage's inputs."""
         edges = np.unique(np.r_[starts[np.searchsorted(starts, range(0, starts[-1], _CHUNK))], starts[-1]])
         width = OWN_WIDTH + context_width(self.first[-1].shape[1])
-        for begin, end in zip(edges[:-1], edges[1:], strict=True):
+        for begin, end in pairwise(edges):
             inputs = np.empty((end - begin, width), np.float32)
             own = inputs[:, :OWN_WIDTH] = standardise(features[begin:end], self.centre, self.scale)
             maps = starts[np.searchsorted(starts, begin) : np.searchsorted(starts, end) + 1] - begin
             guesses = softmax(run_layers(self.first, own)[0])
             inputs[:, OWN_WIDTH:] = gather_context(features[begin:end], maps, guesses)
             yield slice(begin, end), inputs
+
+    def recall(self) -> np.ndarray:
+        """The replay vectors, as inputs of the second stage."""
+        return self.replay / np.float32(REPLAY_UNIT)
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings: dict[str, Any] = {"concepts": list(self.concepts), "depths": {}}
@@ -98,12 +130,14 @@ class Network:
 
     @classmethod
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        """The inverse of `pack`. Missing or misshapen parts raise `KeyError` or `ValueError`."""
+        """The inverse of `pack`. Missing or misshapen parts raise `LookupError` or `ValueError`."""
         layers: dict[str, Any] = {
             name: [arrays[f"{name}_{depth}"] for depth in range(settings["depths"][name])]
             for name in ("first", "second", "projection")
         }
-        plain: dict[str, Any] = {name: arrays[name] for name in ("centre", "scale", "temperature", "replay")}
+        plain: dict[str, Any] = {
+            name: arrays[name] for name in ("centre", "scale", "temperature", "replay", "caution")
+        }
         network = cls(tuple(settings["concepts"]), **layers, **plain)
         trial = Regions({"scene": np.zeros((1, WIDTH), np.float32)}, np.array([0, 1]))
         if not (np.isfinite(network.predict(trial)).all() and np.isfinite(network.embed(trial)).all()):
@@ -114,11 +148,19 @@ class Network:
 def standardise(features: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     values = np.subtract(features[:, :OWN_WIDTH], centre, dtype=np.float32)
     values *= scale
-    return np.clip(values, -LIMIT, LIMIT, out=values)
+    return np.clip(values, -_LIMIT, _LIMIT, out=values)
 
 
-def locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
+def _locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
     """Place regions by their concepts' chances and, to order those of one concept, by their hidden values."""
     logits, hidden = run_layers(second, inputs)
     hidden *= 0.25 / (np.linalg.norm(hidden, axis=1, keepdims=True) + 1e-6)
     return np.hstack([np.sqrt(softmax(logits[:, :-1])), 0.5 * np.sqrt(softmax(logits)[:, -1:]), hidden])
+
+
+def _find_axes(points: np.ndarray) -> np.ndarray:
+    """A layer that projects on the points' principal axes."""
+    centre = points.mean(axis=0)
+    offsets = (points - centre).astype(np.float64)
+    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :_EMBEDDING]
+    return np.vstack([axes, -centre @ axes]).astype(np.float32)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 # A matrix for each layer: a row for each input, then one of biases. Hidden layers are rectified.
 Layers = list[np.ndarray]
+Batches = Iterator[tuple[np.ndarray, np.ndarray]]  # inputs, and the probabilities that they should give
 
+BATCH = 256
 _POOL = 1 << 20
 
 
@@ -58,9 +60,24 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def draw_batches(
+    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, size: int, noise: Noise
+) -> Batches:
+    """Endless batches. Blends of pairs (mixup) and noise stand in for the photos that we do not have."""
+    ends = np.cumsum(weights)
+    while True:
+        rows = np.searchsorted(ends, noise.random.random(size) * ends[-1], side="right")
+        values, wanted = inputs[rows].astype(np.float32, copy=False), targets[rows]
+        blend = noise.random.beta(0.2, 0.2, (size, 1)).astype(np.float32)
+        values += blend * (values[::-1] - values)
+        values *= noise.dropout(values.shape, 0.2)
+        values += 0.4 * noise.normal(values.shape)
+        yield values, wanted + blend * (wanted[::-1] - wanted)
+
+
 def train_layers(
     start: Layers,
-    batches: Iterable[tuple[np.ndarray, np.ndarray]],
+    batches: Batches,
     noise: Noise,
     *,
     steps: int,
@@ -68,7 +85,7 @@ def train_layers(
     decay: float,
     dropout: float,
 ) -> Layers:
-    """Minimise cross-entropy on batches of (inputs, target probabilities), by AdamW at a falling rate."""
+    """Minimise cross-entropy by AdamW at a falling rate."""
     layers = [layer.copy() for layer in start]
     means, squares = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
     for step, (values, targets) in zip(range(1, steps + 1), batches, strict=False):

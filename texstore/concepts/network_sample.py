@@ -8,6 +8,9 @@ import numpy as np
 
 from texstore.concepts.classifier import Examples, Stream
 
+_DRAWN_SHARE = 0.35  # of the batches; the rest are fragments
+_SMALL = 1e-3  # of the image: a drawn region under this is mostly a slip of the pen
+
 
 class Sample(NamedTuple):
     """As `Examples`, with a row a region in all but `starts`. Features are float16."""
@@ -25,8 +28,30 @@ class Sample(NamedTuple):
         rows = np.repeat(self.starts[maps] - starts[:-1], counts) + np.arange(starts[-1])
         return Sample._make([*(column[rows] for column in self[:-1]), starts])
 
+    def targets(self) -> np.ndarray:
+        """The shares of each region's labelled pixels."""
+        return self.shares / np.maximum(self.shares.sum(axis=1, keepdims=True), 1e-9)
 
-def shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
+    def weigh(self, *, balance: bool = True) -> np.ndarray:
+        """Each region's chance of being drawn into a batch.
+
+        A drawn region counts once, and rare concepts nearly as much as common ones. A fragment counts by its
+        size, and is balanced less, or rare concepts would spread over the pixels of common ones.
+        """
+        known, targets = self.shares.sum(axis=1, dtype=np.float64), self.targets()
+        weights = np.zeros(len(known))
+        drawn = self.drawn * known * np.minimum(self.area / _SMALL, 1)
+        fragments = ~self.drawn * known**2 * np.sqrt(self.area)
+        for own, share, power in ((drawn, _DRAWN_SHARE, 0.75), (fragments, 1 - _DRAWN_SHARE, 0.25)):
+            if own.any():
+                # A concept that only grazes some regions must not become as heavy as the others.
+                totals = own @ targets + own.max()
+                even = own * (targets @ totals ** -(power * balance))
+                weights += share * even / even.sum()
+        return weights / weights.sum()
+
+
+def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
     """A well-mixed 32-bit number for each id, which depends on nothing but the id and the seed."""
     mixed = ids.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
@@ -71,7 +96,7 @@ def _thin(sample: Sample, most: int, seed: int) -> Sample:
     The order is that of the images' ids, shuffled, so it does not depend on how the stream is batched.
     """
     firsts = sample.starts[:-1]
-    order = np.lexsort((sample.drawn[firsts], shuffle_ids(sample.image[firsts], seed)))
+    order = np.lexsort((sample.drawn[firsts], _shuffle_ids(sample.image[firsts], seed)))
     holds = (np.maximum.reduceat(sample.shares, firsts) > 0)[order]
     turn = np.where(holds, np.cumsum(holds, axis=0), len(order)).min(axis=1)
     served = np.argsort(turn, kind="stable")
