@@ -2,13 +2,6 @@
 
 import texstore
 from tests.archives import make_archive
-from texstore.pipeline.classify import ClassifyOptions, classify_regions
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, train_model
-
-
-def classify(store, **options):
-    return classify_regions(store, ClassifyOptions(**options), Runner())
 
 
 def make_classified(folder, scheduler):
@@ -18,6 +11,6 @@ def make_classified(folder, scheduler):
     make_archive(photos, [4, 5], width=333, height=217)
     drawn = {"masks": folder / "masks", "classes": folder / "classes.txt"}
     texstore.ingest(photos, store, size=160, scheduler=scheduler, **drawn)
-    train_model(store, TrainOptions(method="gaussian"), Runner())
-    classify(store, min_confidence=0)
+    texstore.train(store, method="gaussian")
+    texstore.classify(store, min_confidence=0)
     return store

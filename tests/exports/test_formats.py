@@ -18,7 +18,7 @@ from pycocotools.coco import COCO
 
 import texstore
 from tests.archives import make_archive, make_beach, run_command, save
-from tests.exports.stores import classify, make_classified
+from tests.exports.stores import make_classified
 from texstore.errors import DamagedError, NotReadyError, UsageError
 from texstore.exports import rows
 from texstore.exports.coco import count_runs
@@ -45,7 +45,7 @@ def source(tmp_path_factory, scheduler):
     shutil.copy(photos / "beach-4.jpg", photos / "deep" / "copy.jpg")
     (photos / "beach-1.jpg").unlink()
     texstore.ingest(photos, store, scheduler=scheduler)
-    classify(store)
+    texstore.classify(store)
     opened = texstore.open(store)
     opened.label(opened.regions_of(opened.image_of("beach-0.jpg")).region.values[0], "-fog & <mist>/haze")
     return store
@@ -185,7 +185,7 @@ def test_a_second_root_and_exports_inside_a_root(source, store, ingest, tmp_path
     assert (out / "beach-0.jpg.png").exists()
     (problem,) = texstore.export(store, format="masks", out=out).problems
     assert problem.root == "photos-2" and "texstore classify" in problem.reason
-    classify(store, min_confidence=1)
+    texstore.classify(store, min_confidence=1)
     texstore.export(store, format="masks", out=out)
     assert {name for name in listing(out) if "beach-0" in name} == {
         "photos/beach-0.jpg.png",

@@ -98,7 +98,11 @@ def test_the_latest_word_of_a_person_stands(source, store, ingest, tmp_path):
     assert [name for path, name in labels(store) if path == "beach-0.jpg"] == ["fog", "sand", "sea"]
     report = texstore.import_labels(write_lines(tmp_path / "drawn.jsonl", [header, *lines[:-1]]), store)
     assert report.present == 8
-    (region,) = (one["region"] for one in list_labels(texstore.open(store).snapshot) if one["name"] == "fog")
+    assert bring("Sand ", "2002-02-01T00:00:00Z").placed == 1
+    assert list_labels(texstore.open(store).snapshot)[-1]["concept"] == "sand"
+    (region,) = (
+        one["region"] for one in list_labels(texstore.open(store).snapshot) if one["name"] == "Sand "
+    )
     done = run_command("labels", "set", " SEA", "--region", region, region + 1, "--store", store, "--json")
     assert (done["concept"], len(done["regions"])) == ("sea", 2)
     texstore.open(store).label(region, None)

@@ -27,7 +27,7 @@ def bytes_in(store):
     )
 
 
-def test_deleted_and_replaced_data_goes_and_labels_stay(photos, store, ingest, tmp_path):
+def test_deleted_and_replaced_data_goes_and_labels_stay(photos, store, ingest, tmp_path, scheduler):
     first, old = contents(store), texstore.open(store)
     (photos / "beach-0.jpg").rename(tmp_path / "beach-0.jpg")
     save(make_beach(7)[0][::-1], photos / "beach-1.jpg")
@@ -36,7 +36,7 @@ def test_deleted_and_replaced_data_goes_and_labels_stay(photos, store, ingest, t
 
     plan = run_command("prune", "--dry-run", "--json", "--store", store)
     assert (plan["files"], plan["images"], plan["version"]) == (1, 2, status.version)
-    report = texstore.prune(store)
+    report = texstore.prune(store, scheduler=scheduler)
     assert (report.files, report.images, report.size) == (1, 2, plan["size"])
     assert "7 days" in report.summary()[1]
     after = texstore.open(store).status()

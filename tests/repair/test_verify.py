@@ -1,3 +1,4 @@
+import errno
 import functools
 import random
 import shutil
@@ -51,8 +52,7 @@ def truncate(path, rng):
 
 def flip(path, rng):
     data = bytearray(path.read_bytes())
-    # Only those bytes of a zip file count that hold the objects, as the first one's do.
-    data[rng.randrange(*((45, 55) if path.suffix == ".zip" else (len(data),)))] ^= 1 << rng.randrange(8)
+    data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
     path.write_bytes(data)
 
 
@@ -65,6 +65,12 @@ def harm_all(paths, seed):
     rng = random.Random(seed)
     for index, path in enumerate(paths):
         (delete, truncate, flip)[(index + seed) % 3](path, rng)
+
+
+def lose_maps(store):
+    harm_all(files_of(store, "maps"), 0)
+    for part in Snapshot.open(store).parts("maps"):
+        (store / part.spare).unlink(missing_ok=True)
 
 
 def assert_whole(store, clean):
@@ -147,7 +153,7 @@ def test_one_bad_chunk_of_a_shard_concerns_its_photos_alone(tmp_path, store, ing
 
 def test_maps_with_the_photos_out_of_reach(copy, clean, verify, ingest):
     photos = clean[0].parent / "photos"
-    harm_all(files_of(copy, "maps"), 0)
+    lose_maps(copy)
     away = photos.rename(photos.with_name("away"))
     try:
         report = verify(copy, repair=True)
@@ -166,7 +172,7 @@ def test_regions_drawn_without_labels_come_back_with_their_masks(tmp_path, store
     ingest(photos, masks=tmp_path / "masks")
     texstore.open(store).label(1, "sea")
     before = contents(store)
-    harm_all(files_of(store, "maps"), 0)
+    lose_maps(store)
     report = verify(store, repair=True)
     assert not report.ok and not report.damage and "mask" in report.problems[0].reason
     assert "region map" in texstore.open(store).failures()[0]["reason"]
@@ -186,10 +192,25 @@ def test_damaged_objects_are_dropped(copy, clean, verify):
     assert_whole(copy, clean)
 
 
-def test_on_s3(tmp_path, s3):
-    store = f"{s3}/store"
-    texstore.ingest(make_archive(tmp_path / "photos", [0]), store, workers=1)
-    before, storage, snapshot = contents(store), open_storage(store), Snapshot.open(store)
+def test_a_file_that_the_disk_cannot_read_is_damaged(copy, monkeypatch):
+    bad = files_of(copy, "features/wsd")[0]
+
+    def open_badly(path, *arguments):
+        if path == str(bad):
+            raise OSError(errno.EIO, "Input/output error")
+        return open(path, *arguments)
+
+    monkeypatch.setattr("texstore.storage.open", open_badly, raising=False)
+    assert [(copy / one.key, one.fault) for one in texstore.verify(copy).damage] == [(bad, "damaged")]
+
+
+def test_on_s3(tmp_path, s3, store, ingest):
+    ingest(make_archive(tmp_path / "photos", [0]))
+    before, snapshot, storage = contents(store), Snapshot.open(store), open_storage(f"{s3}/store")
+    storage.write(
+        {str(path.relative_to(store)): path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    )
+    store = storage.url
     storage.delete(f"{snapshot.parts('files')[0].key}/path/c.0")
     storage.replace(f"{snapshot.parts('regions')[0].key}/box/c.0.0", b"")
     report = texstore.verify(store, repair=True)
@@ -197,7 +218,7 @@ def test_on_s3(tmp_path, s3):
     assert contents(store) == before
 
 
-def test_command(copy, scheduler):
+def test_command(copy):
     command = functools.partial(run_command, "verify", "--store", copy)
     harm_all(files_of(copy, "patches"), 0)
     report = command("--json", status=1)

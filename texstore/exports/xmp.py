@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -44,7 +44,7 @@ def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Call
             for image in images:
                 data = format_sidecar(choose_keywords(image))
                 for photo in image.photos:
-                    reasons = (
+                    reasons: list[str | None] = (
                         [tree.write(name, data) for name in name_sidecars(photo.name)]
                         if image.names.any()
                         else [UNCLASSIFIED]
@@ -62,7 +62,7 @@ def name_sidecars(photo: str) -> list[str]:
 
 def choose_keywords(image: Image) -> list[str]:
     """Every label, and the concepts that cover enough of the image; the largest first."""
-    shares: dict[str, float] = Counter()
+    shares: dict[str, float] = defaultdict(float)
     for name, area in zip(image.names, image.regions["area"].tolist(), strict=True):
         shares[name] += area
     chosen = [name for name in shares if shares[name] >= MIN_SHARE or name in image.regions["label"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from texstore.errors import UsageError
 from texstore.pipeline.carry import _is_edit
 from texstore.pipeline.jobs import Seen
 from texstore.pipeline.reports import Problem, count_of, list_problems
@@ -17,7 +19,7 @@ from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
 from texstore.store.files import find_files
 from texstore.store.label_file import Entry, Photo, parse_hash, read_labels
-from texstore.store.labels import DRAWN, active_labels, add_label, fit_shape
+from texstore.store.labels import DRAWN, _spell_concept, active_labels, add_label, fit_shape
 from texstore.store.snapshot import Snapshot
 
 Label = dict[str, Any]
@@ -67,9 +69,15 @@ def _import(entries: Sequence[Entry], change: Change) -> ImportReport:
         report.unmatched += counts[photo]
         report.problems.append(Problem(photo.root, photo.path, "unmatched", reason))
     arriving: dict[int, list[Label]] = defaultdict(list)
+    spelt = {name: name for name in base.column("labels", "concept")}
     for entry in entries:
         if entry.photo in images:
-            arriving[images[entry.photo]].append(entry.values)
+            concept = entry.values["concept"]
+            if concept not in spelt:
+                spelt[concept] = concept
+                with contextlib.suppress(UsageError):  # a class from an annotation may have any name
+                    spelt[concept] = _spell_concept(base, concept)
+            arriving[images[entry.photo]].append(entry.values | {"concept": spelt[concept]})
     own = np.flatnonzero(np.isin(base.column("labels", "image"), list(arriving)))
     earlier: dict[int, list[Label]] = defaultdict(list)
     for label, active in zip(base.records("labels", own), np.isin(own, active_labels(base)), strict=True):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from texstore.errors import DamagedError, InputError, PassingError
-from texstore.photos.read import read_file
 from texstore.pipeline.fitness import Needs
 from texstore.pipeline.guard import explain_failure
 from texstore.pipeline.jobs import cut_batches
@@ -18,7 +17,6 @@ from texstore.pipeline.rewrites import Rewrite
 from texstore.pipeline.runner import Runner
 from texstore.regions.runs import decode_map, encode_map, measure_regions
 from texstore.store.commit import Change, commit
-from texstore.store.digests import image_digest
 from texstore.store.files import current_files, file_of_each_image
 from texstore.store.labels import DRAWN
 from texstore.store.rewrite import swap_part, write_patched
@@ -127,22 +125,14 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
 
 
 def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
-    from texstore.descriptors.picture import Picture
-    from texstore.photos.decode import decode
     from texstore.pipeline.describe import find_regions, load_kernels
+    from texstore.pipeline.fill import read_picture
 
     if photo is None:
         raise InputError("", "its photo is gone.")
     load_kernels()
-    recipe, path = snapshot.manifest.recipe, photo["path"]
-    data = read_file(snapshot.manifest.roots[photo["root"]]["location"], path)
-    decoded = decode(data, path, size=recipe["size"])
-    if (
-        list(image_digest(decoded.width, decoded.height, decoded.pixels))
-        != snapshot.read("images", "digest", [photo["image"]])[0].tolist()
-    ):
-        raise InputError(path, "it has changed since it was ingested.")
-    return find_regions(Picture(decoded.pixels), recipe["segmenter"]).numbers
+    picture = read_picture(snapshot, (photo["root"], photo["path"], tuple(photo["content"])))
+    return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
 
 
 def measure_maps(

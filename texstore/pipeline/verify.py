@@ -6,11 +6,11 @@ import contextlib
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from texstore.descriptors.sets import DEFAULT_SETS
-from texstore.errors import DamagedError
 from texstore.pipeline.reports import LISTED, Problem, count_of, list_problems
 from texstore.pipeline.rewrites import SMALL
 from texstore.pipeline.runner import Runner
@@ -23,8 +23,6 @@ from texstore.store.snapshot import Handle, Snapshot
 
 BATCH_BYTES = 64 * 2**20
 BATCH_PARTS = 16
-# A damaged zarr.json can also give rows of a wrong number or type.
-UNREADABLE = (DamagedError, ValueError, IndexError, TypeError)
 
 
 @dataclass
@@ -39,6 +37,10 @@ class Damage:
         more = f" and {len(self.photos) - LISTED:,} more" if len(self.photos) > LISTED else ""
         concerned = f". It concerns {', '.join(names)}{more}" if names else ""
         return f"{self.fault}: {self.key} ({self.holds}){concerned}"
+
+
+def _list_damage(damage: list[Damage]) -> list[str]:
+    return list_problems(cast("list[Problem]", damage))  # it only prints them
 
 
 @dataclass
@@ -56,14 +58,14 @@ class VerifyReport:
         checked = f"Checked {count_of(self.parts, 'part')} ({self.size / 1e6:,.1f} MB)"
         lines = []
         if self.repaired:
-            lines += [f"Repaired {count_of(len(self.repaired), 'fault')}:", *list_problems(self.repaired)]
+            lines += [f"Repaired {count_of(len(self.repaired), 'fault')}:", *_list_damage(self.repaired)]
         if self.problems:
             lines += ["These photos could not be extracted again:", *list_problems(self.problems)]
         if not self.damage:
             lines.append(f"{checked}: version {self.version} is whole.")
         else:
             lines += [f"{checked}, and found {count_of(len(self.damage), 'fault')}:"]
-            lines += list_problems(self.damage)
+            lines += _list_damage(self.damage)
         return lines + self.advice
 
 
@@ -79,8 +81,11 @@ class Inspection:
         snapshot = self.snapshot
         damage = [Damage(manifest_key(n), f"version {n}", fault) for n, fault in self.manifests.items()]
         damage += [Damage(snapshot.manifest.objects[role], role, how) for role, how in self.objects.items()]
-        damage += [one for finding in self.findings for one in _describe(snapshot, finding)]
-        with contextlib.suppress(*UNREADABLE):  # in the layouts, say, which is listed above
+        # The tables that lead from a row to its photo may be among the damaged, and then fail in any way.
+        unsure = any(finding.faults for finding in self.findings if finding.table in LEDGER)
+        attempt = contextlib.suppress(Exception) if unsure else contextlib.nullcontext()
+        damage += [one for finding in self.findings for one in _describe(snapshot, finding, attempt)]
+        with attempt:
             damage += find_unfilled(snapshot)
         parts = [part for parts in snapshot.manifest.tables.values() for part in parts]
         return VerifyReport(
@@ -128,13 +133,14 @@ def find_layouts(snapshot: Snapshot, table: str, runs: Collection[range]) -> np.
     return np.unique(np.concatenate([layouts_within(snapshot, table, run) for run in runs]))
 
 
-def _describe(snapshot: Snapshot, finding: Finding) -> Iterator[Damage]:
+def _describe(
+    snapshot: Snapshot, finding: Finding, attempt: contextlib.AbstractContextManager[None]
+) -> Iterator[Damage]:
     table, part = finding.table, finding.part
     for name, fault in finding.faults.items():
         damage = Damage(f"{part.key}/{name}", table, fault)
         runs = finding.lost.get(name, [range(part.start, part.stop)])
-        # The tables that lead from a row to its photo may be the damaged ones.
-        with contextlib.suppress(*UNREADABLE):
+        with attempt:
             damage.photos = _name_photos(snapshot, _find_images(snapshot, table, runs))
         yield damage
     if finding.spare:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,13 +11,13 @@ import zarr
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.storage import MemoryStore
 
-from texstore.errors import DamagedError
+from texstore.errors import DamagedError, StoreError
 from texstore.storage import Storage
 from texstore.store.commit import read_object
 from texstore.store.manifest import EXPIRED, Part, manifest_key, read_manifest
 from texstore.store.parts import create_array
 from texstore.store.schema import describe_table
-from texstore.store.spare import SPARED, read_spare
+from texstore.store.spare import SPARED, is_spare_whole
 from texstore.store.tables import Tables
 
 MISSING, DAMAGED = "missing", "damaged"
@@ -50,20 +51,23 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
         name: create_array(group, name, column, dimension, part.rows, tables._tail(table, name))
         for name, column in columns.items()
     }
-    spare = read_spare(tables.storage, part) if table in SPARED else None
+    if table in SPARED and not is_spare_whole(tables.storage, part):
+        finding.spare = _name_fault(tables.storage, part.spare)
 
     def fetch(name: str) -> bytes | None:
         try:
             return tables.storage.read(f"{part.key}/{name}")
         except FileNotFoundError:
             return None
+        except StoreError as error:
+            if getattr(error.__cause__, "errno", None) != errno.EIO:
+                raise
+            return b""  # a bad sector, or a file system that has found its own checksum wrong
 
     def note(name: str, data: bytes | None, sound: bool) -> None:
         finding.names.append(name)
         if not sound:
             finding.faults[name] = MISSING if data is None else DAMAGED
-        if spare is not None and (name not in spare or (sound and spare[name] != data)):
-            finding.spare = finding.spare or _name_fault(tables.storage, part.spare)
 
     for name, buffer in list(expected.items()):
         data, right = fetch(name), buffer.to_bytes()

@@ -142,7 +142,7 @@ def _check_header(path: str, text: str) -> None:
             f"a label file starts with the line {HEADER}, and has one label on each further line. "
             "`texstore labels export` writes one; for annotations, use `texstore ingest --annotations`.",
         )
-    if version != VERSION:
+    if str(version) != str(VERSION):
         raise InputError(
             path,
             f"it has version {version!r} of the format, and this texstore reads {VERSION}. Upgrade texstore.",

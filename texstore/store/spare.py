@@ -8,11 +8,14 @@ import zipfile
 import zlib
 from collections.abc import Collection, Mapping
 
+import xxhash
+
 from texstore.storage import Storage
 from texstore.store.manifest import Part
 from texstore.store.schema import LEDGER
 
 SPARED = LEDGER  # the tables whose parts have one
+_SEAL = 16  # hex digits
 _UNREADABLE = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
 
@@ -24,7 +27,21 @@ def pack_spare(objects: Mapping[str, bytes]) -> bytes:
             # The chunks are compressed already.
             method = zipfile.ZIP_DEFLATED if name.endswith(".json") else zipfile.ZIP_STORED
             archive.writestr(zipfile.ZipInfo(name), data, method)
-    return packed.getvalue()
+        archive.comment = bytes(_SEAL)
+    return _seal(packed.getvalue())
+
+
+def _seal(data: bytes) -> bytes:
+    """A zip file's own checksums leave out its headers, so its closing comment is one of all the rest."""
+    return data[:-_SEAL] + xxhash.xxh3_64_hexdigest(data[:-_SEAL]).encode()
+
+
+def is_spare_whole(storage: Storage, part: Part) -> bool:
+    try:
+        data = storage.read(part.spare)
+    except FileNotFoundError:
+        return False
+    return _seal(data) == data
 
 
 def read_spare(storage: Storage, part: Part) -> dict[str, bytes]:
