@@ -1,1 +1,0 @@
-from texstore.store.gather import *  # noqa: F403

@@ -1,1 +1,0 @@
-from texstore.store.models import *  # noqa: F403
