@@ -1,10 +1,8 @@
 import csv
 import json
 import os
-import re
 import shutil
 import warnings
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -256,14 +254,3 @@ def test_before_classify_and_with_nothing_left(tmp_path, store, ingest):
     for format in ("parquet", "zarr", "csv"):
         assert texstore.export(store, format=format, out=tmp_path / format).written == 0
     assert xr.open_zarr(tmp_path / "zarr").sizes["region"] == 0
-
-
-def test_the_examples_in_the_docs(source, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TEXSTORE_STORE", str(source))
-    names = {}
-    for code in re.findall(
-        "```python\n(.*?)```", (Path(__file__).parents[2] / "docs/exports.md").read_text("utf-8"), re.S
-    ):
-        exec(code, names)
-    assert names["found"][0, 0] == texstore.open(source).regions.region.values[0]

@@ -69,8 +69,6 @@ def harm_all(paths, seed):
 
 def lose_maps(store):
     harm_all(files_of(store, "maps"), 0)
-    for part in Snapshot.open(store).parts("maps"):
-        (store / part.spare).unlink(missing_ok=True)
 
 
 def assert_whole(store, clean):

@@ -26,7 +26,7 @@ from texstore.store.snapshot import Handle, Snapshot
 if TYPE_CHECKING:
     from texstore.pipeline.verify import VerifyReport
 
-LOST = "its region map was lost to damage. Run `texstore ingest` again, with its mask if it has one."
+LOST = "its region map was lost to damage. Run `texstore ingest` again, with --masks if it has a mask."
 
 
 class Remade(NamedTuple):

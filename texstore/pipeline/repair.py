@@ -33,7 +33,7 @@ from texstore.store.parts import forget_arrays
 from texstore.store.rewrite import write_around, write_patched
 from texstore.store.schema import LEDGER, PATCH, predictions_table
 from texstore.store.snapshot import Snapshot
-from texstore.store.spare import SPARED, restore_part
+from texstore.store.spare import restore_part
 
 
 def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> VerifyReport:
@@ -122,7 +122,7 @@ def _restore_copies(inspection: Inspection, outcome: VerifyReport) -> None:
     for finding in inspection.findings:
         for name, data in finding.metadata.items():
             storage.replace(f"{finding.part.key}/{name}", data)
-        if finding.table in SPARED:
+        if finding.table in LEDGER:
             for name in restore_part(storage, finding.part, finding.names, finding.lost):
                 del finding.lost[name]
     for version in inspection.manifests:

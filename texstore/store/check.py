@@ -16,8 +16,8 @@ from texstore.storage import Storage
 from texstore.store.commit import read_object
 from texstore.store.manifest import EXPIRED, Part, manifest_key, read_manifest
 from texstore.store.parts import create_array
-from texstore.store.schema import describe_table
-from texstore.store.spare import SPARED, is_spare_whole
+from texstore.store.schema import LEDGER, describe_table
+from texstore.store.spare import is_spare_whole
 from texstore.store.tables import Tables
 
 MISSING, DAMAGED = "missing", "damaged"
@@ -51,7 +51,7 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
         name: create_array(group, name, column, dimension, part.rows, tables._tail(table, name))
         for name, column in columns.items()
     }
-    if table in SPARED and not is_spare_whole(tables.storage, part):
+    if table in LEDGER and not is_spare_whole(tables.storage, part):
         finding.spare = _name_fault(tables.storage, part.spare)
 
     def fetch(name: str) -> bytes | None:

@@ -12,9 +12,7 @@ import xxhash
 
 from texstore.storage import Storage
 from texstore.store.manifest import Part
-from texstore.store.schema import LEDGER
 
-SPARED = LEDGER  # the tables whose parts have one
 _SEAL = 16  # hex digits
 _UNREADABLE = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
