@@ -26,7 +26,8 @@ FORMAT = 1
 MAX_BYTES = 2**30
 # A file names its method; only this table says what code that is.
 METHODS = {"network": "Network", "gaussian": "Gaussian", "lda": "Lda", "knn": "Knn"}
-_PLAIN = ("threshold", "recipe", "sets", "catalog", "scores", "training")
+_PLAIN: dict[str, Any] = {"threshold": float, "catalog": lambda values: values and dict(values)}
+_PLAIN |= dict.fromkeys(("recipe", "sets", "scores", "training"), dict)
 
 
 def classifier_class(method: str) -> Any:
@@ -116,7 +117,7 @@ class Model:
                 classifier=classifier_class(header["method"]).unpack(header["settings"], own),
                 trained_on=arrays["trained_on"],
                 labels=arrays["labels"],
-                **{name: header[name] for name in _PLAIN},
+                **{name: kind(header[name]) for name, kind in _PLAIN.items()},
             )
         except (
             zipfile.BadZipFile,

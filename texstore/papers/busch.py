@@ -51,7 +51,8 @@ class BuschReport:
 
     def summary(self) -> list[str]:
         return [
-            f"Busch et al., Table 1. Leave-one-out error in % on {self.tiles:,} tiles of {self.plates} plates.",
+            f"Busch et al., Table 1. "
+            f"Leave-one-out error in % on {self.tiles:,} tiles of {self.plates} plates.",
             f"{'Features':10}{'error':>8}{'best k':>8}{'paper':>8}",
             *(f"{row.features:10}{row.error:8.2f}{row.k:8}{row.published_error:8.1f}" for row in self.rows),
             "",

@@ -11,7 +11,7 @@ import pywt
 
 from texstore.descriptors.quantisers import Quantiser
 
-# The paper gives no depth. Four is its signatures', but details deeper than one can pass the saturation level.
+# The paper gives no depth. Four is its signatures', but deeper details can pass the saturation level.
 DEPTHS = (1, 4)
 DELTAS = tuple(float(f"{delta:.2g}") for delta in np.logspace(-5, 1, 19))
 PUBLISHED_UNIFORM = {32: 41.71, 16: 35.82, 8: 29.82, 4: 23.46}  # dB, by the quantiser's levels

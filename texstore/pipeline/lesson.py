@@ -48,7 +48,7 @@ def keep_usable(snapshot: Snapshot, labelled: Labelled, sets: Iterable[str]) -> 
     usable = have_features(snapshot, labelled.layouts, sets)
     if 2 * usable.sum() < len(usable):
         raise NotReadyError(
-            f"{(~usable).sum():,} of the {len(usable):,} labelled photos lack the features {', '.join(sets)}. "
+            f"{(~usable).sum():,} of the {len(usable):,} labelled photos lack features: {', '.join(sets)}. "
             f"Run `texstore backfill --store {shlex.quote(snapshot.storage.url)}` first."
         )
     return labelled.select(usable)
