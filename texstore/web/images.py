@@ -45,6 +45,7 @@ class Image(BaseModel):
 class Outline(BaseModel):
     region: int
     rings: list[list[float]] = Field(description="Polygons as x, y, x, y, …, to be filled by even and odd")
+    middle: list[float] = Field(description="The point farthest from its border")
 
 
 def _as_rows(columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
@@ -75,7 +76,7 @@ def get_outlines(image: PathId, service: Served) -> list[Outline]:
     regions = snapshot.row_ids(layouts).tolist()
     (size,) = snapshot.records("images", [image], ("width", "height"))
     traced = trace_outlines(snapshot.region_map(layouts[0]), len(regions), size["width"], size["height"])
-    return [Outline(region=region, rings=rings) for region, rings in zip(regions, traced, strict=True)]
+    return [Outline(region=region, **one._asdict()) for region, one in zip(regions, traced, strict=True)]
 
 
 @router.get("/regions/{region}")

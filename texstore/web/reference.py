@@ -29,7 +29,7 @@ def render_reference(openapi: dict[str, Any]) -> str:
 
 
 def _mark_code(text: str) -> Markup:
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _describe_type(schema: dict[str, Any]) -> Markup:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
@@ -34,6 +35,8 @@ class Service:
     retrainer: Retrainer
     thumbnails: Thumbnails = field(default_factory=Thumbnails)
     metrics: Metrics = field(default_factory=Metrics)
+    # Commits that race are all kept, but each loser writes its rows again.
+    labelling: threading.Lock = field(default_factory=threading.Lock)
     decoders: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(limits.DECODERS))
     uploads: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(limits.UPLOADS_AT_ONCE))
 

@@ -78,16 +78,19 @@ def list_labels(query: Annotated[LabelQuery, Query()], service: Served) -> Label
 @router.post("/labels")
 def label_regions(labelling: Labelling, service: Served) -> Labelled:
     """Give regions a concept, in the place of the labels that they had."""
-    store = service.live.newest()
-    labelled = store.label(labelling.regions, labelling.concept, source=SOURCE)
+    with service.labelling:
+        store = service.live.newest()
+        labelled = store.label(labelling.regions, labelling.concept, source=SOURCE)
     return _report(store.snapshot, labelled.snapshot, labelling.regions)
 
 
 @router.post("/labels/undo")
 def undo_labels(undoing: Undoing, service: Served) -> Labelled:
     """Give regions the labels that they had in an earlier version."""
-    before = service.live.newest().snapshot
-    return _report(before, restore_labels(before, undoing.regions, undoing.version, SOURCE), undoing.regions)
+    with service.labelling:
+        before = service.live.newest().snapshot
+        after = restore_labels(before, undoing.regions, undoing.version, SOURCE)
+    return _report(before, after, undoing.regions)
 
 
 @router.post("/retrain", status_code=202)

@@ -18,7 +18,7 @@ CACHE_BYTES = 64 * 2**20
 ENTRY_BYTES = 512  # a key and its bookkeeping
 ASPECT = 4 / 3  # of a region's picture, where the photo allows
 MARGIN = 1.2
-DIMMED = 0.42
+DIMMED = 0.55
 
 
 class Thumbnails:
@@ -74,6 +74,7 @@ def _frame(box: tuple[int, int, int, int], within: tuple[int, int]) -> np.ndarra
     """Widen a box to show some context, and slide it back inside the photo."""
     low, high = np.reshape(box, (2, 2))
     width = max(*((high - low) * (1, ASPECT) * MARGIN), max(within) / 8)
-    extent = np.minimum((width, width / ASPECT), within)
+    width = min(width, within[0], within[1] * ASPECT)
+    extent = np.minimum(np.maximum((width, width / ASPECT), high - low), within)
     corner = np.clip((low + high - extent) / 2, 0, within - extent)
     return np.r_[corner, np.minimum(corner + extent, within)]

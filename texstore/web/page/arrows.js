@@ -12,7 +12,7 @@ function below(items, from, direction) {
 }
 
 export function withArrows(list) {
-  const items = [...list.children];
+  const items = [...list.querySelectorAll("li")];
   const controls = (item) => item.querySelectorAll("a, button, input");
   const enter = (chosen) => {
     for (const item of items) for (const control of controls(item)) control.tabIndex = item === chosen ? 0 : -1;
@@ -23,8 +23,8 @@ export function withArrows(list) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const from = event.target.closest("li");
     const next = {
-      ArrowLeft: () => from.previousElementSibling ?? from,
-      ArrowRight: () => from.nextElementSibling ?? from,
+      ArrowLeft: () => items[items.indexOf(from) - 1] ?? from,
+      ArrowRight: () => items[items.indexOf(from) + 1] ?? from,
       ArrowUp: () => below(items, from, -1),
       ArrowDown: () => below(items, from, 1),
       Home: () => items[0],

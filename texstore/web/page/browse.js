@@ -60,7 +60,7 @@ function amount(wanted, [name, least], at) {
 }
 
 function tile(photo, wanted, signal) {
-  const shares = Object.entries(photo.shares).sort((first, second) => second[1] - first[1]);
+  const shares = Object.entries(photo.shares);
   const contents = shares.map(([name, share]) => `${name} ${percent(share)}`).join(", ");
   const href = link(`/photo/${photo.image}`, { start: [...wanted.keys()][0] });
   return h(

@@ -75,7 +75,7 @@ export function regionCards(regions, linkTo, signal) {
     if (event.key === "Escape") selectAll(false);
     if (event.key !== "l" || bar.hidden || isTyping(event) || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    bar.querySelector("input").focus();
+    bar.querySelector("input").focus({ preventScroll: true });
   };
   addEventListener("labelled", relabel, { signal });
   addEventListener("keydown", shortcut, { signal });

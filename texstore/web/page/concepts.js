@@ -8,6 +8,7 @@ let known = new Map();
 
 export const concepts = () => [...known.values()];
 export const colourOf = (name) => known.get(name)?.colour ?? "#8c8c8c";
+export const nameOf = ({ label, concept }) => label || concept;
 export const swatch = (name) => h("span", { class: "swatch", "--colour": colourOf(name) });
 
 export async function loadConcepts(signal) {
@@ -17,7 +18,7 @@ export async function loadConcepts(signal) {
 
 /** A region's label, or else its prediction with the confidence. */
 export function naming({ label, concept, confidence }) {
-  const name = label || concept;
+  const name = nameOf({ label, concept });
   const sure = concept && concept !== "unknown" && h("small", null, percent(confidence));
   return h(
     "span",

@@ -51,7 +51,7 @@ export function labelForm(id, chosen) {
   const name = h("input", {
     id,
     list: "concept-names",
-    placeholder: "Known or new concept",
+    placeholder: "Name a concept",
     "aria-label": "Concept",
     required: true,
     maxlength: 200,

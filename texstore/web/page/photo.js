@@ -1,8 +1,8 @@
 // View: a stored photo with its regions, beside the regions that are like the chosen one.
 
 import { ask } from "./api.js";
-import { withArrows } from "./arrows.js";
-import { naming } from "./concepts.js";
+import { regionBars } from "./bars.js";
+import { nameOf, naming } from "./concepts.js";
 import { h, keepingFocus, put } from "./dom.js";
 import { labelForm } from "./labels.js";
 import { picture } from "./pictures.js";
@@ -36,18 +36,7 @@ export async function photo({ id, params, signal }) {
   );
 
   function drawRegions() {
-    const chip = (one) => {
-      const [point, unpoint] = [() => shownPhoto.point(one.region), () => shownPhoto.point(null)];
-      const attributes = {
-        id: `region-${one.region}`,
-        href: regionLink(one.region),
-        "aria-current": one.region === example.region && "true",
-        title: `Region ${one.region}, ${percent(one.area)} of the photo`,
-      };
-      const pointing = { onpointerenter: point, onfocus: point, onpointerleave: unpoint, onblur: unpoint };
-      return h("li", null, h("a", { ...attributes, ...pointing }, naming(one)));
-    };
-    keepingFocus(() => put(list, withArrows(h("ul", { class: "chips", "aria-label": "Its regions" }, regions.map(chip)))));
+    keepingFocus(() => put(list, regionBars(regions, example.region, regionLink, shownPhoto.point)));
     const chosen = regions.find(({ region }) => region === example.region);
     labelling.hidden = !chosen;
     if (chosen) put(subject, naming(chosen), h("small", null, `Region ${chosen.region} · ${percent(chosen.area)} of the photo`));
@@ -55,7 +44,7 @@ export async function photo({ id, params, signal }) {
   }
   function update(params) {
     const box = readBox(params);
-    const first = regions.find((one) => (one.label || one.concept) === params.get("start")) ?? regions[0];
+    const first = regions.find((one) => nameOf(one) === params.get("start")) ?? regions[0];
     example = box ? { image: image.image, box } : { region: Number(params.get("region") ?? first.region) };
     shownPhoto.choose(example);
     drawRegions();

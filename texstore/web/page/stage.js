@@ -1,10 +1,14 @@
 // A photo with its regions drawn on it. A click picks a region; a drag or the arrow keys draw a box.
 
-import { colourOf } from "./concepts.js";
-import { h, svg } from "./dom.js";
+import { colourOf, nameOf } from "./concepts.js";
+import { h, put, svg } from "./dom.js";
 import { amended, go } from "./route.js";
+import { shown } from "./words.js";
 
 const DRAG = 6; // screen pixels that tell a drag from a click
+const TAGGED = 0.015; // the least share of a photo that has room for a name
+const MOST_TAGS = 12;
+const isKnown = (name) => name && name !== "unknown";
 const clamp = (value, low, high) => Math.round(Math.min(high, Math.max(low, value)));
 const onBox = (box) => go(amended({ box: box.join(","), region: null, start: null }));
 
@@ -37,7 +41,12 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
     pointed,
     chosen,
   );
-  const element = h("div", { class: "stage", "--aspect": width / height }, image, drawing, frame);
+  const tags = h("div", { class: "tags", "aria-hidden": "true" });
+  const element = h("div", { class: "stage", "--aspect": width / height }, image, drawing, tags, frame);
+  const tag = (name, region) => {
+    const [x, y] = outlines.find((outline) => outline.region === region)?.middle ?? [0, 0];
+    return h("bdi", { "--x": x / width, "--y": y / height }, shown(name));
+  };
   const trace = (path, region) => path.setAttribute("d", paths.get(region)?.getAttribute("d") ?? "");
   let [box, settled, press] = [null, null, null];
 
@@ -49,10 +58,10 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
     });
   }
   function place({ clientX, clientY }) {
-    const shown = element.getBoundingClientRect();
+    const bounds = element.getBoundingClientRect();
     return [
-      clamp(((clientX - shown.left) / shown.width) * width, 0, width),
-      clamp(((clientY - shown.top) / shown.height) * height, 0, height),
+      clamp(((clientX - bounds.left) / bounds.width) * width, 0, width),
+      clamp(((clientY - bounds.top) / bounds.height) * height, 0, height),
     ];
   }
 
@@ -89,10 +98,13 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
   };
 
   return {
-    element,
+    element: h("div", { class: "mount" }, element),
     point: (region) => trace(pointed, region),
+    /** Colour the regions, and name the largest of each concept. They come largest first. */
     paint(regions) {
-      for (const one of regions) paths.get(one.region)?.style.setProperty("--colour", colourOf(one.label || one.concept));
+      for (const one of regions) paths.get(one.region)?.style.setProperty("--colour", colourOf(nameOf(one)));
+      const named = [...Map.groupBy(regions, nameOf)].filter(([name, [{ area }]]) => isKnown(name) && area >= TAGGED);
+      put(tags, named.slice(0, MOST_TAGS).map(([name, [{ region }]]) => tag(name, region)));
     },
     choose(example) {
       trace(chosen, example.region);

@@ -13,7 +13,7 @@ import { count, number, prose, shown } from "./words.js";
 
 const STEPS = [
   ["Find an example", "Open a photo and click a region, or drop in a photo of your own."],
-  ["Label its likes", "Select the results that show the same thing, and name it. Aim for 20, from several photos."],
+  ["Label the similar ones", "Select the results that show the same thing, and name it. Aim for 20, from several photos."],
   ["Retrain", "The model learns your labels, keeps the concepts that it knew, and names every region again."],
 ];
 

@@ -1,0 +1,53 @@
+import contextlib
+import shutil
+
+import httpx
+import pytest
+
+import texstore
+from tests.archives import make_archive, make_beach, save
+from texstore.web.server import serving_http
+
+
+@pytest.fixture(scope="session")
+def seaside(tmp_path_factory, scheduler):
+    """A classified store that no test changes: 6 beaches with masks, 2 without in plain/, and a bad file."""
+    folder = tmp_path_factory.mktemp("seaside")
+    photos = make_archive(folder / "photos", range(6), masks=folder / "masks")
+    make_archive(photos / "plain", [6])
+    save(make_beach(7, 1600, 1200)[0], photos / "plain" / "large.jpg", quality=92)
+    (photos / "bad.jpg").write_text("not a photo")
+    store = folder / "store.zarr"
+    texstore.ingest(
+        photos, store, masks=folder / "masks", classes=folder / "classes.txt", scheduler=scheduler
+    )
+    texstore.train(store)
+    texstore.classify(store)
+    return store
+
+
+@pytest.fixture(scope="session")
+def client(seaside):
+    with (
+        serving_http(seaside, port=0) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def serve():
+    """Start a real server on a store, and give a client of it."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(store, **options):
+            url = stack.enter_context(serving_http(store, port=0, **options))
+            return stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
+
+        yield serve
+
+
+@pytest.fixture
+def copy(seaside, store):
+    """The seaside store, for a test that writes to it."""
+    return shutil.copytree(seaside, store)

@@ -1,0 +1,140 @@
+import http.client
+import logging
+import signal
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from texstore.errors import TexstoreError
+from texstore.web import limits
+from texstore.web.server import serving_http
+
+TOKEN = "correct-horse-battery"
+
+
+@pytest.mark.parametrize("host", ["localhost:8000", "LOCALHOST", "127.0.0.1:1", "[::1]:8000", "[::1]"])
+def test_loopback_names_are_served(client, host):
+    assert client.get("/api/status", headers={"Host": host}).status_code == 200
+
+
+@pytest.mark.parametrize("host", ["photos.example", "localhost.example:8000", "127.0.0.1.example", ""])
+@pytest.mark.parametrize("path", ["/", "/api/status"])
+def test_other_host_names_are_refused(client, host, path):
+    reply = client.get(path, headers={"Host": host})
+    assert reply.status_code == 403
+    assert "token" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://photos.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_other_sites_cannot_read_or_label(client, headers):
+    version = client.get("/api/status").json()["version"]
+    assert client.get("/api/images/0/thumbnail", headers=headers).status_code == 403
+    assert (
+        client.post("/api/labels", json={"regions": [0], "concept": "x"}, headers=headers).status_code == 403
+    )
+    assert client.get("/api/status").json()["version"] == version
+
+
+def test_the_own_origin_and_links_to_the_page_are_served(client):
+    assert client.post("/api/search", json={"region": 0}, headers={"Origin": str(client.base_url)}).is_success
+    assert client.get("/", headers={"Sec-Fetch-Site": "cross-site"}).is_success
+
+
+@pytest.mark.parametrize("path", ["/", "/docs", "/api/status", "/api/images/0/thumbnail", "/nowhere"])
+def test_every_reply_has_the_policy(client, path):
+    headers = client.get(path).headers
+    assert headers["content-security-policy"].startswith("default-src 'none'")
+    assert "unsafe" not in headers["content-security-policy"]
+    assert headers["x-content-type-options"] == "nosniff"
+
+
+def test_a_token_guards_every_route_but_health(serve, seaside, caplog):
+    caplog.set_level(logging.DEBUG, "uvicorn")
+    client = serve(seaside, token=TOKEN)
+    paths = client.get("/openapi.json").json()["paths"]
+    assert client.get("/health").is_success and client.get("/").is_success
+    for path in paths.keys() - {"/health"}:
+        for method in paths[path]:
+            assert client.request(method, path.format(image=0, region=0)).status_code == 401, path
+    for wrong in (
+        f"Bearer {TOKEN}x",
+        f"Bearer {TOKEN[:-1]}",
+        f"Basic {TOKEN}",
+        "Bearer",
+        "Bearer é".encode(),
+    ):
+        assert client.get("/api/status", headers={"Authorization": wrong}).status_code == 401
+    right = {"Authorization": f"bearer {TOKEN}", "Host": "texstore.internal"}
+    assert client.get("/api/status", headers=right).is_success
+    assert client.get("/api/status", headers=right | {"Origin": "https://photos.example"}).status_code == 403
+    assert TOKEN not in caplog.text + client.get("/metrics", headers=right).text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"host": "0.0.0.0"}, "needs a token"),
+        ({"host": "0.0.0.0", "token": ""}, "needs a token"),
+        ({"host": "::"}, "needs a token"),
+        ({"token": "short"}, "at least 16"),
+        ({"port": 70000}, "70000"),
+    ],
+)
+def test_unsafe_settings_are_refused_before_listening(store, options, message, monkeypatch):
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
+    with pytest.raises(TexstoreError, match=message), serving_http(store, **{"port": 0} | options):
+        pass
+
+
+def test_a_busy_port_is_named(client, store):
+    port = client.base_url.port
+    with pytest.raises(TexstoreError, match=f"Port {port} .* in use"), serving_http(store, port=port):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("path", "limit"), [("/api/search", limits.BODY_BYTES), ("/api/search/photo", limits.UPLOAD_BYTES)]
+)
+def test_a_long_body_is_refused_before_any_of_it_is_sent(client, path, limit):
+    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=20)
+    connection.request("POST", path, headers={"Content-Length": str(limit + 1)})
+    reply = connection.getresponse()
+    assert reply.status == 413
+    assert f"{limit >> 20} MiB" in reply.read().decode()
+    connection.close()
+
+
+@pytest.mark.parametrize("path", ["/api/search", "/api/search/photo"])
+def test_a_long_body_of_unstated_length_is_refused(client, path, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_BYTES", 1000)
+    monkeypatch.setattr(limits, "UPLOAD_BYTES", 1000)
+    assert client.post(path, content=iter([b" " * 600] * 3)).status_code == 413
+
+
+@pytest.mark.parametrize("path", ["/page/app.py", "/page/", "/page/%2e%2e/app.py", "/photos/beach-0.jpg"])
+def test_no_file_is_served_by_its_name(client, path):
+    assert client.get(path).status_code == 404
+
+
+def test_the_blocking_server_prints_its_address_and_stops_on_a_signal(store):
+    code = f"from texstore.web.server import serve_http; serve_http({str(store)!r}, port=0)"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stderr.readline().split()[-1]
+            assert httpx.get(f"{url}/health", trust_env=False, timeout=60).json()["status"] == "ok"
+        finally:
+            server.terminate()
+        assert server.stderr.read() == ""
+    assert server.returncode in (0, -signal.SIGTERM)
