@@ -14,10 +14,10 @@ from PIL import Image
 from texstore.concepts.overlay import draw_overlay
 from texstore.photos.decode import decode
 from texstore.regions.runs import resize_map
+from texstore.store.originals import list_copies, read_original
 from texstore.store.snapshot import Snapshot
 from texstore.web import limits
 from texstore.web.concepts import find_catalog
-from texstore.web.originals import list_copies, read_original
 from texstore.web.service import PHOTO_BODY, PathId, Served, Service, read_upload
 from texstore.web.thumbnails import draw_photo, draw_region, encode_jpeg
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from texstore.errors import UsageError
 from texstore.reader import Store
 from texstore.search import queries
+from texstore.store.originals import list_copies, read_original
 from texstore.web import limits
-from texstore.web.originals import list_copies, read_original
 from texstore.web.service import PHOTO_BODY, Asked, Id, Paged, Served, Text, read_upload
 
 Share = Annotated[float, Field(ge=0, le=1)]
