@@ -7,15 +7,16 @@ import errno
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from obstore.exceptions import GenericError
-from prefect import task
+from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler, PrefectConsoleHandler
+from prefect.runtime import deployment
 
 from texstore.errors import PassingError, PathError, StoreError, TexstoreError
 from texstore.photos.names import shown
@@ -68,7 +69,10 @@ def run_stage(name: str, step: Callable[[], Any], retry: bool) -> Any:
     return results[0]
 
 
-def publish_summary(flow: str, lines: Iterable[str]) -> None:
+def publish_summary(flow: str, lines: Sequence[str]) -> None:
+    if deployment.id:  # no caller is there to print it
+        for line in lines:
+            get_run_logger().info("%s", shown(line))
     # As an indented code block, in which nothing that a file's name holds is Markdown or HTML.
     block = "\n".join(f"    {shown(line)}" for line in lines)
     create_markdown_artifact(f"# {flow}\n\n{block}\n", key=f"texstore-{flow}")
