@@ -69,6 +69,10 @@ def load_default() -> Whitening:
     return Whitening(*(_read_default()[name] for name in Whitening._fields))
 
 
+def load_prior() -> Prior:
+    return Prior(*(_read_default()[name] for name in Prior._fields))
+
+
 def can_learn(snapshot: Snapshot) -> bool:
     return snapshot.rows("images") >= LEAST_IMAGES and snapshot.rows("patches") >= LEAST_PATCHES
 
@@ -79,7 +83,7 @@ def learn_whitening(snapshot: Snapshot, version: int) -> Whitening:
     sample = read_sample(snapshot, np.sort(layouts[shown]))
     if min(shown.sum(), len(sample.regions)) < LEAST_IMAGES or len(sample.patches) < LEAST_PATCHES:
         return load_default()
-    return fit_whitening(sample, Prior(*(_read_default()[name] for name in Prior._fields)))[0]
+    return fit_whitening(sample, load_prior())[0]
 
 
 def read_sample(snapshot: Snapshot, layouts: np.ndarray) -> Sample:
