@@ -42,8 +42,8 @@ CONCEPTS = ("building", "foliage", "mountain", "person", "road", "boat", "sand",
 KINDS = {name: number for number, name in enumerate((*CONCEPTS, "thing", "ignored"), 1)}
 ROUNDS = 1  # of variants of every scene
 # See `network_context.weigh_setting`: sign of the outdoors, need of such signs, need of a known photo.
-CAUTION = {"foliage": (1, 1, 0), "sky": (1, 1, 0), "sea": (1, 1, 4), "person": (0, 0, 0)}
-USUAL_CAUTION = (0, 1, 4)
+CAUTION = {"foliage": (1, 0.5, 1), "sky": (1, 0.5, 1), "sea": (1, 1, 6), "person": (0, 0, 0)}
+USUAL_CAUTION = (0, 1, 6)
 
 
 def build_starter(folder: Path, *, rounds: int = ROUNDS) -> Model:

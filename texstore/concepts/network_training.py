@@ -51,7 +51,10 @@ def prepare_sample(network: Network, sample: Sample, out: np.ndarray | None = No
 
 def choose_replay(inputs: np.ndarray, sample: Sample, most: int, noise: Noise) -> np.ndarray:
     """Choose different rows as training would, and round them. They come in random order."""
-    weights = sample.weigh()
+    # A region whose label covers little of it may be of a concept that comes later.
+    known = sample.shares.sum(axis=1)
+    weights = sample.weigh() * (known >= 0.5 * known.max())
+    weights /= weights.sum()
     rows = noise.random.choice(len(weights), min(most, np.count_nonzero(weights)), replace=False, p=weights)
     return np.rint(inputs[noise.random.permutation(rows)] * REPLAY_UNIT).astype(np.int8)
 

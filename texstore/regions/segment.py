@@ -12,7 +12,7 @@ from texstore.regions.segment_kernels import (
     enlarge_numbers,
     measure_borders,
     merge_pieces,
-    number_pieces,
+    split_clusters,
 )
 
 MOST_REGIONS = 28
@@ -35,7 +35,8 @@ def segment(picture: Picture) -> RegionMap:
     height, width, _ = picture.pixels.shape
     scene = picture.derive(resize_picture, SCENE_SIDE) if max(height, width) > SCENE_SIDE else picture.pixels
     small, values = _reduce(scene)
-    pieces, count = number_pieces(cluster_pixels(values * _CLUSTER_WEIGHTS, _STEP, _COMPACTNESS))
+    weighted = values * _CLUSTER_WEIGHTS
+    pieces, count = split_clusters(cluster_pixels(weighted, _STEP, _COMPACTNESS), weighted)
     sums, ends, borders = measure_borders(pieces, count, values * _MERGE_WEIGHTS)
     numbers = merge_pieces(sums, ends, borders, _MERGE_SHAPE, MOST_REGIONS, _ALIKE)[pieces]
     # Copies, because Numba compiles again for read-only and strided arrays.

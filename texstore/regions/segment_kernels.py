@@ -7,6 +7,9 @@ import numpy as np
 from texstore.descriptors.compiled import kernel
 
 _ROUNDS = 4
+_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+_SMALLEST_PIECE = 4
+_UNSEEN, _SPECK = -1, -2
 
 
 @kernel
@@ -55,38 +58,49 @@ def cluster_pixels(values: np.ndarray, step: int, compactness: float) -> np.ndar
 
 
 @kernel
-def number_pieces(clusters: np.ndarray) -> tuple[np.ndarray, int]:
-    """Number the connected pieces of the clusters from 0. A speck joins the piece before it."""
+def split_clusters(clusters: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Number the connected pieces of the clusters from 0. A speck's pixels join their likest neighbours."""
     height, width = clusters.shape
     pieces = np.empty((height, width), np.int32)
     for y in range(height):
         for x in range(width):
-            pieces[y, x] = -1
+            pieces[y, x] = _UNSEEN
     found = np.empty((height * width, 2), np.int32)
     count = 0
     for top in range(height):
         for left in range(width):
-            if pieces[top, left] >= 0:
+            if pieces[top, left] != _UNSEEN:
                 continue
             pieces[top, left] = count
             found[0, 0], found[0, 1] = top, left
             done, size = 0, 1
             while done < size:
-                for dy, dx in ((0, 1), (1, 0), (0, -1), (-1, 0)):
+                for dy, dx in _SIDES:
                     y, x = found[done, 0] + dy, found[done, 1] + dx
                     inside = 0 <= y < height and 0 <= x < width
-                    if inside and pieces[y, x] < 0 and clusters[y, x] == clusters[top, left]:
+                    if inside and pieces[y, x] == _UNSEEN and clusters[y, x] == clusters[top, left]:
                         pieces[y, x] = count
                         found[size, 0], found[size, 1] = y, x
                         size += 1
                 done += 1
-            if size >= 6 or count == 0:
+            if size >= _SMALLEST_PIECE or count == 0:
                 count += 1
                 continue
-            by_left = left > 0 and (top == 0 or (top + left) % 2 == 0)
-            before = pieces[top, left - 1] if by_left else pieces[top - 1, left]
             for i in range(size):
-                pieces[found[i, 0], found[i, 1]] = before
+                pieces[found[i, 0], found[i, 1]] = _SPECK
+    for top in range(height):
+        for left in range(width):
+            if pieces[top, left] != _SPECK:
+                continue
+            least = np.inf
+            for dy, dx in _SIDES:  # the pixel above or to the left has its piece by now
+                y, x = top + dy, left + dx
+                if 0 <= y < height and 0 <= x < width and pieces[y, x] != _SPECK:
+                    distance = 0.0
+                    for k in range(4):
+                        distance += (values[y, x, k] - values[top, left, k]) ** 2
+                    if distance < least:
+                        least, pieces[top, left] = distance, pieces[y, x]
     return pieces, count
 
 
