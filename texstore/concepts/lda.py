@@ -14,6 +14,8 @@ from texstore.concepts.network_layers import softmax
 from texstore.concepts.sums import Sums, find_targets
 
 LEAST_SHRINKAGE = 0.01
+# An automatic region's weight against a drawn one's. A power of two, so that counts subtract exactly.
+FRAGMENT = 1 / 4
 TEMPERATURE = 2.0  # the features are far from Gaussian, so the plain posterior is much too sure
 
 
@@ -25,7 +27,10 @@ class LdaSettings:
 
     def sum_examples(self, examples: Examples) -> Sums:
         vectors = examples.regions.features[self.features][:, :OWN_WIDTH]
-        return Sums.of(vectors, find_targets(examples), examples.shares.shape[1], products=True)
+        weights = np.where(examples.drawn, 1, FRAGMENT)
+        return Sums.of(
+            vectors, find_targets(examples), examples.shares.shape[1], weights=weights, products=True
+        )
 
     def fit(self, concepts: Sequence[str], sums: Sums) -> Lda:
         present = np.flatnonzero(sums.counts)  # "none of them" may have no examples

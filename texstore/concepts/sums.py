@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,14 +29,20 @@ class Sums:
     products: np.ndarray  # of each pair of features, over all the rows; empty where it is not needed
 
     @classmethod
-    def of(cls, vectors: np.ndarray, targets: np.ndarray, classes: int, *, products: bool = False) -> Self:
+    def of(
+        cls,
+        vectors: np.ndarray,
+        targets: np.ndarray,
+        classes: int,
+        *,
+        weights: Any = 1,
+        products: bool = False,
+    ) -> Self:
         """Sum the vectors whose target is not -1."""
-        from scipy.sparse import coo_array
-
-        vectors, targets = vectors[targets >= 0].astype(np.float64), targets[targets >= 0]
-        rows = np.arange(len(targets))
-        members = coo_array((np.ones(len(rows)), (targets, rows)), shape=(classes, len(rows))).tocsr()
-        pairs = vectors.T @ vectors if products else np.zeros((0, 0))
+        kept = targets >= 0
+        members = (targets[kept] == np.arange(classes)[:, None]) * (weights * np.ones(len(kept)))[kept]
+        vectors = vectors[kept].astype(np.float64)
+        pairs = vectors.T * members.sum(axis=0) @ vectors if products else np.zeros((0, 0))
         return cls(members.sum(axis=1), members @ vectors, members @ vectors**2, pairs)
 
     def __add__(self, other: Sums) -> Sums:

@@ -17,8 +17,8 @@ from texstore.errors import TexstoreError
 from texstore.photos.decode import decode, fit_size
 from texstore.photos.names import shown
 from texstore.regions.runs import resize_map
+from texstore.store.originals import list_copies, read_original
 from texstore.store.snapshot import Snapshot
-from texstore.web.originals import list_copies, read_original
 
 if TYPE_CHECKING:
     from texstore.pipeline.evaluate import EvaluateReport

@@ -129,7 +129,7 @@ def read_examples(snapshot: Snapshot, batch: Labelled, sets: Iterable[str], *, t
     for at, numbers in enumerate(snapshot.region_maps(layouts)):
         painted = _paint(shapes[at], columns[at], numbers.shape)
         maps = [numbers, next(hidden)] if counts[at] > visible[at] else [numbers]
-        shares += [_measure_shares(one, painted, len(batch.concepts) + 1) for one in maps]
+        shares += [measure_shares(one, painted, len(batch.concepts) + 1) for one in maps]
     return Examples(
         gather_regions(snapshot, layouts, sets, training=training),
         np.concatenate(shares),
@@ -160,7 +160,8 @@ def _paint(shapes: np.ndarray, columns: np.ndarray, size: tuple[int, ...]) -> np
     return painted
 
 
-def _measure_shares(numbers: np.ndarray, painted: np.ndarray, width: int) -> np.ndarray:
+def measure_shares(numbers: np.ndarray, painted: np.ndarray, width: int) -> np.ndarray:
+    """For each region of a map, the share of its pixels that are painted 1, 2 and so on up to `width`."""
     codes = numbers.astype(np.int64).ravel() * (width + 1) + painted.ravel()
     pixels = np.bincount(codes, minlength=(int(numbers.max()) + 1) * (width + 1)).reshape(-1, width + 1)[1:]
     return (pixels[:, 1:] / np.maximum(pixels.sum(axis=1, keepdims=True), 1)).astype(np.float32)
