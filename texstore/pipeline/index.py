@@ -127,7 +127,7 @@ def _update_space(snapshot: Snapshot, runner: Runner, by: str, rebuild: bool, ch
     runner.progress("Indexing", 0, rows)
     if build is None:
         learn = functools.partial(_learn_basis, snapshot.handle, is_large)
-        (build,) = runner.map(snapshot, learn, [by], small=rows <= LONG)
+        (build,) = runner.map(snapshot, learn, [by], small=rows <= LOCAL_ROWS)
     build.segments = {run: key for run, key in build.segments.items() if run in runs}
     missing = [run for run in runs if run not in build.segments]
     if missing:

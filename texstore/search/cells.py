@@ -17,7 +17,7 @@ from texstore.search.stored import Arrays, Run
 POINTS_PER_CELL = 48  # to learn the cells from
 LEAST_CELLS = 1 / 64  # the share of the cells that a search visits at least
 LEAST_ROWS = 100_000  # in them, whether they pass the filters or not
-MATCHES_PER_ROOT = 40  # times the square root of the number that pass: how many of those it compares
+MATCHES_PER_ROOT = 64  # times the square root of the number that pass: how many of those it compares
 MATCHES_PER_HIT = 200
 
 

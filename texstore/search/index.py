@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-FEW = 40_000  # when no more indexed regions pass the filters, all of them are compared
+FEW = 65_000  # when no more indexed regions pass the filters, all of them are compared
 
 
 class Basis(NamedTuple):
