@@ -31,7 +31,8 @@ def measure(data, scratch, quick):
             yield Row(what, f"{row.error:.2f}%", *target)
         for row in rebuild_greve(data, runner).rows:
             if (row.representative, row.affiliation) == ("mean", "sum"):
-                what = f"Greve's task rate, {row.space} {row.grid}, mean, sum (paper {row.published_task_rate[0]}%)"
+                paper = row.published_task_rate[0]
+                what = f"Greve's task rate, {row.space} {row.grid}, mean, sum (paper {paper}%)"
                 yield Row(what, f"{row.task_rate[0]:.1f}%")
 
 

@@ -23,7 +23,7 @@ from texstore.catalogs.variants import Painter, Scene
 from texstore.concepts.catalog import Catalog, load_catalog
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.model import Model
-from texstore.concepts.network import DEFAULT_THRESHOLD, Network
+from texstore.concepts.network import Network
 from texstore.concepts.scoring import tally_examples
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.scene import describe_scene
@@ -31,7 +31,7 @@ from texstore.descriptors.scene_layout import VERSION
 from texstore.errors import InputError, TexstoreError
 from texstore.photos.annotations.classes import is_void
 from texstore.photos.decode import decode
-from texstore.pipeline.examples import _measure_shares as measure_shares
+from texstore.pipeline.examples import measure_shares
 from texstore.pipeline.recipe import Recipe
 from texstore.regions.drawn import find_runs, number_pieces, reduce_runs
 from texstore.regions.segment import segment
@@ -40,7 +40,8 @@ from texstore.store.digests import image_digest
 CONCEPTS = ("building", "foliage", "mountain", "person", "road", "boat", "sand", "sea", "sky")
 # A pixel's kind is 0 where nothing is drawn.
 KINDS = {name: number for number, name in enumerate((*CONCEPTS, "thing", "ignored"), 1)}
-ROUNDS = 1  # of variants of every scene
+ROUNDS = 2  # of variants of every scene
+THRESHOLD = 0.45  # under the default, since caution has lowered the scores
 # See `network_context.weigh_setting`: sign of the outdoors, need of such signs, need of a known photo.
 CAUTION = {"foliage": (1, 0.5, 1), "sky": (1, 0.5, 1), "sea": (1, 1, 6), "person": (0, 0, 0)}
 USUAL_CAUTION = (0, 1, 6)
@@ -48,15 +49,17 @@ USUAL_CAUTION = (0, 1, 6)
 
 def build_starter(folder: Path, *, rounds: int = ROUNDS) -> Model:
     catalog = load_catalog("holiday")
-    scenes, held = (read_scenes(folder, part, catalog) for part in ("train", "val"))
     # Fields are grass to a user, and the scenes have few other lawns.
-    taught = read_scenes(folder, "train", catalog, fields="foliage")
-    network = Network.fit(lambda: _vary_scenes(taught, rounds), CONCEPTS, most_examples=10**7)
+    scenes, held = (
+        read_scenes(folder, "train", catalog, fields="foliage"),
+        read_scenes(folder, "val", catalog),
+    )
+    network = Network.fit(lambda: _vary_scenes(scenes, rounds), CONCEPTS, most_examples=10**7)
     caution = np.float32([CAUTION.get(concept, USUAL_CAUTION) for concept in CONCEPTS])
     digests = [image_digest(*scene.photo.size, np.asarray(scene.photo)) for scene in scenes]
     model = Model(
         classifier=replace(network, caution=caution),
-        threshold=DEFAULT_THRESHOLD,
+        threshold=THRESHOLD,
         recipe=asdict(Recipe()),
         sets={"scene": VERSION},
         catalog=catalog.to_dict(),
