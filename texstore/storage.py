@@ -68,9 +68,9 @@ def absolute(location: Location) -> str:
     if not is_url(location):
         return os.path.abspath(os.path.expanduser(location))
     url = urlsplit(os.fspath(location))
-    if "@" in url.netloc or url.query:
+    if "@" in url.netloc or ":" in url.netloc or url.query:  # a secret may hold a slash
         raise UsageError(
-            "A URL may not hold credentials or a query. "
+            "A URL may not hold credentials, a port or a query. "
             "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL instead."
         )
     if url.scheme != "s3" or not url.netloc:

@@ -75,6 +75,8 @@ def ingest_photos(
     report = run.report
     if options.sets or jobs:  # a photo that comes back may have missed a backfill
         report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
+    else:
+        update_index(run.snapshot, runner)  # the last run may have been killed just before it
     report.version = run.snapshot.refresh().version
     report.seconds = round(time.perf_counter() - started, 2)
     return report
