@@ -238,3 +238,13 @@ def test_the_index_command(archive):
     report = run_command("index", "--store", archive / "plain", "--json")
     assert not report["changed"]
     assert report["spaces"] == [{"by": "texture", "method": "exact", "indexed": 0, "built_at": None}]
+
+
+def test_a_segment_may_hold_no_region():
+    centres = np.eye(4, dtype=np.float32)
+    shared = cells.Cells(centres)
+    empty = cells.encode_segment(centres, np.zeros(0, int), np.zeros((0, 0), np.float32))
+    full = cells.encode_segment(centres, np.array([1, 3, 5, 7]), centres)
+    segments = [cells.Segment(shared, (0, 8), empty), cells.Segment(shared, (8, 16), full)]
+    regions, squares = cells.Probe(shared, segments, np.arange(16) > 9, 3).find(centres[2], 3)
+    assert sorted(zip(squares, regions, strict=True)) == [(0, 13), (2, 11), (2, 15)]

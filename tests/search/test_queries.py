@@ -9,9 +9,10 @@ from PIL import Image
 
 import texstore
 from tests.archives import make_beach, run_command, save
-from texstore.errors import InputError, NotFoundError, UsageError
+from texstore.errors import InputError, NotFoundError, NotReadyError, UsageError
 from texstore.search.queries import MAX_BATCH, MAX_K, Query
 from texstore.search.whitening import load_default
+from texstore.store.commit import commit
 from texstore.store.gather import gather_regions
 from texstore.store.models import load_model
 
@@ -126,7 +127,9 @@ def test_the_example_comes_first_among_identical_regions(ingest, store, tmp_path
         save(np.full((64, width, 3), 90, np.uint8), tmp_path / "flat" / f"{width}.png")
     ingest(tmp_path / "flat")
     opened = texstore.open(store)
-    assert ids(opened.search(region=39, k=3)) == [39, 0, 1]
+    for region in (0, 30, 39):
+        hits = opened.search(region=region, k=3)
+        assert hits[0].region == region and len(set(ids(hits))) == 3 and hits[-1].distance < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -197,3 +200,34 @@ def test_searching_by_a_stored_photo_loads_no_heavy_library(archive):
         [sys.executable, "-c", script, archive / "named", archive / PHOTO], text=True
     )
     assert not {"numba", "faiss", "xarray", "pandas", "dask", "scipy", "PIL"} & set(loaded.split())
+
+
+def test_regions_that_await_a_backfill_are_found_once_it_is_done(copy, scheduler):
+    store = copy("labelled")
+    expected = store.search(region=0, k=MAX_K)
+    texture = store.snapshot.parts("features/texture")
+    commit(store.snapshot, "cut", lambda change: change.manifest.tables["features/texture"].pop())
+    waiting = texstore.open(store.snapshot.storage.url)
+    assert ids(waiting.search(region=0, k=MAX_K)) == [one for one in ids(expected) if one < texture[-1].start]
+    with pytest.raises(NotReadyError, match="texstore backfill"):
+        waiting.search(region=max(ids(expected)))
+    texstore.backfill(store.snapshot.storage.url, scheduler=scheduler)
+    assert ids(waiting.refresh().search(region=0, k=MAX_K)) == ids(expected)
+
+
+def test_before_any_model_the_starter_compares_concepts(archive):
+    hits = texstore.open(archive / "labelled").search(
+        archive / PHOTO, box=(0, 0, 384, 90), by="concept", under="drawn"
+    )
+    assert hits[0].label == "sky"
+
+
+def test_a_model_of_patch_features_compares_concepts(copy, archive, scheduler):
+    url = copy("labelled").snapshot.storage.url
+    texstore.backfill(url, ["wsd-ycbcr-8"], scheduler=scheduler)
+    texstore.train(url, method="gaussian", scheduler=scheduler)
+    store = texstore.open(url)
+    hits = store.search(archive / PHOTO, box=(0, 0, 384, 90), by="concept", under="drawn", k=MAX_K)
+    assert hits[0].label == "sky" and np.isfinite([hit.distance for hit in hits]).all()
+    with pytest.raises(UsageError, match="one vector cannot give"):
+        store.search(vector=np.ones(33), by="concept")

@@ -49,7 +49,7 @@ class IndexReport:
         lines = ["The index is now up to date." if self.changed else "The index was up to date."]
         for one in self.spaces:
             method = "exact search" if one.method == "exact" else f"FAISS over {one.indexed:,} regions"
-            source = "the default" if one.built_at is None else f"learned at version {one.built_at}"
+            source = "the default" if one.built_at is None else f"as of version {one.built_at}"
             lines.append(
                 f"  by {one.by}: {method}" + (f"; whitening {source}" if one.by == "texture" else "")
             )

@@ -6,13 +6,16 @@ enough that nothing has to be ranked again from the store.
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import faiss
 import numpy as np
 
 from texstore.search.stored import Arrays, Run
+
+faiss: Any = importlib.import_module("faiss")  # its type stubs lack much of what it has
 
 POINTS_PER_CELL = 48  # to learn the cells from
 LEAST_CELLS = 1 / 64  # the share of the cells that a search visits at least

@@ -32,7 +32,6 @@ class Block(NamedTuple):
             scores = (-2 * some) @ self.points.T
             scores += self.squares
             for point, row in zip(some, scores, strict=True):
-                near = np.argpartition(row, last)[: last + 1]
-                near = near[row[near] < np.inf]
+                near = np.flatnonzero(row <= min(np.partition(row, last)[last], np.finfo(row.dtype).max))
                 # The product above loses small distances, so they are worked out again.
                 yield self.regions[near], np.square(self.points[near] - point).sum(axis=1)

@@ -77,7 +77,7 @@ class Index:
         """`earlier` is another version's index with the same `basis_key`. What it has is not read again."""
         build = find_build(snapshot.manifest, name_space(snapshot, by))
         self.basis: Basis = _open_basis(snapshot, by, build) if earlier is None else earlier.basis
-        self.space = self.basis.space
+        self.space, self.version = self.basis.space, snapshot.version
         self._loaded: dict[str, Segment | None] = {}
         if build is not None and self.basis.cells is not None:
             self._load_segments(snapshot, build, self.basis.cells, earlier._loaded if earlier else {})

@@ -35,7 +35,7 @@ class _Memory:
     """What the versions of a store share."""
 
     columns: Columns = field(default_factory=Columns)
-    indexes: dict[str, Index] = field(default_factory=dict)  # the last that was loaded, by kind
+    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by kind
     locks: dict[str, threading.Lock] = field(default_factory=lambda: {by: threading.Lock() for by in KINDS})
     is_warm: bool = False
 
@@ -50,7 +50,7 @@ class _Recent:
 
     def get(self, key: Any, work: Callable[[], T]) -> T:
         with self._lock:
-            lock, result = self._entries[key] = self._entries.pop(key, None) or (threading.Lock(), [])
+            lock, result = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
             if len(self._entries) > self._size:
                 del self._entries[next(iter(self._entries))]
         with lock:
@@ -63,7 +63,7 @@ class Searcher:
     def __init__(self, snapshot: Snapshot, earlier: Searcher | None = None) -> None:
         """`earlier` searches another version of the store. What it has loaded is not read again."""
         same = earlier is not None and earlier.snapshot.manifest.identity == snapshot.manifest.identity
-        self.snapshot = snapshot
+        self.snapshot: Snapshot = snapshot
         self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
         self._selector = Selector(snapshot, self._memory.columns)
         self._loaded, self._filtered = _Recent(len(KINDS) + 2), _Recent(KEPT_FILTERS)
@@ -95,7 +95,8 @@ class Searcher:
         own = [example if isinstance(example, int) else None for example in examples]
         points = [index.read_point(example) if isinstance(example, int) else example for example in examples]
         found = list(scope.find(np.array(points, np.float32), own, int(k)))
-        hits = iter(self._make_hits(*map(np.concatenate, zip(*found, strict=True)), files))
+        ids, distances = map(np.concatenate, zip(*found, strict=True))
+        hits = iter(self._make_hits(ids, distances, files))
         return [[next(hits) for _ in regions] for regions, _ in found]
 
     def find_photos(
@@ -121,12 +122,15 @@ class Searcher:
 
     def _index(self, by: str) -> Index:
         def load() -> Index:
-            memory = self._memory
-            with memory.locks[by]:
-                # After a rebuild, the old index is let go before the new one takes up memory.
-                if by in memory.indexes and memory.indexes[by].basis.key != basis_key(self.snapshot, by):
-                    del memory.indexes[by]
-                index = memory.indexes[by] = Index(self.snapshot, by, memory.indexes.get(by))
+            indexes = self._memory.indexes
+            with self._memory.locks[by]:
+                is_newest = by not in indexes or indexes[by].version <= self.snapshot.version
+                fits = by in indexes and indexes[by].basis.key == basis_key(self.snapshot, by)
+                if is_newest and not fits:  # let the old index go before its rebuild takes up memory
+                    indexes.pop(by, None)
+                index = Index(self.snapshot, by, indexes[by] if fits else None)
+                if is_newest:
+                    indexes[by] = index
             return index
 
         return self._loaded.get(by, load)
