@@ -123,6 +123,14 @@ def test_a_long_body_of_unstated_length_is_refused(client, path, monkeypatch):
     assert client.post(path, content=iter([b" " * 600] * 3)).status_code == 413
 
 
+def test_an_upload_that_stalls_gives_up_its_place(client, monkeypatch):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.05)
+    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=20)
+    connection.request("POST", "/api/preview", b"half", {"Content-Length": "8"})
+    assert connection.getresponse().status == 408
+    connection.close()
+
+
 @pytest.mark.parametrize("path", ["/page/app.py", "/page/", "/page/%2e%2e/app.py", "/photos/beach-0.jpg"])
 def test_no_file_is_served_by_its_name(client, path):
     assert client.get(path).status_code == 404

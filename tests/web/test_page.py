@@ -112,8 +112,9 @@ def test_browse_open_search_and_go_back(visit, client, seaside):
         for hit in opened.search(region=int(sand), by="concept", under="plain", k=24)
     ]
     expect(page.locator(".cards .file")).to_have_text(wanted)
-    page.reload()
-    expect(page.locator(".cards .file")).to_have_text(wanted)
+    linked = visit(client, page.url[page.url.index("#") :])
+    expect(linked.locator(".cards .file")).to_have_text(wanted)
+    linked.close()
 
     page.go_back()
     page.go_back()
@@ -240,9 +241,10 @@ def test_it_asks_for_the_token_then_waits_for_the_store(visit, serve, tmp_path, 
     expect(page.locator(".heading")).to_contain_text("61 photos")
     expect(page.locator(".wall .loaded").nth(20)).to_be_visible()
     assert page.locator(".wall .loaded").count() < 60, "thumbnails far below wait to be scrolled to"
-    (photos / "60.png").unlink()
+    last = texstore.open(store).images.path.values[-1]
+    (photos / last).unlink()
     page.get_by_role("link", name="Next").click()
-    expect(page.locator(".wall li")).to_have_text([re.compile("60.png: the file is missing")])
+    expect(page.locator(".wall li")).to_have_text([re.compile(f"{last}: the file is missing")])
 
     page.get_by_role("link", name="Status").click()
     expect(page.locator(".figures")).to_contain_text("Photos61")

@@ -169,5 +169,6 @@ def test_malformed_bodies_are_explained(client, path, body):
     assert reply.json()["detail"]
 
 
-def test_a_photo_in_a_form_is_told_how_to_come(client):
+def test_a_form_is_told_how_to_come(client):
+    assert "--json" in client.post("/api/search", data={"region": 0}).json()["detail"]
     assert "--data-binary" in client.post("/api/search/photo", files={"file": b"x"}).json()["detail"]

@@ -40,12 +40,16 @@ def find_catalog(snapshot: Snapshot) -> Catalog:
     return load_catalog("holiday")
 
 
+def _count_labels(snapshot: Snapshot) -> Counter[str]:
+    return Counter(snapshot.derive(list_labelled)[1])
+
+
 @router.get("/concepts")
 def list_concepts(service: Served) -> list[Concept]:
     """Every concept that is predicted or labelled, the commonest first."""
     store = service.live.newest()
     catalog, predicted = store.snapshot.derive(find_catalog), predicted_concepts(store.snapshot)
-    labels = Counter(store.snapshot.derive(list_labelled)[1])
+    labels = store.snapshot.derive(_count_labels)
     photos = Counter(store.searcher.count_concepts())
     return [
         Concept(

@@ -65,7 +65,7 @@ def get_image(image: PathId, service: Served) -> Image:
     snapshot = service.live.newest().snapshot
     regions = describe_regions(snapshot, snapshot.row_ids(snapshot.layouts_of_images([image])))
     (row,) = _as_rows(read_fields(snapshot, IMAGE_FIELDS, np.array([image])))
-    return Image(**row | {"image": image, "regions": regions})
+    return Image.model_validate(row | {"image": image, "regions": regions})
 
 
 @router.get("/images/{image}/outlines")

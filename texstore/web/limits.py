@@ -16,4 +16,5 @@ PICTURE_SIDE = 2_048
 TEXT_LENGTH = 4_096
 LARGEST_ID = 2**53  # JSON readers hold larger integers inexactly
 UPLOADS_AT_ONCE = 4  # more wait unread
+STALL_SECONDS = 60  # for an upload's next piece, since it holds one of those places
 DECODERS = 4  # photos being decoded for pictures; searches never queue behind them

@@ -32,6 +32,8 @@ async def explain_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return refuse(400, "The request was cut off.")
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):
+            return refuse(415, "Send the body with `Content-Type: application/json`, as curl --json does.")
         faults = (
             f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
             + (f" (it is {fault['input']!r:.60})" if isinstance(fault["input"], str | int | float) else "")

@@ -21,12 +21,14 @@ STOP_SECONDS = 5
 
 class Retraining(BaseModel):
     state: Literal["idle", "running", "done", "failed"] = "idle"
-    run: int = Field(0, description="Counts the runs since the server started")
+    run: int = Field(default=0, description="Counts the runs since the server started")
     step: str = ""
     done: int = 0
     total: int | None = None
-    report: list[str] = Field([], description="How it went, or why it failed")
-    learned: list[str] = Field([], description="The concepts that the predictions did not have before")
+    report: list[str] = Field(default=[], description="How it went, or why it failed")
+    learned: list[str] = Field(
+        default=[], description="The concepts that the predictions did not have before"
+    )
 
 
 class Retrainer:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
 import anyio
-from fastapi import Depends, Path, Request
+from fastapi import Depends, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import UsageError
@@ -63,7 +64,14 @@ async def read_upload(request: Request, service: Service, use: Callable[[bytes],
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise UsageError("Send the photo itself as the body, not in a form: curl --data-binary @photo.jpg.")
     async with service.uploads:
-        return await anyio.to_thread.run_sync(use, b"".join([piece async for piece in request.stream()]))
+        body = io.BytesIO()
+        with anyio.move_on_after(limits.STALL_SECONDS) as patience:
+            async for piece in request.stream():
+                body.write(piece)
+                patience.deadline = anyio.current_time() + limits.STALL_SECONDS
+        if patience.cancelled_caught:
+            raise HTTPException(408, f"The upload stood still for {limits.STALL_SECONDS} s. Send it again.")
+        return await anyio.to_thread.run_sync(use, body.getvalue())
 
 
 class Paged(Asked):

@@ -19,11 +19,17 @@ export async function call(path, { json, ...options } = {}) {
     headers["Content-Type"] = "application/json";
     options.body = JSON.stringify(json);
   }
-  const response = await fetch(path, { method: options.body ? "POST" : "GET", headers, ...options }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is `texstore serve` running?");
-  });
+  const response = await fetch(path, { method: options.body ? "POST" : "GET", headers, ...options }).catch(
+    (error) => {
+      throw error.name === "AbortError"
+        ? error
+        : new Error("The server does not answer. Is `texstore serve` running?");
+    },
+  );
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
+  const { detail } = await response
+    .json()
+    .catch(() => ({ detail: `The server answered ${response.status}.` }));
   throw Object.assign(new Error(detail), { status: response.status });
 }
 

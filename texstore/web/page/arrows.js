@@ -5,7 +5,9 @@ function below(items, from, direction) {
   const distance = (item) => {
     const { top, left, width } = item.getBoundingClientRect();
     const down = (top - start.top) * direction;
-    return down < 4 ? Infinity : Math.round(down) * 1e4 + Math.abs(left + width / 2 - start.left - start.width / 2);
+    return down < 4
+      ? Infinity
+      : Math.round(down) * 1e4 + Math.abs(left + width / 2 - start.left - start.width / 2);
   };
   const nearest = items.reduce((best, item) => (distance(item) < distance(best) ? item : best));
   return distance(nearest) < Infinity ? nearest : from;
@@ -15,7 +17,8 @@ export function withArrows(list) {
   const items = [...list.querySelectorAll("li")];
   const controls = (item) => item.querySelectorAll("a, button, input");
   const enter = (chosen) => {
-    for (const item of items) for (const control of controls(item)) control.tabIndex = item === chosen ? 0 : -1;
+    for (const item of items)
+      for (const control of controls(item)) control.tabIndex = item === chosen ? 0 : -1;
   };
   enter(items.find((item) => item.querySelector("[aria-current]")) ?? items[0]);
   list.addEventListener("focusin", (event) => enter(event.target.closest("li")));

@@ -10,7 +10,10 @@ import { picture } from "./pictures.js";
 import { amended, go, link } from "./route.js";
 import { count, fileName, number, percent, prose, shown } from "./words.js";
 
-const SHARES = [["0", "any amount"], ...[5, 10, 20, 30, 50, 75].map((least) => [String(least), `at least ${least}%`])];
+const SHARES = [
+  ["0", "any amount"],
+  ...[5, 10, 20, 30, 50, 75].map((least) => [String(least), `at least ${least}%`]),
+];
 
 // Every term ends in its share, so a concept's own name may hold a colon.
 const term = (name, least = "0") => `${name}:${least}%`;
@@ -33,16 +36,33 @@ function sidebar(wanted) {
       ),
       wanted.size > 0 &&
         !wanted.has(name) &&
-        h("a", { class: "also", href: containing([...wanted, [name]]), "aria-label": `And ${name}`, title: `And ${name}` }, "+"),
+        h(
+          "a",
+          {
+            class: "also",
+            href: containing([...wanted, [name]]),
+            "aria-label": `And ${name}`,
+            title: `And ${name}`,
+          },
+          "+",
+        ),
     );
-  const all = h("a", { id: "concept-all", href: containing([]), "aria-current": !wanted.size && "true" }, "All photos");
+  const all = h(
+    "a",
+    { id: "concept-all", href: containing([]), "aria-current": !wanted.size && "true" },
+    "All photos",
+  );
   return h(
     "nav",
     { class: "concepts", "aria-label": "Concepts" },
     h("h2", { class: "eyebrow" }, "Concepts"),
     withArrows(h("ul", null, h("li", null, all), concepts().map(row))),
     !concepts().some((concept) => concept.predicted) &&
-      h("p", { class: "hint" }, prose("No region is classified yet. Run `texstore classify`, or label some and retrain.")),
+      h(
+        "p",
+        { class: "hint" },
+        prose("No region is classified yet. Run `texstore classify`, or label some and retrain."),
+      ),
   );
 }
 
@@ -72,7 +92,11 @@ function tile(photo, wanted, signal) {
       picture(`api/images/${photo.image}/thumbnail?size=480`, shown(photo.path), signal),
       h("span", { class: "caption", "aria-hidden": "true" }, fileName(photo.path)),
     ),
-    h("span", { class: "shares" }, shares.map(([name, share]) => h("i", { "--colour": colourOf(name), "--share": share }))),
+    h(
+      "span",
+      { class: "shares" },
+      shares.map(([name, share]) => h("i", { "--colour": colourOf(name), "--share": share })),
+    ),
   );
 }
 
@@ -80,9 +104,18 @@ export async function browse({ params, signal }) {
   const wanted = new Map(params.getAll("contains").map(parseTerm));
   const filters = readFilters(params);
   const asked = query({ contains: params.getAll("contains"), ...filters, ...paging(params) });
-  const found = await ask(`api/photos${asked}`, { signal }).catch((error) => ({ error, total: 0, photos: [] }));
+  const found = await ask(`api/photos${asked}`, { signal }).catch((error) => ({
+    error,
+    total: 0,
+    photos: [],
+  }));
   const title = shown([...wanted.keys()].join(" and ")) || "All photos";
-  const [filterButton, filterPanel] = filterControls(params, ["min_confidence", "under", "taken_from", "taken_to"]);
+  const [filterButton, filterPanel] = filterControls(params, [
+    "min_confidence",
+    "under",
+    "taken_from",
+    "taken_to",
+  ]);
   const nothing = () => {
     if (found.error) return notice("That did not work", prose(found.error.message));
     if (params.size) return notice("No photo matches", "Ask for less, or clear a filter.");
@@ -95,11 +128,28 @@ export async function browse({ params, signal }) {
     h(
       "section",
       null,
-      h("header", { class: "heading" }, h("h1", null, title), h("p", null, count(found.total, "photo")), filterButton),
-      wanted.size > 0 && h("div", { class: "row amounts" }, [...wanted].map((pair, at) => amount(wanted, pair, at))),
+      h(
+        "header",
+        { class: "heading" },
+        h("h1", null, title),
+        h("p", null, count(found.total, "photo")),
+        filterButton,
+      ),
+      wanted.size > 0 &&
+        h(
+          "div",
+          { class: "row amounts" },
+          [...wanted].map((pair, at) => amount(wanted, pair, at)),
+        ),
       filterPanel,
       found.photos.length
-        ? withArrows(h("ul", { class: "wall", "aria-label": "Photos" }, found.photos.map((photo) => tile(photo, wanted, signal))))
+        ? withArrows(
+            h(
+              "ul",
+              { class: "wall", "aria-label": "Photos" },
+              found.photos.map((photo) => tile(photo, wanted, signal)),
+            ),
+          )
         : nothing(),
       pager(params, found.total),
     ),

@@ -22,7 +22,8 @@ export function regionCards(regions, linkTo, signal) {
 
   function settle() {
     const size = chosen().length;
-    if (!size && bar.contains(document.activeElement)) cards[anchor].firstChild.focus({ preventScroll: true });
+    if (!size && bar.contains(document.activeElement))
+      cards[anchor].firstChild.focus({ preventScroll: true });
     tally.textContent = `${size} selected`;
     bar.hidden = !size;
     all.textContent = size === regions.length ? "Select none" : "Select all";
@@ -48,19 +49,35 @@ export function regionCards(regions, linkTo, signal) {
       href: linkTo(region),
       title: shown(region.path),
       // Once a selection has begun, a click adds to it. Enter, whose detail is 0, still opens the photo.
-      onclick: (event) => event.detail && !event.ctrlKey && !event.metaKey && (event.shiftKey || !bar.hidden) && toggle(event),
+      onclick: (event) =>
+        event.detail && !event.ctrlKey && !event.metaKey && (event.shiftKey || !bar.hidden) && toggle(event),
       onkeydown: (event) => event.key === " " && toggle(event),
     };
     const thumbnail = picture(`api/regions/${region.region}/thumbnail?size=360`, shown(region.path), signal);
-    return h("li", null, h("a", open, thumbnail), boxes[at], naming(region), h("bdi", { class: "file" }, fileName(region.path)));
+    return h(
+      "li",
+      null,
+      h("a", open, thumbnail),
+      boxes[at],
+      naming(region),
+      h("bdi", { class: "file" }, fileName(region.path)),
+    );
   });
-  const all = h("button", { id: "select-all", onclick: () => selectAll(chosen().length < regions.length) }, "Select all");
+  const all = h(
+    "button",
+    { id: "select-all", onclick: () => selectAll(chosen().length < regions.length) },
+    "Select all",
+  );
   const bar = h(
     "div",
     { class: "selection", role: "group", "aria-label": "Label the selection", hidden: true },
     tally,
     labelForm("label-selection", chosen),
-    h("button", { class: "close", "aria-label": "Clear the selection", onclick: () => selectAll(false) }, "×"),
+    h(
+      "button",
+      { class: "close", "aria-label": "Clear the selection", onclick: () => selectAll(false) },
+      "×",
+    ),
   );
 
   const relabel = ({ detail: changed }) => {

@@ -13,7 +13,10 @@ export const swatch = (name) => h("span", { class: "swatch", "--colour": colourO
 
 export async function loadConcepts(signal) {
   known = new Map((await ask("api/concepts", { signal })).map((concept) => [concept.name, concept]));
-  put(document.getElementById("concept-names"), [...known.keys()].map((value) => h("option", { value })));
+  put(
+    document.getElementById("concept-names"),
+    [...known.keys()].map((value) => h("option", { value })),
+  );
 }
 
 /** A region's label, or else its prediction with the confidence. */

@@ -22,7 +22,11 @@ export function readFilters(params) {
 /** A list that also offers `value`, which a typed address may have set to anything. */
 export function choice(attributes, options, value) {
   const all = options.some(([one]) => one === value) ? options : [...options, [value, value]];
-  return h("select", attributes, all.map(([one, text]) => h("option", { value: one, selected: one === value }, text)));
+  return h(
+    "select",
+    attributes,
+    all.map(([one, text]) => h("option", { value: one, selected: one === value }, text)),
+  );
 }
 
 /** Give a button, and the panel that it opens. */
@@ -42,7 +46,12 @@ export function filterControls(params, names = Object.keys(FILTERS)) {
     { class: "filters", id: "filters", hidden: !open },
     apply,
     fields,
-    h("div", { class: "row" }, h("button", { id: "apply-filters" }, "Apply"), active > 0 && h("a", { href: cleared }, "Clear")),
+    h(
+      "div",
+      { class: "row" },
+      h("button", { id: "apply-filters" }, "Apply"),
+      active > 0 && h("a", { href: cleared }, "Clear"),
+    ),
   );
   const onclick = () => {
     open = !open;

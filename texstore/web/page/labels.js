@@ -67,5 +67,6 @@ export function labelForm(id, chosen) {
 }
 
 addEventListener("keydown", (event) => {
-  if (event.key === "z" && (event.ctrlKey || event.metaKey) && !(isTyping(event) && event.target.value)) undoLast();
+  if (event.key === "z" && (event.ctrlKey || event.metaKey) && !(isTyping(event) && event.target.value))
+    undoLast();
 });

@@ -51,7 +51,8 @@ async function show({ afresh = false } = {}) {
   current = { ...view, path, life, entry: history.state };
   pending = null;
   document.title = `${view.title} · texstore`;
-  for (const tab of document.querySelectorAll("[data-section]")) tab.ariaCurrent = tab.dataset.section === name ? "page" : null;
+  for (const tab of document.querySelectorAll("[data-section]"))
+    tab.ariaCurrent = tab.dataset.section === name ? "page" : null;
   keepingFocus(() => put(main, view.element), main);
   main.ariaBusy = false;
   const before = isFirst ? null : left.get(current.entry);

@@ -6,12 +6,20 @@ import { redraw } from "./route.js";
 import { prose } from "./words.js";
 
 function tokenView() {
-  const input = h("input", { id: "token", type: "password", "aria-label": "Token", required: true, pattern: "\\s*[!-~]+\\s*" });
+  const input = h("input", {
+    id: "token",
+    type: "password",
+    "aria-label": "Token",
+    required: true,
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const enter = () => {
     keepToken(input.value.trim());
     redraw();
   };
-  const text = hasToken() ? "That token is not right. Try again." : "Enter the token that the server was started with.";
+  const text = hasToken()
+    ? "That token is not right. Try again."
+    : "Enter the token that the server was started with.";
   const element = notice("This store needs a token", text);
   element.append(form({ class: "row" }, enter, input, h("button", { class: "primary" }, "Open")));
   return { title: "Token", element, focus: input };
@@ -20,10 +28,18 @@ function tokenView() {
 export async function obstacle(error) {
   if (error.status === 401) return tokenView();
   if (error.status === 409 && !(await ask("health").catch(() => ({ store: true }))).store) {
-    const text = "This page opens by itself once the first ingest has made it. If none is scheduled, run `texstore ingest PHOTOS`.";
+    const text =
+      "This page opens by itself once the first ingest has made it. If none is scheduled, run `texstore ingest PHOTOS`.";
     return { title: "No store yet", element: notice("There is no store yet", prose(text)), awaited: true };
   }
   const element = notice("That did not work", prose(error.message));
-  element.append(h("div", { class: "row" }, h("button", { onclick: redraw }, "Try again"), h("a", { href: "#/" }, "Browse all photos")));
+  element.append(
+    h(
+      "div",
+      { class: "row" },
+      h("button", { onclick: redraw }, "Try again"),
+      h("a", { href: "#/" }, "Browse all photos"),
+    ),
+  );
   return { title: "Error", element };
 }

@@ -15,7 +15,11 @@ export function pager(params, total) {
   if (last === 1 && page === 1) return null;
   const step = (text, to) => {
     const open = to >= 1 && to <= last;
-    return h("a", { class: "button", href: open && amended({ page: to }), "aria-disabled": !open && "true" }, text);
+    return h(
+      "a",
+      { class: "button", href: open && amended({ page: to }), "aria-disabled": !open && "true" },
+      text,
+    );
   };
   return h(
     "nav",

@@ -14,7 +14,9 @@ import { count, day, fileName, percent, shown } from "./words.js";
 let tinted = true;
 
 export async function photo({ id, params, signal }) {
-  const [image, outlines] = await Promise.all(["", "/outlines"].map((end) => ask(`api/images/${id}${end}`, { signal })));
+  const [image, outlines] = await Promise.all(
+    ["", "/outlines"].map((end) => ask(`api/images/${id}${end}`, { signal })),
+  );
   let regions = image.regions.toSorted((first, second) => second.area - first.area);
   let example;
 
@@ -25,7 +27,10 @@ export async function photo({ id, params, signal }) {
     outlines,
     onRegion: (region) => go(regionLink(region)),
   });
-  const similar = similarPanel((one, options, signal) => ask("api/search", { json: { ...one, ...options }, signal }), signal);
+  const similar = similarPanel(
+    (one, options, signal) => ask("api/search", { json: { ...one, ...options }, signal }),
+    signal,
+  );
   const list = h("div");
   const subject = h("p");
   const labelling = h(
@@ -39,7 +44,12 @@ export async function photo({ id, params, signal }) {
     keepingFocus(() => put(list, regionBars(regions, example.region, regionLink, shownPhoto.point)));
     const chosen = regions.find(({ region }) => region === example.region);
     labelling.hidden = !chosen;
-    if (chosen) put(subject, naming(chosen), h("small", null, `Region ${chosen.region} · ${percent(chosen.area)} of the photo`));
+    if (chosen)
+      put(
+        subject,
+        naming(chosen),
+        h("small", null, `Region ${chosen.region} · ${percent(chosen.area)} of the photo`),
+      );
     shownPhoto.paint(regions);
   }
   function update(params) {
@@ -64,11 +74,21 @@ export async function photo({ id, params, signal }) {
   update(params);
 
   const folder = shown([image.root, ...image.path.split("/").slice(0, -1)].join("/"));
-  const facts = [folder, `${image.width} × ${image.height}`, image.taken && day(image.taken), count(regions.length, "region")];
+  const facts = [
+    folder,
+    `${image.width} × ${image.height}`,
+    image.taken && day(image.taken),
+    count(regions.length, "region"),
+  ];
   const source = h(
     "section",
     { class: "source" },
-    h("header", { class: "heading" }, h("h1", null, fileName(image.path)), h("p", null, facts.filter(Boolean).join(" · "))),
+    h(
+      "header",
+      { class: "heading" },
+      h("h1", null, fileName(image.path)),
+      h("p", null, facts.filter(Boolean).join(" · ")),
+    ),
     shownPhoto.element,
     h(
       "div",
@@ -80,5 +100,9 @@ export async function photo({ id, params, signal }) {
     labelling,
     list,
   );
-  return { title: fileName(image.path), element: h("div", { class: "explore" }, source, similar.element), update };
+  return {
+    title: fileName(image.path),
+    element: h("div", { class: "explore" }, source, similar.element),
+    update,
+  };
 }

@@ -29,7 +29,9 @@ export function picture(path, alt, signal) {
       await showBlob(image, await (await call(path, { signal, priority: "low" })).blob());
     } catch (error) {
       if (signal.aborted) return;
-      image.replaceWith(h("span", { class: "lost", title: error.message }, h("span", null, prose(error.message))));
+      image.replaceWith(
+        h("span", { class: "lost", title: error.message }, h("span", null, prose(error.message))),
+      );
     }
   });
   watcher.observe(image);

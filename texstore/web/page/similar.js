@@ -12,7 +12,14 @@ const SIZES = [12, 24, 48, 96, 240].map((size) => [String(size), `${size} neares
 function comparison(by) {
   const option = (value, text, title, disabled) => {
     const onchange = () => go(amended({ by: value }));
-    const input = h("input", { type: "radio", name: "by", id: `by-${value}`, checked: by === value, disabled, onchange });
+    const input = h("input", {
+      type: "radio",
+      name: "by",
+      id: `by-${value}`,
+      checked: by === value,
+      disabled,
+      onchange,
+    });
     return h("label", { title }, input, text);
   };
   const modelless = !concepts().some((concept) => concept.predicted);
@@ -20,7 +27,12 @@ function comparison(by) {
     "div",
     { class: "segments", role: "radiogroup", "aria-label": "Compare by" },
     option("texture", "Texture", "Surfaces that look alike"),
-    option("concept", "Concept", modelless ? "Classify the store first" : "What the model takes for alike", modelless),
+    option(
+      "concept",
+      "Concept",
+      modelless ? "Classify the store first" : "What the model takes for alike",
+      modelless,
+    ),
   );
 }
 

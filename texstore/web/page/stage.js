@@ -73,9 +73,11 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
   element.onpointermove = (event) => {
     trace(pointed, press ? null : Number(event.target.dataset.region));
     if (!press) return;
-    press.dragged ||= Math.hypot(event.clientX - press.event.clientX, event.clientY - press.event.clientY) > DRAG;
+    press.dragged ||=
+      Math.hypot(event.clientX - press.event.clientX, event.clientY - press.event.clientY) > DRAG;
     const [[x, y], [farX, farY]] = [press.corner, place(event)];
-    if (press.dragged) showBox([Math.min(x, farX), Math.min(y, farY), Math.abs(farX - x), Math.abs(farY - y)]);
+    if (press.dragged)
+      showBox([Math.min(x, farX), Math.min(y, farY), Math.abs(farX - x), Math.abs(farY - y)]);
   };
   element.onpointerup = element.onpointercancel = (event) => {
     const ended = event.type === "pointerup" ? press : null;
@@ -93,7 +95,8 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
     event.preventDefault();
     const step = Math.ceil(Math.max(width, height) / 40);
     const [[x, y, wide, high], [across, down]] = [box, way.map((sign) => sign * step)];
-    if (event.shiftKey) showBox([x, y, clamp(wide + across, step, width - x), clamp(high + down, step, height - y)]);
+    if (event.shiftKey)
+      showBox([x, y, clamp(wide + across, step, width - x), clamp(high + down, step, height - y)]);
     else showBox([clamp(x + across, 0, width - wide), clamp(y + down, 0, height - high), wide, high]);
   };
 
@@ -103,15 +106,22 @@ export function stage({ image, width, height, outlines = [], onRegion }) {
     /** Colour the regions, and name the largest of each concept. They come largest first. */
     paint(regions) {
       for (const one of regions) paths.get(one.region)?.style.setProperty("--colour", colourOf(nameOf(one)));
-      const named = [...Map.groupBy(regions, nameOf)].filter(([name, [{ area }]]) => isKnown(name) && area >= TAGGED);
-      put(tags, named.slice(0, MOST_TAGS).map(([name, [{ region }]]) => tag(name, region)));
+      const named = [...Map.groupBy(regions, nameOf)].filter(
+        ([name, [{ area }]]) => isKnown(name) && area >= TAGGED,
+      );
+      put(
+        tags,
+        named.slice(0, MOST_TAGS).map(([name, [{ region }]]) => tag(name, region)),
+      );
     },
     choose(example) {
       trace(chosen, example.region);
       showBox((settled = example.box ?? null));
     },
     beginBox() {
-      showBox(box ?? [width, height, width, height].map((side, at) => (at < 2 ? Math.floor : Math.ceil)(side / 3)));
+      showBox(
+        box ?? [width, height, width, height].map((side, at) => (at < 2 ? Math.floor : Math.ceil)(side / 3)),
+      );
       frame.focus();
     },
   };

@@ -17,8 +17,14 @@ function failureTable(failures) {
       h("td", null, h("span", { class: `state ${state}` }, state)),
       h("td", null, prose(shown(reason))),
     );
-  const titles = ["Photo", "State", "Reason"].map((title) => h("th", { scope: "col", class: "eyebrow" }, title));
-  return h("div", { class: "panel" }, h("table", null, h("thead", null, h("tr", null, titles)), h("tbody", null, failures.map(row))));
+  const titles = ["Photo", "State", "Reason"].map((title) =>
+    h("th", { scope: "col", class: "eyebrow" }, title),
+  );
+  return h(
+    "div",
+    { class: "panel" },
+    h("table", null, h("thead", null, h("tr", null, titles)), h("tbody", null, failures.map(row))),
+  );
 }
 
 export async function status({ params, signal }) {
@@ -35,9 +41,15 @@ export async function status({ params, signal }) {
   ];
   const details = {
     Folders: listed(store.roots, (name, place) => `${name}: ${place}`),
-    Model: [`${store.model ?? "none of its own"}; under ${percent(store.min_confidence)} confidence a region is unknown`],
+    Model: [
+      `${store.model ?? "none of its own"}; under ${percent(store.min_confidence)} confidence a region is unknown`,
+    ],
     Recipe: [listed(store.recipe, (name, value) => `${name} ${value}`).join(", ")],
-    Features: [listed(store.sets, (name, images) => (images === store.images ? name : `${name} (${count(images, "image")})`)).join(", ")],
+    Features: [
+      listed(store.sets, (name, images) =>
+        images === store.images ? name : `${name} (${count(images, "image")})`,
+      ).join(", "),
+    ],
     Pins: listed(store.pins, (name, version) => `${name}: version ${version}`),
   };
   const lock = () => {
@@ -51,15 +63,33 @@ export async function status({ params, signal }) {
       "header",
       { class: "heading" },
       h("h1", null, "Status"),
-      h("div", { class: "row" }, h("a", { class: "button", href: "docs" }, "HTTP API"), hasToken() && h("button", { onclick: lock }, "Forget the token")),
+      h(
+        "div",
+        { class: "row" },
+        h("a", { class: "button", href: "docs" }, "HTTP API"),
+        hasToken() && h("button", { onclick: lock }, "Forget the token"),
+      ),
     ),
-    h("dl", { class: "figures" }, figures.map(([title, value, note]) => h("div", { class: "panel" }, h("dt", null, title), h("dd", null, value, h("small", null, note))))),
+    h(
+      "dl",
+      { class: "figures" },
+      figures.map(([title, value, note]) =>
+        h("div", { class: "panel" }, h("dt", null, title), h("dd", null, value, h("small", null, note))),
+      ),
+    ),
     h(
       "dl",
       { class: "panel details" },
-      Object.entries(details).map(([title, lines]) => lines.length > 0 && [h("dt", null, title), h("dd", null, lines.join("\n"))]),
+      Object.entries(details).map(
+        ([title, lines]) => lines.length > 0 && [h("dt", null, title), h("dd", null, lines.join("\n"))],
+      ),
     ),
-    h("header", { class: "heading" }, h("h2", null, "Failed and waiting files"), h("p", null, total ? count(total, "file") : "None")),
+    h(
+      "header",
+      { class: "heading" },
+      h("h2", null, "Failed and waiting files"),
+      h("p", null, total ? count(total, "file") : "None"),
+    ),
     total > 0 && failureTable(failures),
     pager(params, total),
   );

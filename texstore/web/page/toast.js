@@ -12,8 +12,10 @@ function expire() {
   else put(holder);
 }
 
+holder.onclick = (event) => event.target.matches("a, .close") && put(holder);
+
 export function toast(text, ...actions) {
-  const close = h("button", { class: "close", "aria-label": "Dismiss", onclick: () => put(holder) }, "×");
+  const close = h("button", { class: "close", "aria-label": "Dismiss" }, "×");
   put(holder, h("div", { class: "toast" }, h("span", null, prose(text)), actions, close));
   clearTimeout(timer);
   timer = setTimeout(expire, SECONDS * 1000);

@@ -42,7 +42,10 @@ export function acceptUploads() {
 export async function upload({ id, params, signal }) {
   const body = files.get(id);
   if (!body) {
-    const element = notice("Choose the photo again", "A photo that you search by is not stored, so a reload forgets it.");
+    const element = notice(
+      "Choose the photo again",
+      "A photo that you search by is not stored, so a reload forgets it.",
+    );
     return { title: "Search by photo", element };
   }
   // The server draws the preview, since a browser cannot show HEIC, TIFF or RAW.
@@ -52,7 +55,8 @@ export async function upload({ id, params, signal }) {
   const image = h("img", { class: "picture", alt: name, draggable: "false" });
   await showBlob(image, await preview.blob());
   const shownPhoto = stage({ image, width, height });
-  const find = ({ box }, options, signal) => ask(`api/search/photo${query({ box: box?.join(","), ...options })}`, { body, signal });
+  const find = ({ box }, options, signal) =>
+    ask(`api/search/photo${query({ box: box?.join(","), ...options })}`, { body, signal });
   const similar = similarPanel(find, signal);
   const update = (params) => {
     const example = { box: readBox(params) };
@@ -65,7 +69,12 @@ export async function upload({ id, params, signal }) {
     { class: "source" },
     h("header", { class: "heading" }, h("h1", null, name), h("p", null, `${width} × ${height} · not stored`)),
     shownPhoto.element,
-    h("div", { class: "row tools" }, h("p", { class: "hint" }, "Drag a box. Without one, its largest region is used."), boxButton(shownPhoto)),
+    h(
+      "div",
+      { class: "row tools" },
+      h("p", { class: "hint" }, "Drag a box. Without one, its largest region is used."),
+      boxButton(shownPhoto),
+    ),
   );
   return { title: name, element: h("div", { class: "explore" }, source, similar.element), update };
 }

@@ -6,7 +6,10 @@ export const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.
 
 /** Spell out the characters that would hide or reverse part of a name. */
 export const shown = (text) =>
-  text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  text.replace(
+    /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu,
+    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 
 export const fileName = (path) => shown(path.split("/").at(-1));
 export const day = (taken) => new Date(taken).toLocaleDateString("en-GB", { dateStyle: "medium" });
