@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
-from prefect import Flow, settings
+from prefect import Flow, get_run_logger, settings
+from prefect.states import Failed
 
 from texstore.cli.output import showing_progress
 from texstore.errors import TexstoreError
@@ -42,6 +43,11 @@ class PipelineFlow(Flow[..., R]):
         }
         with settings.temporary_settings(set_defaults=defaults), explaining_server_errors():
             return super().__call__(*arguments, **options)
+
+    def with_options(self, **changes: Any) -> Flow[..., R]:
+        changed = super().with_options(**changes)
+        changed.__class__ = PipelineFlow  # Prefect makes a plain flow, which would record any URL
+        return changed
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Give what Prefect records of a run. A URL with credentials is refused here, before there is one."""
@@ -88,15 +94,24 @@ def pipeline_flow(options: type | None = None) -> Callable[[Callable[..., R]], P
     def decorate(steps: Callable[..., R]) -> PipelineFlow[R]:
         name = steps.__name__.replace("_", "-")
 
-        def run(*arguments: Any, workers: int | None = None, scheduler: str | None = None, **rest: Any) -> R:
-            with (
-                forwarding_logs(),
-                spelling_out_errors(),
-                showing_progress() as progress,
-                running(workers, scheduler, progress=progress, run_stage=run_stage) as runner,
-            ):
-                report = steps(runner, *arguments, **rest)
-            publish_summary(name, report.summary())  # type: ignore[attr-defined]
+        def run(
+            *arguments: Any, workers: int | None = None, scheduler: str | None = None, **rest: Any
+        ) -> Any:
+            try:
+                with (
+                    forwarding_logs(),
+                    spelling_out_errors(),
+                    showing_progress() as progress,
+                    running(workers, scheduler, progress=progress, run_stage=run_stage) as runner,
+                ):
+                    report: Any = steps(runner, *arguments, **rest)
+                publish_summary(name, report.summary())
+            except Exception as error:
+                if not isinstance(error, TexstoreError | OSError):
+                    get_run_logger().exception("This error was not expected.")
+                # Prefect raises this to the caller. An error raised here it would also pickle to disk,
+                # with its causes, and those can quote an access key.
+                return Failed(data=error, message=shown(str(error)))
             return report
 
         _, *own = inspect.signature(steps, eval_str=True).parameters.values()

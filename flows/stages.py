@@ -107,8 +107,7 @@ def _erase_bar(record: logging.LogRecord) -> bool:
 @contextlib.contextmanager
 def forwarding_logs() -> Iterator[None]:
     """Send what texstore logs to the run that it logs in."""
-    for name in ("prefect.flow_runs", "prefect.task_runs"):
-        logging.getLogger(name).addFilter(_drop_traceback)
+    logging.getLogger("prefect.task_runs").addFilter(_drop_traceback)
     for handler in logging.getLogger().handlers:
         if isinstance(handler, PrefectConsoleHandler):
             handler.addFilter(_erase_bar)

@@ -7,11 +7,13 @@ from tests.flows.records import Records
 @pytest.fixture(scope="session")
 def prefect_server(tmp_path_factory):
     """A real server, shared since it takes ten seconds to start."""
+    from prefect.logging.handlers import APILogWorker
     from texstore.flows.own_server import running_server
 
     with running_server(tmp_path_factory.mktemp("prefect-server"), 0) as server:
         httpx.get(f"{server.url}/api/health", timeout=300, trust_env=False).raise_for_status()
         yield server
+        APILogWorker.drain_all()
 
 
 @pytest.fixture

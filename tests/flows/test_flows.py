@@ -74,10 +74,12 @@ def test_train_classify_and_compact_do_what_the_python_functions_do(
         assert train(store, method="gaussian", scheduler=scheduler).current
         assert classify(store, min_confidence=0, scheduler=scheduler).classified == 24
         assert compact(store, scheduler=scheduler).merged > 0
+        with pytest.raises(UsageError, match="at least an hour"):
+            compact(store, keep_days=0)
 
     assert concepts_of(store) == concepts_of(direct) == ["sky", "sea", "sand"] * 8
     assert len(records.runs(store, "COMPLETED")) == 3
-    assert not list(tmp_path.glob("out/*")), "a result was pickled"
+    assert not list(tmp_path.glob("out/*")), "a result or an error was pickled"
     assert run_command("classify", "--store", store, "--json")["classified"] == 0
     assert len(records.runs(store, "COMPLETED", flow="classify")) == 2
 
@@ -198,7 +200,7 @@ def test_more_photos_can_be_named_than_prefect_takes_parameters(records, store, 
 def test_a_url_with_credentials_is_refused_before_prefect_records_it(records, s3, store, given):
     # `s3` keeps requests on loopback, should a URL get through.
     with pytest.raises(UsageError, match="credentials") as caught:
-        ingest_flow(**{"photos": "photos", "store": store} | given)
+        ingest_flow.with_options(name="renamed")(**{"photos": "photos", "store": store} | given)
     assert "hunter2" not in str(caught.value)
     assert not records.runs(store)
 
