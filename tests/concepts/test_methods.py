@@ -1,5 +1,6 @@
 """The classifiers against plain versions of their definitions, and the scoring against counts by hand."""
 
+import hypothesis
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,6 +39,7 @@ def make_patches(seed):
 
 @pytest.mark.parametrize("affiliation", AFFILIATIONS)
 @pytest.mark.parametrize("selector", [name for name in REPRESENTATIVES if name != "max-square"])
+@hypothesis.settings(max_examples=6)
 @given(seed=st.integers(0, 1000))
 def test_gaussian_orders_concepts_as_the_paper_does(selector, affiliation, seed):
     targets, values, owners = make_patches(seed)

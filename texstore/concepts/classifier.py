@@ -49,8 +49,12 @@ class Classifier(Protocol):
     """A trained classifier. `pack` and `unpack` are all that a model file knows of it."""
 
     method: ClassVar[str]
-    concepts: tuple[str, ...]
-    sets: tuple[str, ...]
+
+    @property
+    def concepts(self) -> tuple[str, ...]: ...
+
+    @property
+    def sets(self) -> tuple[str, ...]: ...
 
     def predict(self, regions: Regions) -> np.ndarray:
         """Score each concept: float32, (regions, concepts), from 0 to 1.

@@ -44,7 +44,8 @@ class Tally:
         counts = {
             name: mine + getattr(other, name) for name, mine in vars(self).items() if name != "concepts"
         }
-        return Tally(self.concepts, **counts | {"worst": _keep_worst(counts["worst"])})
+        counts["worst"] = _keep_worst(counts["worst"])
+        return Tally(self.concepts, **counts)
 
     def rate_regions(self, concepts: Any = slice(None)) -> float | None:
         """The task rate, over some of the concepts' rows."""

@@ -136,6 +136,6 @@ def rebuild_greve(data: Location, runner: Runner, *, work: Location | None = Non
                 table[case][AFFILIATIONS.index(affiliation)] if case in table else None
                 for table in (PUBLISHED | PUBLISHED_FEATURE, PUBLISHED)
             )
-            rows.append(GreveRow(*case, affiliation, scored.represented, *ours, *theirs))  # type: ignore[call-arg, arg-type]
+            rows.append(GreveRow(*case, affiliation, scored.represented, *ours, *theirs))  # type: ignore[arg-type]
             runner.progress("Table III", len(rows), len(plans))
     return GreveReport(trained.photos, scored.photos, scored.regions, rows)

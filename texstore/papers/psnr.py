@@ -10,6 +10,7 @@ import numpy as np
 import pywt
 
 from texstore.descriptors.quantisers import Quantiser
+from texstore.pipeline.outputs import MARK
 
 # The paper gives no depth. Four is its signatures', but deeper details can pass the saturation level.
 DEPTHS = (1, 4)
@@ -64,5 +65,6 @@ def draw_curves(curves: Sequence[Curve], suffix: str) -> bytes:
     figure.axes[0].set_ylabel("PSNR (dB)")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     file = io.BytesIO()
-    figure.savefig(file, format={".svg": "svg", ".pdf": "pdf"}.get(suffix.lower(), "png"))
+    kind = {".svg": "svg", ".pdf": "pdf"}.get(suffix.lower(), "png")
+    figure.savefig(file, format=kind, metadata={"Software" if kind == "png" else "Creator": MARK})
     return file.getvalue()

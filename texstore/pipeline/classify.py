@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.errors import TexstoreError, UsageError
+from texstore.errors import DamagedError, TexstoreError, UsageError
 from texstore.pipeline.commits import Batcher
 from texstore.pipeline.index import update_index
 from texstore.pipeline.reports import count_of
@@ -121,9 +121,15 @@ class _Classify:
     def classify(self) -> None:
         self.snapshot = self.snapshot.refresh()
         stop = self.snapshot.rows("layouts")  # or a long ingest would keep this run going
+        tried = np.zeros(0, np.int64)
         # Where another writer's batch overlaps one of ours, ours is dropped whole; so look again.
         while len(layouts := self._find_work(stop)):
-            self._score(layouts)
+            if np.array_equal(layouts, tried):
+                raise DamagedError(
+                    self.snapshot.storage.url,
+                    f"{self.table} has a gap that cannot be filled. Run `texstore verify`.",
+                )
+            self._score(tried := layouts)
         self.snapshot, _ = commit(self.snapshot, "switch predictions", self._switch)
 
     def _find_work(self, stop: int) -> np.ndarray:
@@ -194,7 +200,7 @@ def _score_batch(handle: Handle, model_id: str, batch: slice) -> _Scored:
     current, shown = snapshot.image_states(snapshot.read("layouts", "image", batch))
     wanted = current == layouts  # a deleted photo's too, as it may come back
     ids = snapshot.row_ids(batch, training=True)
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "concept": np.zeros(len(ids), np.int16),
         "confidence": np.zeros(len(ids), np.float32),
         "scores": np.zeros((len(ids), len(model.concepts)), np.float32),

@@ -67,18 +67,18 @@ def run_demo(folder: Location, runner: Runner) -> DemoReport:
     photos, store, picture = home / "photos", home / "demo.zarr", home / "demo.png"
     _claim(home)
     _copy_samples(photos)
-    shutil.rmtree(store, ignore_errors=True)  # it may be an older texstore's
-    ingested = ingest_photos([photos], store, IngestOptions(), runner)
+    ingest_photos([photos], store, IngestOptions(), runner)
     classify_regions(store, ClassifyOptions(), runner)
     opened = Store(Snapshot.open(store))
     hits = opened.search(like=photos / SHOWN, k=HITS)
     shown = show_photo(photos / SHOWN, store)
     save_picture(_compose(shown.picture, [_draw_hit(opened, photos, hit) for hit in hits], hits), picture)
-    return DemoReport(ingested.added, ingested.regions, SHOWN, shown.shares, hits, str(store), str(picture))
+    status = opened.status()
+    return DemoReport(status.images, status.regions, SHOWN, shown.shares, hits, str(store), str(picture))
 
 
 def _claim(home: Path) -> None:
-    """The demo replaces what is in its folder, so that must be no one else's."""
+    """The demo writes into its folder, so that must be no one else's."""
     if home.exists() and not (home / _MARKER).exists() and (home.is_file() or any(home.iterdir())):
         raise UsageError(f"{home} exists and is not the demo's. Name another place with --folder.")
     home.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,7 @@ def _copy_samples(photos: Path) -> None:
         spec = importlib.util.find_spec(package)  # importing it would take a second
         for name in names:
             if spec and spec.origin and (sample := Path(spec.origin).parent / folder / name).is_file():
-                shutil.copyfile(sample, photos / name)
+                shutil.copy2(sample, photos / name)
     if not (photos / SHOWN).exists():
         raise NotReadyError(
             f"This scikit-learn comes without its sample photo {SHOWN}. Install it from PyPI."

@@ -84,7 +84,7 @@ def fit_model(
         threshold=base.threshold if base else getattr(classifier, "threshold", DEFAULT_THRESHOLD),
         recipe=snapshot.manifest.recipe,
         sets={name: snapshot.manifest.sets[name]["version"] for name in classifier.sets},
-        catalog=snapshot.manifest.catalog or (base and base.catalog),
+        catalog=snapshot.manifest.catalog or (base.catalog if base else None),
         training=training | {"photos": len(labelled), "base": base and base.id},
         trained_on=np.unique(np.concatenate([digests, base.trained_on]) if base else digests, axis=0),
         labels=labels,

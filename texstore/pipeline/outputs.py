@@ -6,7 +6,10 @@ import uuid
 from pathlib import Path
 
 from texstore.errors import PassingError, UsageError
+from texstore.photos.names import PHOTO_SUFFIXES, split_suffix
 from texstore.storage import Location, is_url
+
+MARK = "texstore drawing"  # the software that a picture names if it may be written over
 
 
 def check_output(file: Location) -> Path:
@@ -14,7 +17,26 @@ def check_output(file: Location) -> Path:
     path = Path(file).expanduser()
     if is_url(file) or path.is_dir() or any(parent.is_file() for parent in path.parents):
         raise UsageError(f"{file}: no file can be written there. Name a file on this machine.")
+    if (
+        path.is_file()
+        and path.stat().st_size
+        and split_suffix(path.name)[1] in PHOTO_SUFFIXES
+        and not _is_ours(path)
+    ):
+        raise UsageError(
+            f"{file}: this file exists and may be a photo, so it is not overwritten. Name another."
+        )
     return path
+
+
+def _is_ours(path: Path) -> bool:
+    from PIL import ExifTags, Image
+
+    try:
+        with Image.open(path) as image:
+            return MARK in (image.info.get("Software"), image.getexif().get(ExifTags.Base.Software))
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def write_output(file: Location, data: bytes) -> None:

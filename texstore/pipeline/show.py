@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import draw_overlay
@@ -19,7 +19,7 @@ from texstore.photos.decode import Decoded, decode
 from texstore.photos.names import escape
 from texstore.photos.read import locate, read_file
 from texstore.pipeline.classify import check_confidence
-from texstore.pipeline.outputs import check_output, write_output
+from texstore.pipeline.outputs import MARK, check_output, write_output
 from texstore.regions.runs import measure_regions
 from texstore.storage import Location, absolute, is_url
 from texstore.store.digests import image_digest
@@ -30,8 +30,6 @@ from texstore.store.models import load_model
 from texstore.store.snapshot import Snapshot
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-_MARK = "texstore show"  # in the EXIF of every picture that it writes, so that it overwrites no other
-_SOFTWARE = 0x0131
 
 
 @dataclass
@@ -135,23 +133,11 @@ def _check_picture_file(file: Location) -> Path:
     path = check_output(file)
     if path.suffix.lower() not in FORMATS:
         raise UsageError(f"{file}: the picture's name must end in one of {', '.join(FORMATS)}.")
-    if path.exists() and path.stat().st_size and not _is_ours(path):
-        raise UsageError(
-            f"{file}: this file exists and may be a photo, so it is not overwritten. Name another."
-        )
     return path
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with Image.open(path) as image:
-            return image.getexif().get(_SOFTWARE) == _MARK
-    except (OSError, Image.DecompressionBombError):
-        return False
 
 
 def save_picture(picture: Image.Image, file: Location) -> None:
     path, data, exif = _check_picture_file(file), io.BytesIO(), Image.Exif()
-    exif[_SOFTWARE] = _MARK
+    exif[ExifTags.Base.Software] = MARK
     picture.save(data, FORMATS[path.suffix.lower()], quality=90, exif=exif)
     write_output(path, data.getvalue())

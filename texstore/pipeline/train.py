@@ -13,7 +13,7 @@ from texstore.concepts.methods import MethodOptions
 from texstore.concepts.model import Model
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
-from texstore.pipeline.examples import Labelled, find_labelled, live_labels, name_concepts
+from texstore.pipeline.examples import find_labelled, live_labels, name_concepts
 from texstore.pipeline.fit import fit_model, score_model, take_fingerprint
 from texstore.pipeline.lesson import plan_lesson
 from texstore.pipeline.outputs import check_output, write_output
@@ -185,18 +185,14 @@ class _Train:
         figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()
         self.report.scores = {"photos": len(self.held), **figures}
         self.model = replace(self.model, scores=self.report.scores)
-        if self.options.only_if_better:
-            self._compare()
+        if self.options.only_if_better and self.current is not None:
+            self._compare(self.current)
 
-    def _compare(self) -> None:
-        """Compare with the model in use, even the starter. With nothing to go by, the new one wins."""
+    def _compare(self, rival: Model) -> None:
+        """With no photo or concept to go by, the new model wins."""
         snapshot = self.snapshot
-        try:
-            rival = load_model(snapshot)
-        except (InputError, StoreError, NotReadyError):
-            return
         unseen = ~rival.has_seen(read_digests(snapshot, self.held))
-        fair: Labelled = self.held.select(unseen & have_features(snapshot, self.held.layouts, rival.sets))
+        fair = self.held.select(unseen & have_features(snapshot, self.held.layouts, rival.sets))
         if len(fair):
             rates = compare_tallies(
                 *(score_model(snapshot, one, fair, self.runner) for one in (rival, self.model))

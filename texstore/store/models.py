@@ -12,7 +12,7 @@ from pathlib import Path
 from texstore.concepts.model import MAX_BYTES, Model
 from texstore.descriptors.sets import feature_set
 from texstore.errors import InputError, NotFoundError, NotReadyError
-from texstore.storage import Location, Storage
+from texstore.storage import Location, open_storage
 from texstore.store.commit import Change, read_object, write_object
 from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
@@ -40,14 +40,14 @@ def load_stored_model(snapshot: Snapshot, model_id: str) -> Model:
     key = snapshot.manifest.objects.get(f"model/{model_id}")
     if key is None:
         raise NotFoundError(f"{snapshot.storage.url} has no model {model_id}. Run `texstore classify`.")
-    model = _read_object(snapshot.storage, key)
+    model = _read_object(snapshot.storage.url, key)
     check_model(model, snapshot, f"model {model_id}")
     return model
 
 
 @functools.lru_cache(maxsize=KEPT)
-def _read_object(storage: Storage, key: str) -> Model:
-    return Model.decode(read_object(storage, key), f"{storage.url}/{key}")
+def _read_object(url: str, key: str) -> Model:
+    return Model.decode(read_object(open_storage(url), key), f"{url}/{key}")
 
 
 @functools.cache
@@ -118,5 +118,6 @@ def list_model(change: Change, model: Model, key: str, origin: str, **notes: str
     change.add_object(f"model/{model.id}", key)
     for old in list(manifest.models)[:-KEPT]:
         if old not in (manifest.model, manifest.predicted_by):
-            del manifest.models[old], manifest.objects[f"model/{old}"]
+            del manifest.models[old]
+            manifest.objects.pop(f"model/{old}", None)  # a repair may have dropped it
             manifest.tables.pop(predictions_table(old), None)
