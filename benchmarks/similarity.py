@@ -13,8 +13,10 @@ from texstore.descriptors.texture_space import spread
 from texstore.reader import Store
 from texstore.search.exact import Block
 from texstore.search.queries import MAX_BATCH, MAX_K, Query
+from texstore.store.predictions import predicted_concepts
 
 TILE, ACROSS = 128, 4
+LEAST_PIXELS = 64  # of a scene region, as the target counts them
 # Zoom and angle. Each view counts as a plate of its own, which makes many that are coarse or much alike.
 VIEWS = ((1, 0), (1.5, 90), (2.2, 0), (3.2, 90), (4.5, 0), (1.3, 45), (2.6, 45))
 
@@ -89,19 +91,19 @@ def measure_concepts(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         texstore.train(scratch / "train", out=model, extend=False)
     texstore.classify(scratch / "val", model=None if quick else model)
     store = texstore.open(scratch / "val")
-    concepts, regions = (
-        store.snapshot.manifest.models[store.snapshot.manifest.predicted_by]["concepts"],
-        store.regions,
-    )
-    known = regions.isel(region=np.isin(regions.label.values, concepts))
-    label_of = dict(zip(known.region.values.tolist(), known.label.values, strict=True))
-    for by in ("concept", "texture"):
+    regions = store.regions
+    known = np.isin(regions.label.values, predicted_concepts(store.snapshot))
+    for by, least in (("concept", LEAST_PIXELS), ("concept", 1), ("texture", LEAST_PIXELS)):
+        area = (least - 0.5) / 256**2
+        chosen = regions.isel(region=known & (regions.area.values >= area))
+        label_of = dict(zip(chosen.region.values.tolist(), chosen.label.values, strict=True))
         same = []
         # Regions of classes outside the catalog are neither queries nor neighbours.
-        for region, hits in find_neighbours(store, list(label_of), by=by, k=MAX_K // 5):
+        for region, hits in find_neighbours(store, list(label_of), by=by, k=MAX_K // 5, min_area=area):
             same += [label_of[hit.region] == label_of[region] for hit in hits if hit.region in label_of][:10]
-        what = f"Same concept among the 10 nearest of {len(label_of):,} `val` regions, by {by}"
-        target = ("85%", np.mean(same) >= 0.85) if by == "concept" else ()
+        size = "any size" if least == 1 else f"{least} pixels or more"
+        what = f"Same concept among the 10 nearest by {by}: {len(label_of):,} `val` regions of {size}"
+        target = ("85%", np.mean(same) >= 0.85) if (by, least) == ("concept", LEAST_PIXELS) else ()
         yield Row(what, f"{np.mean(same):.1%}", *target)
 
 
