@@ -246,7 +246,7 @@ def load_archive(path: Location) -> Archive:
             "in single ones.",
         ) from error
     try:
-        return Archive.model_validate(table, context=str(file.parent))  # type: ignore[arg-type]
+        return Archive.model_validate(table, context=str(file.parent))
     except ValidationError as error:
         # Not chained: pydantic's own message quotes the values, and one may be a URL with credentials.
         raise InputError(file, "\n".join(map(_explain, error.errors()[:10]))) from None

@@ -36,9 +36,11 @@ _CLUSTER = [
 
 class PipelineFlow(Flow[..., R]):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        defaults = {
+        defaults: dict[Any, Any] = {
             # Prefect has read the environment already if it was imported before this package.
             settings.PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: False,
+            # For the temporary server of a run with no API. Prefect would let any web page read it.
+            settings.PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: "http://127.0.0.1",
             settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: 180,
         }
         with settings.temporary_settings(set_defaults=defaults), explaining_server_errors():

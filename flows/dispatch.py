@@ -19,7 +19,7 @@ from typing import Any
 from uuid import UUID
 
 import httpx
-from prefect import get_client, schedules
+from prefect import Flow, get_client, schedules
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
@@ -98,19 +98,16 @@ def dispatch(name: str, archive: str, **shared: Any) -> None:
     runner = Runner(name, query_seconds=POLL_SECONDS, prefetch_seconds=0, limit=1)
     # It would say at each poll that a run is waiting its turn.
     logging.getLogger("prefect.runner").addFilter(lambda record: "at capacity" not in str(record.msg))
-    deployments: list[Any] = [
-        runner.add_flow(
-            flow, name=name, schedules=translate(schedule, plan.timezone), parameters=shared | own
-        )
-        for flow, schedule, own in [
-            (update_archive, plan.update, {"archive": archive}),
-            (retrain, plan.retrain, {}),
-            (compact, plan.compact, {}),
-        ]
-    ]
+
+    def deploy(flow: Flow[..., Any], schedule: Schedule, **own: str) -> Any:
+        times = translate(schedule, plan.timezone)
+        return runner.add_flow(flow, name=name, schedules=times, parameters=shared | own)
+
+    updates = deploy(update_archive, plan.update, archive=archive)
+    deployments = [updates, deploy(retrain, plan.retrain), deploy(compact, plan.compact)]
     close_abandoned_runs(client, deployments)
     if plan.update.enabled:
-        client.create_flow_run_from_deployment(deployments[0], tags=[AT_START])
+        client.create_flow_run_from_deployment(updates, tags=[AT_START])
     drop_backlog(client, deployments)
     threading.Thread(target=_keep_backlog_down, args=(client, deployments, runner), daemon=True).start()
     print(f"The schedules are running, as the deployments named {name}.", file=sys.stderr)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from obstore.exceptions import GenericError
-from prefect import get_run_logger, task
+from prefect import Task, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
@@ -56,7 +56,7 @@ def run_stage(name: str, step: Callable[[], Any], retry: bool) -> Any:
         with spelling_out_errors():
             results.append(step())
 
-    task(
+    Task(
         stage,
         name=shown(name),
         task_run_name=shown(name).replace("{", "{{").replace("}", "}}"),

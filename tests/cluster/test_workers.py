@@ -31,7 +31,14 @@ def ingest_disturbed(photos, store, address, disturb):
     return report
 
 
-def test_workers_join_and_leave_in_mid_run_and_a_lost_scheduler_is_a_clear_error(
+def pose_as_old_version(folder):
+    """A process with this folder on its path takes its texstore for version 0.0.1."""
+    (folder / "texstore-0.0.1.dist-info").mkdir()
+    (folder / "texstore-0.0.1.dist-info/METADATA").write_text("Name: texstore\nVersion: 0.0.1\n")
+    return folder
+
+
+def test_workers_join_and_leave_in_mid_run_but_an_unfit_one_or_a_lost_scheduler_stops_it(
     processes, many_photos, store
 ):
     photos, expected = many_photos
@@ -46,6 +53,17 @@ def test_workers_join_and_leave_in_mid_run_and_a_lost_scheduler_is_a_clear_error
     address = processes.await_workers(first)
     assert ingest_disturbed(photos, store, address, swap_workers).added == 60
     assert contents(store) == expected
+
+    latecomers = []
+
+    def add_unfit_worker():
+        latecomers.append(processes.start_worker(env={"PYTHONPATH": str(pose_as_old_version(store.parent))}))
+        processes.await_workers(*latecomers)
+
+    with pytest.raises(TexstoreError, match=r"Worker \S+ has texstore 0\.0\.1, not"):
+        ingest_disturbed(photos, store.with_name("late.zarr"), address, add_unfit_worker)
+    latecomers[0].terminate()
+    latecomers[0].wait()
 
     other = store.with_name("other.zarr")
     with pytest.raises(PassingError, match="scheduler is gone"):
@@ -86,8 +104,7 @@ def test_an_unfit_worker_is_named_before_work_starts(far_worker, tmp_path, monke
     if "empty photos" in mounted:
         (disk / "photos").mkdir()
     if "old texstore" in mounted:
-        (disk / "texstore-0.0.1.dist-info").mkdir()
-        (disk / "texstore-0.0.1.dist-info/METADATA").write_text("Name: texstore\nVersion: 0.0.1\n")
+        pose_as_old_version(disk)
     monkeypatch.chdir(tmp_path)
     photos, masks, store = (f"/proc/self/cwd/{name}" for name in ("photos", "masks", "store.zarr"))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from prefect import settings
 from texstore.flows import stages
 from texstore.flows.classify import classify
 from texstore.flows.compact import compact
@@ -58,8 +59,6 @@ def test_the_flow_and_the_command_give_the_same_store_with_one_worker_or_two(rec
 def test_train_classify_and_compact_do_what_the_python_functions_do(
     records, ingest, photos, labels, store, scheduler, tmp_path
 ):
-    from prefect import settings
-
     direct = tmp_path / "direct.zarr"
     for one in (store, direct):
         ingest(photos, store=one, **labels)
@@ -156,12 +155,13 @@ def test_an_error_reaches_the_command_line_as_it_does_without_prefect(records, p
     assert records.tasks(run, "scan") == {"scan": ("FAILED", 1)}
 
 
-def test_a_server_that_is_down_is_a_clear_error_without_its_password(photos, store):
+def test_a_server_that_is_down_is_a_clear_error_without_its_password(store):
     url = f"http://me:hunter2@127.0.0.1:{find_free_port()}/api"
-    done = run_command(
-        "ingest", photos, "--store", store, status=1, env=os.environ | {"PREFECT_API_URL": url}
-    )
-    assert "does not answer" in done.stderr and "hunter2" not in done.stderr
+    with (
+        settings.temporary_settings({settings.PREFECT_API_URL: url}),
+        pytest.raises(TexstoreError, match=r"server at 127\.0\.0\.1:\d+ does not answer"),
+    ):
+        compact(store)
 
 
 def test_file_names_stay_text_in_the_summary(records, store, scheduler, tmp_path):

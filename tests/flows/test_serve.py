@@ -128,7 +128,7 @@ def test_without_an_archive_file_only_the_http_service_runs(processes, store):
     assert serve.wait(60) == 0
 
 
-def test_a_recipe_that_the_store_does_not_have_is_refused_before_anything_starts(ingest, tmp_path):
+def test_a_recipe_that_the_store_does_not_have_is_refused_before_anything_starts(records, ingest, tmp_path):
     archive = write_archive(tmp_path, "recipe.size = 400")
     ingest(tmp_path / "photos")
     with pytest.raises(TexstoreError, match="has size 800, not 400"):
