@@ -1,7 +1,7 @@
 import httpx
 import pytest
-
 import texstore.flows  # noqa: F401  (turns usage reports off before a test imports Prefect)
+
 from tests.flows.records import Records
 
 
