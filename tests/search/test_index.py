@@ -218,7 +218,8 @@ def test_threads_search_while_commits_arrive(large):
         assert list(pool.map(work, range(16))) == [expected] * 16
 
 
-def test_it_is_kept_on_s3(unindexed, s3):
+def test_it_is_kept_on_s3(unindexed, s3, monkeypatch):
+    monkeypatch.setattr(indexing, "SHORT", 1024)
     files = [file for file in unindexed.rglob("*") if file.is_file()]
     url = f"{s3}/store"
     open_storage(url).write({str(file.relative_to(unindexed)): file.read_bytes() for file in files})

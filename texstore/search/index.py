@@ -146,16 +146,16 @@ class Scope:
         self.marked = marked
         self._blocks = [index.tail.keeping(marked)] if len(index.tail.regions) else []
         self._probe: Probe | None = None
-        indexed = marked & index.indexed
-        count = int(np.count_nonzero(indexed))
-        if count > FEW:
+        count = int(np.count_nonzero(marked) - np.count_nonzero(marked[index.tail.regions]))
+        if count > FEW and index.segments:
             from texstore.search.cells import Probe
 
             assert index.basis.cells is not None
-            self._probe = Probe(index.basis.cells, index.segments, indexed, count)
+            self._probe = Probe(index.basis.cells, index.segments, marked, count)
         elif count:
-            regions = np.flatnonzero(indexed)
-            self._blocks.append(Block.of(regions, index.read_indexed(regions)))
+            regions = np.flatnonzero(marked)
+            if len(regions := regions[index.indexed[regions]]):
+                self._blocks.append(Block.of(regions, index.read_indexed(regions)))
 
     def find(
         self, points: np.ndarray, own: list[int | None], k: int
