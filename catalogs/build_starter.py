@@ -24,7 +24,7 @@ from texstore.concepts.catalog import Catalog, load_catalog
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.model import Model
 from texstore.concepts.network import Network
-from texstore.concepts.scoring import tally_examples
+from texstore.concepts.scoring import MIN_PIXELS, tally_examples
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.scene import describe_scene
 from texstore.descriptors.scene_layout import VERSION
@@ -50,10 +50,8 @@ USUAL_CAUTION = (0, 1, 6)
 def build_starter(folder: Path, *, rounds: int = ROUNDS) -> Model:
     catalog = load_catalog("holiday")
     # Fields are grass to a user, and the scenes have few other lawns.
-    scenes, held = (
-        read_scenes(folder, "train", catalog, fields="foliage"),
-        read_scenes(folder, "val", catalog),
-    )
+    scenes = read_scenes(folder, "train", catalog, fields="foliage")
+    held = read_scenes(folder, "val", catalog)
     network = Network.fit(lambda: _vary_scenes(scenes, rounds), CONCEPTS, most_examples=10**7)
     caution = np.float32([CAUTION.get(concept, USUAL_CAUTION) for concept in CONCEPTS])
     digests = [image_digest(*scene.photo.size, np.asarray(scene.photo)) for scene in scenes]
@@ -73,7 +71,7 @@ def _score(model: Model, scenes: Sequence[Scene]) -> dict[str, Any]:
     tallies = []
     for image, scene in enumerate(scenes):
         examples = describe_examples(scene, image)
-        large = np.rint(examples.area * scene.photo.width * scene.photo.height) >= 64
+        large = np.rint(examples.area * scene.photo.width * scene.photo.height) >= MIN_PIXELS
         ids = np.arange(len(large))
         tallies.append(tally_examples(model, examples, ids, examples.drawn, large, model.threshold))
     return {"photos": len(scenes), **functools.reduce(operator.add, tallies).figures()}

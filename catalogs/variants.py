@@ -6,6 +6,7 @@ things in front, or show no landscape at all. Everything here is cut from the sc
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -32,12 +33,12 @@ class Painter:
     """Makes variants. `kinds` has the numbers of some concepts, and of "thing" for what is none of them."""
 
     def __init__(self, scenes: Sequence[Scene], kinds: Mapping[str, int], random: Random) -> None:
-        self.scenes, self.kinds, self.random = scenes, kinds, random
+        self.scenes, self.random = scenes, random
         self.thing, self.person = kinds["thing"], kinds["person"]
-        self.facades = [scene.photo for scene in scenes if self._measure(scene, "building") > 0.6]
+        self.facades = [photo for photo, own in scenes if (np.asarray(own) == kinds["building"]).mean() > 0.6]
 
     def reframe(self, scene: Scene) -> Scene:
-        """Crop a scene to another shape, a little stretched and tilted."""
+        """Crop a scene to another shape, and stretch it a little."""
         random, size = self.random, self._choose_size()
         aspect = size[0] / size[1] * random.uniform(0.8, 1.1) ** np.sign(size[0] - size[1])
         extent = np.array([min(aspect, 1), min(1 / aspect, 1)]) * (1 - 0.5 * random.random() ** 2)
@@ -96,7 +97,7 @@ class Painter:
         return Scene(self._recolour(photo, self._choose_colour(), 1), Image.new("L", size, self.thing))
 
     def develop(self, scene: Scene) -> Scene:
-        """Change exposure, white balance, saturation, sharpness and noise, as cameras differ."""
+        """Change exposure, white balance, saturation, sharpness, noise and compression, as cameras differ."""
         random = self.random
         saturation = 0 if random.random() < 0.03 else random.lognormal(-0.05, 0.25)
         photo = ImageEnhance.Color(scene.photo).enhance(saturation)
@@ -105,8 +106,17 @@ class Painter:
         haze = random.normal(0.01, 0.03)
         curve = (np.linspace(0, 1, 256) ** random.lognormal(0, 0.2) * (1 - haze) + haze) * 255
         photo = photo.point(np.clip(np.outer(gains, curve), 0, 255).round().astype(int).ravel().tolist())
-        grain = random.standard_normal((photo.height, photo.width, 1), np.float32) * random.exponential(0.7)
-        return scene._replace(photo=_to_photo(np.asarray(photo) + grain))
+        # The scenes are small JPEGs. A reduced camera photo is cleaner, and one from the web may be worse.
+        values, smooth = np.asarray(photo, np.float32), np.asarray(photo.filter(ImageFilter.BoxBlur(1)))
+        faint = random.uniform(0, 2.5) * (random.random() < 0.6)
+        values += np.clip(smooth - values, -faint, faint)
+        values += random.standard_normal((photo.height, photo.width, 1), np.float32) * random.exponential(0.5)
+        photo = _to_photo(values)
+        if random.random() < 0.35:
+            file = io.BytesIO()
+            photo.save(file, "JPEG", quality=int(random.integers(70, 96)))
+            photo = Image.open(file).convert("RGB")
+        return scene._replace(photo=photo)
 
     def _choose_size(self) -> Size:
         aspect = self.random.choice(_ASPECTS)
@@ -151,9 +161,6 @@ class Painter:
 
     def _pick(self, items: Sequence[T]) -> T:
         return items[self.random.integers(len(items))]
-
-    def _measure(self, scene: Scene, concept: str) -> float:
-        return scene.kinds.histogram()[self.kinds[concept]] / (scene.kinds.width * scene.kinds.height)
 
     def _paste(
         self,

@@ -24,6 +24,7 @@ REPLAY = 6000  # vectors that a network keeps
 NEVER = -100.0  # the logit of a concept without labels
 _FIRST_WIDTHS, _SECOND_WIDTHS = (128,), (256, 128)
 _EPOCHS = 12
+_MOST_STEPS = 4000  # more gain little on photos like the labelled ones, and lose on others
 _FEWEST_TO_CALIBRATE = 20  # photos
 
 
@@ -37,7 +38,7 @@ def train_network(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> Ne
 
 
 def count_steps(sample: Sample) -> int:
-    return _EPOCHS * int(sample.shares.any(axis=1).sum()) // BATCH
+    return min(_EPOCHS * int(sample.shares.any(axis=1).sum()) // BATCH, _MOST_STEPS)
 
 
 def prepare_sample(network: Network, sample: Sample, out: np.ndarray | None = None) -> np.ndarray:
