@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -80,6 +81,11 @@ def serve_schedules(file: str, archive: Archive) -> NoReturn:
             "store": archive.store,
             **archive.cluster.model_dump(),
         }
+        # In the shared temporary folder, Prefect's runner needs a folder that another user may own.
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="texstore-", ignore_cleanup_errors=True)
+        )
+        env = env | {"TMPDIR": scratch}
         dispatcher = Child("The dispatcher of runs", f"{__package__}.dispatch", [json.dumps(task)], env)
         stack.callback(dispatcher.stop)
         while True:
