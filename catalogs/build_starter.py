@@ -53,8 +53,8 @@ def build_starter(folder: Path, *, rounds: int = ROUNDS) -> Model:
     scenes = read_scenes(folder, "train", catalog, fields="foliage")
     held = read_scenes(folder, "val", catalog)
     network = Network.fit(lambda: _vary_scenes(scenes, rounds), CONCEPTS, most_examples=10**7)
-    caution = np.float32([CAUTION.get(concept, USUAL_CAUTION) for concept in CONCEPTS])
-    digests = [image_digest(*scene.photo.size, np.asarray(scene.photo)) for scene in scenes]
+    caution = np.array([CAUTION.get(concept, USUAL_CAUTION) for concept in CONCEPTS], np.float32)
+    digests = [image_digest(photo.width, photo.height, np.asarray(photo)) for photo, _ in scenes]
     model = Model(
         classifier=replace(network, caution=caution),
         threshold=THRESHOLD,
@@ -87,7 +87,8 @@ def read_scenes(folder: Path, part: str, catalog: Catalog, *, fields: str = "ign
         raise InputError(
             folder, f"there is no {part}/images/*.jpg here. Give the folder of the SIFT Flow scenes."
         )
-    kinds = np.uint8(list(map(kind_of, (folder / "classes.txt").read_text(encoding="utf-8-sig").split())))
+    names = (folder / "classes.txt").read_text(encoding="utf-8-sig").split()
+    kinds = np.array([kind_of(name) for name in names], np.uint8)
     scenes = []
     for photo in photos:
         with Image.open(folder / part / "masks" / f"{photo.stem}.png") as mask:

@@ -92,7 +92,7 @@ class Painter:
     def estrange(self, scene: Scene) -> Scene:
         """Turn a part of a scene and change its hues, which leaves a real photo's grain but no landscape."""
         size = self._choose_size()
-        turned = scene.photo.rotate(90 * self.random.integers(1, 4), expand=True)
+        turned = self._turn(scene.photo)
         photo = self._cut_texture(turned, size, self.random.uniform(1, 2.5))
         return Scene(self._recolour(photo, self._choose_colour(), 1), Image.new("L", size, self.thing))
 
@@ -150,7 +150,7 @@ class Painter:
         random = self.random
         contrast = random.random() ** (4 if pale else 1.5) if colour is None else 0.5 * random.random() ** 2
         colour = self._choose_colour(pale=pale) if colour is None else colour
-        turned = self._pick(self.scenes).photo.rotate(90 * random.integers(1, 4), expand=True)
+        turned = self._turn(self._pick(self.scenes).photo)
         texture = self._cut_texture(turned, size, random.uniform(0.7, 2.5))
         return self._recolour(texture, colour * self._make_shade(size, 0.1 if pale else 0.2), contrast)
 
@@ -160,7 +160,10 @@ class Painter:
         return self._recolour(texture, self._choose_colour(), self.random.uniform(0.6, 1.4))
 
     def _pick(self, items: Sequence[T]) -> T:
-        return items[self.random.integers(len(items))]
+        return items[int(self.random.integers(len(items)))]
+
+    def _turn(self, photo: Image.Image) -> Image.Image:
+        return photo.rotate(90 * int(self.random.integers(1, 4)), expand=True)
 
     def _paste(
         self,

@@ -67,7 +67,7 @@ def weigh_setting(
     """
     evidence = np.column_stack([np.square(np.square(scores)) @ caution[:, 0], scores.sum(axis=1)])
     evidence = _sum_by_map(evidence * _measure_area(features), starts) + features[:, OWN_WIDTH, None]
-    evidence = np.minimum(evidence / np.float32([_ENOUGH_SIGNS, 1]), 1)
+    evidence = np.minimum(evidence / np.array([_ENOUGH_SIGNS, 1], np.float32), 1)
     return np.maximum((evidence ** caution[scores.argmax(axis=1), 1:]).prod(axis=1), 1e-3)
 
 

@@ -23,7 +23,7 @@ from texstore.concepts.network_training import NEVER, REPLAY, choose_replay, cou
 
 _BASE_WORTH = 400  # labels that weigh as much as all that the base knows
 _LARGEST_SHARE = 0.8  # of a batch, for the labels
-_YIELD = (0.003, 0.002)  # of the old concepts' fragments and whole regions, what a new one may take
+_YIELD = 0.002  # what a new concept may take of the old ones' fragments, and of their whole regions
 _LARGEST_RAISE = 3.0  # of a new concept's logit
 
 
@@ -38,8 +38,8 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
 
     inputs, weights, targets = prepare_sample(base, sample), sample.weigh(), widen(sample.targets(), concepts)
     last = widen(base.second[-1], base.concepts)
-    untaught = ~last[:-1].any(axis=0)
-    new, never = untaught & targets.any(axis=0), untaught & ~targets.any(axis=0)
+    untaught, labelled = abs(last[:-1]).sum(axis=0) == 0, targets.sum(axis=0) > 0
+    new, never = untaught & labelled, untaught & ~labelled
     last[-1, new], last[-1, never] = -2, NEVER
 
     labels = 1 / (weights**2).sum()  # their effective number
@@ -60,8 +60,8 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
             kept = widen(softmax(run_layers(base.second, recalled)[0]), base.concepts)
             yield np.vstack([values, recalled]), np.vstack([wanted, kept])
 
-    start, steps = [*base.second[:-1], last], 300 + count_steps(sample)
-    second = train_layers(start, mix_batches(), noise, steps=steps, rate=1e-3, decay=0, dropout=0)
+    start, steps = [*base.second[:-1], last], 400 + count_steps(sample)
+    second = train_layers(start, mix_batches(), noise, steps=steps, rate=6e-4, decay=0, dropout=0)
     second[-1][:, never] = last[:, never]
     # The more labels there are, the more they alone decide where a new concept ends.
     room = _measure_room(second, old[answers < len(base.concepts)], new, noise)
@@ -94,5 +94,5 @@ def _measure_room(second: Layers, old: np.ndarray, new: np.ndarray, noise: Noise
     logits = np.vstack([run_layers(second, old + 0.5 * noise.normal(old.shape))[0] for _ in range(3)])
     margins = logits[:, :-1][:, ~new[:-1]].max(axis=1) - logits[:, new].max(axis=1)
     kinds = np.tile(find_kinds(old), 3)
-    rooms = [np.quantile(margins[kinds == kind], min(_YIELD[kind] * new.sum(), 0.5)) for kind in set(kinds)]
+    rooms = [np.quantile(margins[kinds == kind], min(_YIELD * new.sum(), 0.5)) for kind in set(kinds)]
     return float(min(*rooms, _LARGEST_RAISE))

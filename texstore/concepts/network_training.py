@@ -56,19 +56,21 @@ def choose_replay(inputs: np.ndarray, sample: Sample, most: int, noise: Noise) -
     known = sample.shares.sum(axis=1)
     weights = sample.weigh() * (known >= 0.5 * known.max())
     weights /= weights.sum()
-    rows = noise.random.choice(len(weights), min(most, np.count_nonzero(weights)), replace=False, p=weights)
+    rows = noise.random.choice(
+        len(weights), min(most, int(np.count_nonzero(weights))), replace=False, p=weights
+    )
     return np.rint(inputs[noise.random.permutation(rows)] * REPLAY_UNIT).astype(np.int8)
 
 
 def _train(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> tuple[Network, np.ndarray]:
     """Give an uncalibrated network, and its second stage's inputs for the sample."""
     weights, targets, classes = sample.weigh(), sample.targets(), len(concepts) + 1
-    size, steps = min(BATCH, 16 + 2 * np.count_nonzero(weights)), 120 + count_steps(sample)
+    size, steps = min(BATCH, 16 + 2 * int(np.count_nonzero(weights))), 120 + count_steps(sample)
     unlabelled = np.r_[~targets[:, :-1].any(axis=0), False]
 
     def train(inputs: np.ndarray, widths: tuple[int, ...], steps: int) -> Layers:
         start = make_layers([inputs.shape[1], *widths, classes], noise.random)
-        batches = draw_batches(inputs, targets, weights, int(size), noise)
+        batches = draw_batches(inputs, targets, weights, size, noise)
         layers = train_layers(start, batches, noise, steps=steps, rate=3e-3, decay=0.2, dropout=0.15)
         layers[-1][:, unlabelled], layers[-1][-1, unlabelled] = 0, NEVER
         return layers

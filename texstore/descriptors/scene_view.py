@@ -41,7 +41,7 @@ def view_scene(picture: Picture) -> SceneView:
     scene = Picture(np.pad(pixels, [(0, -height % 4), (0, -width % 4), (0, 0)], mode="edge"))
     ycbcr = planes(scene, "ycbcr")
     fine = ycbcr[0].astype(np.float32)
-    luma, blue, red = halve(ycbcr.astype(np.float32)) - np.float32([0, 128, 128])[:, None, None]
+    luma, blue, red = halve(ycbcr.astype(np.float32)) - np.array([0, 128, 128], np.float32)[:, None, None]
     r, g, b = np.log(halve(planes(scene, "rgb").astype(np.float32)) + 10)
     colour = np.stack([luma, blue, red, r - g, b - g, luma * luma * luma])
     saturation = np.sqrt(blue * blue + red * red)

@@ -19,10 +19,10 @@ MOST_REGIONS = 28
 _STEP = 7  # between superpixel seeds, on a copy of half the scene size
 _COMPACTNESS = 20.0
 # Luma, the two chromas and roughness, as superpixels compare them and as merging does.
-_CLUSTER_WEIGHTS = np.float32([1.0, 3.0, 3.0, 12.0])
-_MERGE_WEIGHTS = np.float32([1.0, 4.0, 4.0, 25.0])
+_CLUSTER_WEIGHTS = np.array([1.0, 3.0, 3.0, 12.0], np.float32)
+_MERGE_WEIGHTS = np.array([1.0, 4.0, 4.0, 25.0], np.float32)
 # The power of the size, the weight of the border's contrast and the power of the border's share.
-_MERGE_SHAPE = np.float32([0.6, 1.0, 0.3])
+_MERGE_SHAPE = np.array([0.6, 1.0, 0.3], np.float32)
 _ALIKE = 0.25  # a merge that costs less is made even when the regions are few enough
 
 
