@@ -25,7 +25,7 @@ RETRY_SECONDS = [1.0, 5.0]
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 
 
-def may_pass(error: BaseException | None) -> bool:
+def may_pass(error: object) -> bool:
     """Whether another try can help: a drive or a network failed, rather than what was asked."""
     if isinstance(error, StoreError):
         return may_pass(error.__cause__ or error.__context__)
