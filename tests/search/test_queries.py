@@ -145,6 +145,7 @@ def test_the_example_comes_first_among_identical_regions(ingest, store, tmp_path
         ({"region": 1, "k": MAX_K + 1}, UsageError, "from 1 to 1,000"),
         ({"region": 1, "by": "colour"}, UsageError, "'colour'"),
         ({"like": "nowhere.jpg"}, InputError, "no such file"),
+        ({"like": "https://example.invalid/a.jpg"}, UsageError, "Save the photo"),
         ({"like": "."}, InputError, "folder"),
         ({"like": b"not a photo"}, InputError, "the example"),
         ({"like": np.zeros(3)}, UsageError, "ndarray"),

@@ -18,10 +18,13 @@ from texstore.search.stored import Arrays, Run
 faiss: Any = importlib.import_module("faiss")  # its type stubs lack much of what it has
 
 POINTS_PER_CELL = 48  # to learn the cells from
-LEAST_CELLS = 1 / 64  # the share of the cells that a search visits at least
-LEAST_ROWS = 100_000  # in them, whether they pass the filters or not
-MATCHES_PER_ROOT = 64  # times the square root of the number that pass: how many of those it compares
-MATCHES_PER_HIT = 200
+# A search visits cells until it has met enough regions that pass the filters: this many times the square
+# root of their number, up to a limit. Those that a concept keeps can all lie far off, where cells tell less.
+MATCHES_PER_ROOT, MOST_MATCHES = 88, 160_000
+# The bounds of that, each as a share of the cells or as rows in them, whichever is more.
+LEAST_CELLS, LEAST_ROWS = 1 / 64, 100_000
+MOST_CELLS, MOST_ROWS = 1 / 8, 1_500_000
+MATCHES_PER_HIT = 200  # met in any case
 
 
 def count_cells(points: int) -> int:
@@ -101,13 +104,15 @@ class Probe:
         self._matches = step * np.bincount(np.concatenate(sample) + 1, minlength=total + 1)[1:]
         rows = sum(len(one.cell_of) for one in segments)
         self._least = math.ceil(total * max(LEAST_CELLS, LEAST_ROWS / rows))
+        self._most = math.ceil(total * max(MOST_CELLS, MOST_ROWS / rows))
 
     def find(self, point: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Give at least the `k` nearest regions that it finds, with their squared distances."""
         gaps = np.square(self.cells.centres - point).sum(axis=1)
         order = np.argsort(gaps)
-        enough = max(MATCHES_PER_ROOT * math.sqrt(self.count), MATCHES_PER_HIT * k)
-        visits = max(self._least, int(np.searchsorted(np.cumsum(self._matches[order]), enough)) + 1)
+        enough = min(MATCHES_PER_ROOT * math.sqrt(self.count), MOST_MATCHES)
+        wanted, needed = np.searchsorted(np.cumsum(self._matches[order]), [enough, MATCHES_PER_HIT * k]) + 1
+        visits = max(self._least, needed, min(wanted, self._most))
         regions, squares = self._visit(point, k, order[:visits], gaps)
         return (regions, squares) if len(regions) >= k else self._visit(point, k, order, gaps)
 

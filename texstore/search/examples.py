@@ -36,6 +36,8 @@ def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.nd
         return _resolve_photo(snapshot, space, bytes(query.like), "the example", box)
     if not isinstance(query.like, str | os.PathLike):
         raise UsageError(f"like is of type {type(query.like).__name__}; give a photo's path, URL or bytes.")
+    if os.fspath(query.like).lower().startswith(("http://", "https://")):
+        raise UsageError("texstore fetches nothing from the web. Save the photo, and give its path.")
     location = absolute(query.like)
     if not is_url(location) and not os.path.exists(location):
         # It may be a path as results give it, or on a drive that is not mounted.
