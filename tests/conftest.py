@@ -25,9 +25,14 @@ def shared_data():
 
 @pytest.fixture(autouse=True, scope="session")
 def own_settings(tmp_path_factory):
-    """Keep the developer's own store and Prefect server out of the tests."""
+    """Keep the developer's own store, Prefect server and AWS account out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("TEXSTORE_STORE", "PREFECT_API_URL", "PREFECT_PROFILE"):
+        for name in (
+            "TEXSTORE_STORE",
+            "PREFECT_API_URL",
+            "PREFECT_PROFILE",
+            *(name for name in os.environ if name.startswith("AWS_")),
+        ):
             patch.delenv(name, raising=False)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield

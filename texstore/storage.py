@@ -87,6 +87,12 @@ def open_bucket(url: str) -> S3Store:
     """Connect to ``s3://bucket/prefix`` with the endpoint and credentials in the environment."""
     from obstore.store import S3Store
 
+    if not _has_credentials():
+        # The library would go and ask the cloud's metadata address, on any machine.
+        raise UsageError(
+            f"{url}: the environment has no S3 credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "
+            "or AWS_METADATA_ENDPOINT for the machine's role; or AWS_SKIP_SIGNATURE=true for a public bucket."
+        )
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
     return S3Store(
@@ -95,6 +101,18 @@ def open_bucket(url: str) -> S3Store:
         client_options={"allow_http": endpoint.startswith("http://"), "timeout": timedelta(minutes=5)},
         retry_config={"max_retries": 8, "retry_timeout": timedelta(minutes=1)},
     )
+
+
+def _has_credentials() -> bool:
+    ways = [
+        ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
+        ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+        ["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+        ["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+        ["AWS_METADATA_ENDPOINT"],
+    ]
+    unsigned = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1")
+    return unsigned or any(all(map(os.environ.get, names)) for names in ways)
 
 
 class FolderStorage:

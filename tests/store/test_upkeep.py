@@ -121,3 +121,13 @@ def test_a_url_with_credentials_is_refused_without_repeating_them():
     with pytest.raises(UsageError) as caught:
         texstore.open("s3://key:hunter2@bucket/store")
     assert "hunter2" not in str(caught.value)
+
+
+def test_without_credentials_no_s3_client_is_made(monkeypatch):
+    monkeypatch.setattr("obstore.store.S3Store", None)
+    for attempt in (
+        lambda: texstore.open("s3://bucket/store"),
+        lambda: texstore.ingest("s3://bucket/photos"),
+    ):
+        with pytest.raises(UsageError, match="no S3 credentials"):
+            attempt()
