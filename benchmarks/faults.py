@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pytest
+
 import texstore
 from benchmarks.report import Row, main
 from tests.archives import contents, make_archive
@@ -69,11 +71,11 @@ class Trials:
             make_archive(folder / "photos", range(8 * number, 8 * number + 6), width=96, height=64)
             make_archive(folder / "photos", [8 * number + 6], masks=folder / "masks", width=96, height=64)
             run_step("ingest", store, folder, scheduler)
-        self.clean = {"ingest": self._describe(store)}
+        self.clean = {"ingest": self._describe(store, expected=True)}
         self.before["classify"] = self._read(store)
         run_step("classify", store, folder, scheduler)
         self.before["compact"] = self._read(store)
-        self.clean["classify"] = self.clean["compact"] = self._describe(store)
+        self.clean["classify"] = self.clean["compact"] = self._describe(store, expected=True)
         self.seconds = {}
         for step in STEPS:
             with self._store(step) as store:
@@ -86,9 +88,15 @@ class Trials:
         storage = open_storage(store)
         return {entry.key: storage.read(entry.key) for entry in storage.walk("")}
 
-    def _describe(self, store: str) -> Any:
+    def _describe(self, store: str, *, expected: bool = False) -> Any:
         status = texstore.open(store).status()
-        return contents(store), status.files, status.regions, status.labels, status.failed, status.classified
+        photos = contents(store)
+        for found in photos.values():
+            # BLAS rounds a row's sums by its place in the batch, which moves a score's seventh digit.
+            found["confidence"] = (
+                pytest.approx(found["confidence"], abs=1e-5) if expected else found["confidence"]
+            )
+        return photos, status.files, status.regions, status.labels, status.failed, status.classified
 
     @contextlib.contextmanager
     def _store(self, step: str) -> Iterator[str]:

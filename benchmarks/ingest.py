@@ -4,11 +4,15 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-import httpx
-from texstore.flows.own_server import running_server
-
 import texstore
-from benchmarks.inputs import camera_photos, folder_bytes, run_python, run_texstore, write_variants
+from benchmarks.inputs import (
+    camera_photos,
+    folder_bytes,
+    prefect_settings,
+    run_python,
+    run_texstore,
+    write_variants,
+)
 from benchmarks.report import Row, main
 from tests.archives import contents
 
@@ -33,9 +37,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     yield Row("Store size, default recipe", f"{kilobytes:.0f} kB a photo", "150 kB", kilobytes <= 150)
     yield Row("A worker's peak memory on camera JPEGs", f"{peak:.0f} MB", "700 MB", peak < 700)
 
-    with running_server(scratch, 0) as server:
-        httpx.get(f"{server.url}/api/health", timeout=300, trust_env=False).raise_for_status()
-        env = server.env
+    with prefect_settings(scratch) as env:
         made = [contents(ingest(0, workers, env=one)[1]) for workers in (1, 2) for one in (None, env)]
         same = all(one == made[0] for one in made)
         yield Row(

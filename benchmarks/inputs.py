@@ -7,9 +7,11 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx
 import psutil
 from PIL import Image
 
@@ -77,6 +79,16 @@ def run_python(*arguments: object, env: dict[str, str] | None = None, watch: boo
 
 def run_texstore(*arguments: object, **options: Any) -> Run:
     return run_python("-m", "texstore", *arguments, **options)
+
+
+@contextlib.contextmanager
+def prefect_settings(home: Path) -> Iterator[dict[str, str]]:
+    """Run a Prefect server, and give the environment in which commands run as flows on it."""
+    from texstore.flows.own_server import running_server
+
+    with running_server(home, 0) as server:
+        httpx.get(f"{server.url}/api/health", timeout=300, trust_env=False).raise_for_status()
+        yield server.env
 
 
 def folder_bytes(folder: Path) -> int:
