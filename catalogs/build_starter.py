@@ -33,7 +33,7 @@ from texstore.photos.annotations.classes import is_void
 from texstore.photos.decode import decode
 from texstore.pipeline.examples import measure_shares
 from texstore.pipeline.recipe import Recipe
-from texstore.regions.drawn import find_runs, number_pieces, reduce_runs
+from texstore.regions.drawn import number_pieces, read_runs, reduce_runs
 from texstore.regions.segment import segment
 from texstore.store.digests import image_digest
 
@@ -102,7 +102,7 @@ def describe_examples(scene: Scene, image: int, *, drawn: bool = True) -> Exampl
     picture, kinds = Picture(np.asarray(scene.photo)), np.asarray(scene.kinds)
     maps = [segment(picture)]
     if drawn and kinds.any():
-        runs = find_runs([kinds], kinds.shape)
+        runs = read_runs([kinds], kinds.shape)
         pieces, count = number_pieces(runs)
         maps.append(RegionMap(reduce_runs(runs._replace(values=pieces), count, kinds.shape), count))
     counts, painted = [one.count for one in maps], np.where(kinds == KINDS["ignored"], 0, kinds)

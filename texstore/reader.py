@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from texstore.errors import NotFoundError, UsageError
+from texstore.regions.runs import expand_runs
 from texstore.search.filters import Contents
 from texstore.search.queries import Query
 from texstore.search.results import Hit, Photos
@@ -22,7 +23,6 @@ from texstore.store.labels import label_regions
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
 from texstore.store.status import Status, list_failures, read_status
-from texstore.store.tables import expand_runs
 
 if TYPE_CHECKING:
     import xarray as xr

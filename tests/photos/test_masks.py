@@ -14,7 +14,7 @@ from texstore.errors import InputError, PassingError, UsageError
 from texstore.photos.annotations.classes import load_classes
 from texstore.photos.annotations.source import open_annotations
 from texstore.photos.scan import scan
-from texstore.regions.drawn import find_runs, number_pieces, reduce_runs
+from texstore.regions.drawn import number_pieces, read_runs, reduce_runs
 from texstore.storage import open_storage
 
 MASK = np.zeros((30, 40), np.uint8)
@@ -51,7 +51,7 @@ def with_palette(values, colours):
     )
 )
 def test_pieces_agree_with_scikit_image(plane):
-    runs = find_runs(np.array_split(plane, 2), plane.shape)
+    runs = read_runs(np.array_split(plane, 2), plane.shape)
     numbers, count = number_pieces(runs)
     assert np.array_equal(
         reduce_runs(runs._replace(values=numbers), count, plane.shape), label(plane, connectivity=2)

@@ -17,7 +17,7 @@ from texstore.descriptors.checks import check_plane, check_wavelet
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import RegionMap
 from texstore.descriptors.quantisers import Quantiser, find_quantiser
-from texstore.descriptors.runs import find_runs, run_moments
+from texstore.descriptors.runs import list_runs, run_moments
 
 LEVELS = 4
 BANDS = 3 * LEVELS
@@ -53,7 +53,7 @@ def quantised_bands(plane: ArrayLike, quantiser: str = "signed", *, wavelet: str
 
 def band_moments(bands: np.ndarray, regions: RegionMap) -> tuple[np.ndarray, np.ndarray]:
     """Mean and variance, float64 (count, planes), of any stack of planes over each region's own pixels."""
-    return run_moments(bands, find_runs(regions, bands.shape[1:]))
+    return run_moments(bands, list_runs(regions, bands.shape[1:]))
 
 
 def energy_regions(plane: ArrayLike, regions: RegionMap, *, wavelet: str = "haar") -> np.ndarray:

@@ -8,7 +8,7 @@ from texstore.descriptors.bands import energy_regions, quantised_bands
 from texstore.descriptors.colour import planes
 from texstore.descriptors.cooccurrence import describe_patches, describe_runs
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.runs import find_runs
+from texstore.descriptors.runs import list_runs
 from texstore.descriptors.squares import describe_squares
 from texstore.descriptors.wsd import wsd, wsd_runs
 from texstore.regions.grid import patch_regions
@@ -24,7 +24,7 @@ def patch_wlc(picture: Picture, quantiser: str, grid: int) -> np.ndarray:
 
 def region_texture(picture: Picture, regions: RegionMap, grid: int) -> np.ndarray:
     """The mean WSD and WLC of the patches that each region holds, or else those of its own pixels."""
-    runs = find_runs(regions, picture.pixels.shape[:2])
+    runs = list_runs(regions, picture.pixels.shape[:2])
     patches = np.hstack([patch_wsd(picture, "ycbcr", grid, 3), patch_wlc(picture, "signed", grid)])
     owners = patch_regions(regions.numbers, grid).ravel()
     order = np.argsort(owners, kind="stable")
@@ -41,7 +41,7 @@ def region_texture(picture: Picture, regions: RegionMap, grid: int) -> np.ndarra
 
 def region_wlc(picture: Picture, regions: RegionMap, quantiser: str) -> np.ndarray:
     return describe_runs(
-        picture.derive(_luma_levels, quantiser), find_runs(regions, picture.pixels.shape[:2])
+        picture.derive(_luma_levels, quantiser), list_runs(regions, picture.pixels.shape[:2])
     )
 
 

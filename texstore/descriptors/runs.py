@@ -9,7 +9,7 @@ import numpy as np
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import RegionMap
 from texstore.errors import UsageError
-from texstore.regions.runs import find_runs as equal_runs
+from texstore.regions.runs import find_runs
 
 
 class Runs(NamedTuple):
@@ -22,7 +22,7 @@ class Runs(NamedTuple):
         return Runs(self.spans, np.ascontiguousarray(self.limits[which]))
 
 
-def find_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
+def list_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
     """The runs of each region, in reading order. The map must have the planes' `shape`."""
     numbers = np.asarray(regions.numbers)
     if numbers.shape != shape or numbers.dtype.kind not in "bui":
@@ -33,7 +33,7 @@ def find_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
     if numbers.size == 0:
         starts = lengths = owners = np.zeros(0, np.int64)
     else:
-        starts, lengths, owners = equal_runs(numbers)
+        starts, lengths, owners = find_runs(numbers)
     order = np.argsort(owners, kind="stable")
     rows, columns = np.divmod(starts, shape[1])
     spans = np.stack([rows, columns, columns + lengths], axis=1)[order]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from texstore.descriptors.picture import RegionMap
-from texstore.descriptors.runs import Runs, find_runs
+from texstore.descriptors.runs import Runs, list_runs
 from texstore.descriptors.scene_layout import NEIGHBOURS
 from texstore.regions.runs import resize_map
 
@@ -22,11 +22,11 @@ def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarr
     numbers = resize_map(source, shape).astype(np.uint16, copy=False)
     present = np.bincount(numbers.ravel(), minlength=regions.count + 1)[1:] > 0
     ranks = np.cumsum(np.r_[False, present])
-    kept = find_runs(RegionMap(numbers if present.all() else ranks[numbers], int(ranks[-1])), shape)
+    kept = list_runs(RegionMap(numbers if present.all() else ranks[numbers], int(ranks[-1])), shape)
     owners = np.repeat(np.flatnonzero(present), np.diff(kept.limits).ravel())
     spans = kept.spans[len(kept.spans) - len(owners) :]  # the runs of no region come first
     if not present.all():
-        whole = find_runs(regions, source.shape)
+        whole = list_runs(regions, source.shape)
         middles = whole.spans[whole.limits[~present].sum(axis=1) // 2]
         y = middles[:, 0] * shape[0] // source.shape[0]
         x = (middles[:, 1] + middles[:, 2]) // 2 * shape[1] // source.shape[1]

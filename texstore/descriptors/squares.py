@@ -7,7 +7,7 @@ from PIL import Image
 
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import RegionMap
-from texstore.descriptors.runs import find_runs
+from texstore.descriptors.runs import list_runs
 from texstore.descriptors.wsd import wsd
 
 LEVELS = 3
@@ -16,7 +16,7 @@ SMALLEST = 2**LEVELS
 
 def largest_squares(regions: RegionMap, shape: tuple[int, ...]) -> np.ndarray:
     """Each region's largest square as (top, left, side); of equal ones, the first in reading order."""
-    find_runs(regions, shape)  # refuses a map whose numbers the kernel could not trust
+    list_runs(regions, shape)  # refuses a map whose numbers the kernel could not trust
     squares = np.zeros((regions.count + 1, 3), np.int64)
     _grow_squares(np.array(regions.numbers, np.int32, order="C"), np.zeros((2, shape[1]), np.int64), squares)
     return squares[1:]

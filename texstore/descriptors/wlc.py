@@ -9,7 +9,7 @@ from texstore.descriptors.bands import quantised_bands
 from texstore.descriptors.checks import check_whole
 from texstore.descriptors.cooccurrence import describe_patches, describe_runs
 from texstore.descriptors.picture import RegionMap
-from texstore.descriptors.runs import find_runs
+from texstore.descriptors.runs import list_runs
 from texstore.errors import UsageError
 
 
@@ -68,4 +68,4 @@ def cooccurrence_regions(levels: np.ndarray, regions: RegionMap) -> np.ndarray:
             f"These {levels.dtype} values of shape {levels.shape} are not a stack of int8 levels "
             "from −31 to 31. Pass bands from quantised_bands."
         )
-    return describe_runs(np.ascontiguousarray(levels), find_runs(regions, levels.shape[1:]))
+    return describe_runs(np.ascontiguousarray(levels), list_runs(regions, levels.shape[1:]))

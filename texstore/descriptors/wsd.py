@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from texstore.descriptors.checks import check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.picture import RegionMap
-from texstore.descriptors.runs import Runs, find_runs, run_moments
+from texstore.descriptors.runs import Runs, list_runs, run_moments
 from texstore.errors import UsageError
 
 MOST_LEVELS = 12
@@ -67,7 +67,7 @@ def wsd_regions(
     plane = check_plane(plane)
     if wavelet != "haar":
         check_wavelet(wavelet)
-    return wsd_runs(plane, find_runs(regions, plane.shape), check_whole("levels", levels, 1, 8), wavelet)
+    return wsd_runs(plane, list_runs(regions, plane.shape), check_whole("levels", levels, 1, 8), wavelet)
 
 
 def wsd_runs(plane: np.ndarray, runs: Runs, levels: int = 3, wavelet: str = "haar") -> np.ndarray:

@@ -13,12 +13,10 @@ from pycocotools import mask as coco_masks
 from texstore.exports.images import UNCLASSIFIED, Image, read_images, require_names
 from texstore.exports.report import ExportReport
 from texstore.exports.target import replacing, starts_with
-from texstore.regions.drawn import sample_positions
-from texstore.regions.runs import find_runs
+from texstore.regions.runs import expand_runs, find_runs, sample_positions
 from texstore.store.labels import UNKNOWN
 from texstore.store.predictions import predicted_concepts
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import expand_runs
 
 _OPENING = '{"info": {"description": "texstore export", '
 

@@ -74,19 +74,17 @@ def carry_labels(change: Change, redrawn: Mapping[int, Redrawn]) -> int:
 
 def _fit_labels(tables: Tables, labels: list[dict[str, Any]], new: Redrawn) -> list[int]:
     """Give the number of the region that each label carries over to, or 0."""
-    if not labels or (new.before >= 0 and not _is_edit(tables, new.before, new.seen)):
+    if not labels or (new.before >= 0 and not is_edit(tables, new.before, *new.seen[1:])):
         return [0] * len(labels)
     row = new.layout - new.maps.start
     numbers = decode_map(read_rows(tables.storage, new.maps, "regions", slice(row, row + 1))[0])
     return [fit_shape(label["shape"], numbers) for label in labels]
 
 
-def _is_edit(tables: Tables, image: int, seen: Seen) -> bool:
+def is_edit(tables: Tables, image: int, width: int, height: int, glimpse: bytes) -> bool:
     """Tell a retouched or resized photo from another one that was saved under its name."""
     (old,) = tables.records("images", [image], ("width", "height", "glimpse"))
-    if abs(old["width"] * seen.height / (old["height"] * seen.width) - 1) > 0.02:
+    if abs(old["width"] * height / (old["height"] * width) - 1) > 0.02:
         return False
-    first, second = (
-        values - values.mean() for values in np.array([old["glimpse"], list(seen.glimpse)], float)
-    )
+    first, second = (values - values.mean() for values in np.array([old["glimpse"], list(glimpse)], float))
     return bool(first @ second > MIN_LIKENESS * np.linalg.norm(first) * np.linalg.norm(second))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import pickle
 import queue
 import re
 import ssl
@@ -52,13 +53,15 @@ def _run_batch(needs: Needs | None, work: Callable[[Any], R], batch: Any) -> R:
 
 
 class _Sealed:
-    """Keeps Dask from searching a task's arguments, item by item, for futures."""
+    """A task whose arguments only its worker unpacks. Dask would search them, and so would its scheduler."""
 
     def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
+        import cloudpickle
+
+        self.arguments = cloudpickle.dumps(arguments)
 
     def __call__(self) -> Any:
-        return _run_batch(*self.arguments)
+        return _run_batch(*pickle.loads(self.arguments))
 
 
 def check_address(address: str | None) -> str | None:

@@ -15,7 +15,6 @@ from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, warm_up
 from texstore.errors import InputError
 from texstore.regions.segment import segment
-from texstore.store.digests import digest_of  # noqa: F401
 
 
 @functools.cache

@@ -9,11 +9,11 @@ import numpy as np
 
 from texstore.concepts.catalog import Catalog, fold_name
 from texstore.concepts.classifier import Examples
-from texstore.regions.runs import decode_map, resize_map
+from texstore.regions.runs import decode_map, expand_runs, resize_map
 from texstore.store.gather import cut_layouts, gather_regions
 from texstore.store.labels import DRAWN, active_labels
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import Ids, expand_runs
+from texstore.store.tables import Ids
 
 IGNORED = -1
 

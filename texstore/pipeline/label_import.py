@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import UsageError
-from texstore.pipeline.carry import _is_edit
-from texstore.pipeline.jobs import Seen
+from texstore.pipeline.carry import is_edit
 from texstore.pipeline.reports import Problem, count_of, list_problems
 from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
 from texstore.store.files import find_files
 from texstore.store.label_file import Entry, Photo, parse_hash, read_labels
-from texstore.store.labels import DRAWN, _spell_concept, active_labels, add_label, fit_shape
+from texstore.store.labels import DRAWN, active_labels, add_label, fit_shape, spell_concept
 from texstore.store.snapshot import Snapshot
 
 Label = dict[str, Any]
@@ -76,7 +75,7 @@ def _import(entries: Sequence[Entry], change: Change) -> ImportReport:
             if concept not in spelt:
                 spelt[concept] = concept
                 with contextlib.suppress(UsageError):  # a class from an annotation may have any name
-                    spelt[concept] = _spell_concept(base, concept)
+                    spelt[concept] = spell_concept(base, concept)
             arriving[images[entry.photo]].append(entry.values | {"concept": spelt[concept]})
     own = np.flatnonzero(np.isin(base.column("labels", "image"), list(arriving)))
     earlier: dict[int, list[Label]] = defaultdict(list)
@@ -164,9 +163,7 @@ def _match_photos(snapshot: Snapshot, photos: list[Photo]) -> tuple[dict[Photo, 
             snapshot.manifest.roots[root]["name"]: image
             for root, image in namesakes.items()
             if image >= 0
-            and _is_edit(
-                snapshot, image, Seen((0, 0), photo.width, photo.height, bytes.fromhex(photo.glimpse))
-            )
+            and is_edit(snapshot, image, photo.width, photo.height, bytes.fromhex(photo.glimpse))
         }
         if photo.root in alike or len(set(alike.values())) == 1:
             found[photo] = alike.get(photo.root, next(iter(alike.values())))

@@ -28,7 +28,7 @@ def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def list_problems(problems: Sequence[Problem]) -> list[str]:
+def list_problems(problems: Sequence[object]) -> list[str]:
     more = (
         [f"  … and {len(problems) - LISTED:,} more; --json lists them all."] if len(problems) > LISTED else []
     )

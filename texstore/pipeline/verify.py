@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 
@@ -39,10 +38,6 @@ class Damage:
         return f"{self.fault}: {self.key} ({self.holds}){concerned}"
 
 
-def _list_damage(damage: list[Damage]) -> list[str]:
-    return list_problems(cast("list[Problem]", damage))  # it only prints them
-
-
 @dataclass
 class VerifyReport:
     ok: bool  # no damage remains, and a repair lost no photo
@@ -58,14 +53,14 @@ class VerifyReport:
         checked = f"Checked {count_of(self.parts, 'part')} ({self.size / 1e6:,.1f} MB)"
         lines = []
         if self.repaired:
-            lines += [f"Repaired {count_of(len(self.repaired), 'fault')}:", *_list_damage(self.repaired)]
+            lines += [f"Repaired {count_of(len(self.repaired), 'fault')}:", *list_problems(self.repaired)]
         if self.problems:
             lines += ["These photos could not be extracted again:", *list_problems(self.problems)]
         if not self.damage:
             lines.append(f"{checked}: version {self.version} is whole.")
         else:
             lines += [f"{checked}, and found {count_of(len(self.damage), 'fault')}:"]
-            lines += _list_damage(self.damage)
+            lines += list_problems(self.damage)
         return lines + self.advice
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.descriptors.picture import RegionMap
+from texstore.regions.runs import expand_runs, find_runs, sample_positions
 
 MAX_REGIONS = 4096
 MAX_RUNS = 8_000_000
@@ -51,18 +52,16 @@ class Stencil(NamedTuple):
     inside: np.ndarray
 
 
-def find_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> Runs:
+def read_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> Runs:
     """Take a plane as strips of whole rows."""
     starts, values = [], []
     offset = count = 0
     for strip in strips:
-        changes = np.ones(strip.shape, bool)
-        np.not_equal(strip[:, 1:], strip[:, :-1], out=changes[:, 1:])
-        found = np.flatnonzero(changes)
+        found, _, held = find_runs(strip)
         if (count := count + len(found)) > MAX_RUNS:
             raise make_speckle_error(f"changes value more than {MAX_RUNS:,} times")
         starts.append(found + offset)
-        values.append(strip.ravel()[found])
+        values.append(held)
         offset += strip.size
     return Runs(np.concatenate(starts), np.concatenate(values), shape)
 
@@ -87,18 +86,13 @@ def number_pieces(runs: Runs) -> tuple[np.ndarray, int]:
     high = np.searchsorted(starts, after - width - (after % width == 0), "right")
     beside = drawn[starts[drawn] % width > 0]
     one = np.concatenate([np.repeat(lower, high - low), beside])
-    other = np.concatenate([_join_ranges(low, high), beside - 1])
+    other = np.concatenate([expand_runs(low, high - low), beside - 1])
     same = values[one] == values[other]
     graph = coo_array((np.ones(same.sum(), bool), (one[same], other[same])), shape=(len(starts),) * 2)
     pieces, inverse = np.unique(connected_components(graph, directed=False)[1][drawn], return_inverse=True)
     numbers = np.zeros(len(starts), np.int64)
     numbers[drawn] = inverse + 1
     return numbers, len(pieces)
-
-
-def sample_positions(full: int, reduced: int) -> np.ndarray:
-    """The full-size pixel under the centre of each reduced one."""
-    return (2 * np.arange(reduced) + 1) * full // (2 * reduced)
 
 
 def reduce_runs(runs: Runs, count: int, shape: tuple[int, int]) -> np.ndarray:
@@ -115,7 +109,7 @@ def reduce_runs(runs: Runs, count: int, shape: tuple[int, int]) -> np.ndarray:
     slipped = 2 * np.bincount(numbers.ravel(), minlength=count + 1) < areas
     thin = np.flatnonzero(slipped[runs.values] & (runs.values > 0))
     spans = (x[thin] + runs.lengths[thin] - 1) * columns // width - x[thin] * columns // width + 1
-    numbers.ravel()[_join_ranges(first[thin], first[thin] + spans)] = np.repeat(runs.values[thin], spans)
+    numbers.ravel()[expand_runs(first[thin], spans)] = np.repeat(runs.values[thin], spans)
     spots = np.zeros(count + 1, np.int64)
     spots[runs.values] = first
     return _keep_every_region(numbers, spots)
@@ -139,11 +133,6 @@ def overlay(stencils: Iterable[tuple[Stencil, bool]], shape: tuple[int, int]) ->
             y, x = divmod(int(inside.argmax()), inside.shape[1])
             spots.append((top + y) * shape[1] + left + x)
     return _keep_every_region(numbers, np.array(spots))
-
-
-def _join_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    lengths = stops - starts
-    return np.arange(lengths.sum()) + np.repeat(stops - lengths.cumsum(), lengths)
 
 
 def _keep_every_region(numbers: np.ndarray, spots: np.ndarray) -> np.ndarray:

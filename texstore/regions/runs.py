@@ -21,6 +21,12 @@ def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return starts, np.diff(starts, append=numbers.size), numbers.ravel()[starts]
 
 
+def expand_runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """List the ids of some runs: starts (5, 20) and lengths (2, 1) give 5, 6, 20."""
+    lengths = np.asarray(lengths, np.int64)
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
 def _pack(shape: tuple[int, ...], lengths: np.ndarray, values: np.ndarray) -> str:
     words = np.concatenate([shape, lengths, values]).astype("<u4")
     return base64.b64encode(zlib.compress(words.view(np.uint8).reshape(-1, 4).T.tobytes(), 1)).decode()
@@ -49,13 +55,16 @@ def encode_shapes(numbers: np.ndarray, wanted: list[int]) -> list[str]:
     return shapes
 
 
+def sample_positions(full: int, reduced: int) -> np.ndarray:
+    """The pixel of a side of `full` under the centre of each of `reduced`."""
+    return (2 * np.arange(reduced) + 1) * full // (2 * reduced)
+
+
 def resize_map(numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Give each pixel of another size the number under its centre."""
     if numbers.shape == tuple(shape):
         return numbers
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(numbers.shape, shape, strict=True)
-    )
+    rows, columns = map(sample_positions, numbers.shape, shape)
     return numbers.take(columns, axis=1).take(rows, axis=0)
 
 

@@ -48,7 +48,7 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
     group = zarr.create_group(MemoryStore(expected), attributes={"table": table})
     dimension, columns = describe_table(table)
     arrays = {
-        name: create_array(group, name, column, dimension, part.rows, tables._tail(table, name))
+        name: create_array(group, name, column, dimension, part.rows, tables.tail(table, name))
         for name, column in columns.items()
     }
     if table in LEDGER and not is_spare_whole(tables.storage, part):

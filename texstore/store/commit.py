@@ -75,7 +75,8 @@ class Change:
                 "so clean-up may have taken its uncommitted work. Run it again; what it committed stays.",
             )
 
-    def _publish(self, note: str) -> Snapshot | None:
+    def publish(self, note: str) -> Snapshot | None:
+        """Give the new snapshot, or None if another writer has taken the version."""
         storage = self.base.storage
         for table, rows in self._rows.items():
             columns = dict(zip(TABLES[table].columns, zip(*rows, strict=True), strict=True))
@@ -120,7 +121,7 @@ def commit(snapshot: Snapshot, note: str, edit: Callable[[Change], T]) -> tuple[
         snapshot = snapshot.refresh()
         change = Change(snapshot)
         result = edit(change)
-        published = change._publish(note)
+        published = change.publish(note)
         if published is not None:
             return published, result
         time.sleep(random.random() * (time.monotonic() - started))

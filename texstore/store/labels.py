@@ -81,7 +81,7 @@ def fit_shape(shape: str, numbers: np.ndarray) -> int:
 
 def label_regions(snapshot: Snapshot, regions: Sequence[int], concept: str | None, source: str) -> Snapshot:
     """Give regions a concept, in the place of the labels that they had. None withdraws those."""
-    name = "" if concept is None else _spell_concept(snapshot, concept)
+    name = "" if concept is None else spell_concept(snapshot, concept)
     # "unknown" says that a region is none of the concepts, as a class that matches none does.
     concept = "" if name == UNKNOWN else name
 
@@ -105,7 +105,7 @@ def label_regions(snapshot: Snapshot, regions: Sequence[int], concept: str | Non
     return commit(snapshot, "label", edit)[0]
 
 
-def _spell_concept(snapshot: Snapshot, concept: str) -> str:
+def spell_concept(snapshot: Snapshot, concept: str) -> str:
     """Take a typed name for the known concept that differs from it only in case or outer spaces."""
     concept = concept.strip()
     if not concept or len(concept) > MAX_CONCEPT_LENGTH or not concept.isprintable():

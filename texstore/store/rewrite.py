@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from texstore.regions.runs import expand_runs
 from texstore.store.commit import Change
 from texstore.store.manifest import Part
 from texstore.store.merge import Merge, write_merged
 from texstore.store.parts import blank_rows, write_part
 from texstore.store.schema import PATCH, describe_table
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import expand_runs
 
 # Gives a layout's rows by column, or None for blank ones.
 Supply = Callable[[int], dict[str, np.ndarray] | None]
@@ -50,7 +50,7 @@ def find_spans(snapshot: Snapshot, table: str, part: Part, layouts: np.ndarray) 
 def is_blank(snapshot: Snapshot, table: str, part: Part, layouts: np.ndarray) -> bool:
     spans = find_spans(snapshot, table, part, layouts)
     for name in describe_table(table).columns:
-        step = 256 if table == "maps" else BLOCK_BYTES // (8 * max((1, *snapshot._tail(table, name))))
+        step = 256 if table == "maps" else BLOCK_BYTES // (8 * max((1, *snapshot.tail(table, name))))
         for start in range(part.start, part.stop, step):
             low, high = spans.clip(start, start + step).T
             if snapshot.read(table, name, expand_runs(low, high - low)).astype(bool).any():
@@ -74,7 +74,7 @@ class _Patched:
     def __getitem__(self, rows: slice) -> np.ndarray:
         snapshot, table, name = self._snapshot, self._table, self._name
         ids = range(self._part.start, self._part.stop)[rows]
-        values = blank_rows(describe_table(table).columns[name], (len(ids), *snapshot._tail(table, name)))
+        values = blank_rows(describe_table(table).columns[name], (len(ids), *snapshot.tail(table, name)))
         kept = np.ones(len(ids), bool)
         spans = self._spans.clip(ids.start, ids.stop)
         for at in np.flatnonzero(spans[:, 1] > spans[:, 0]):

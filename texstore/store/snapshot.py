@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.errors import NotFoundError, StoreError
-from texstore.regions.runs import decode_map
+from texstore.regions.runs import decode_map, expand_runs
 from texstore.storage import Location, open_storage
 from texstore.store.manifest import find_manifest, manifest_key, read_manifest
 from texstore.store.schema import PATCH
-from texstore.store.tables import Ids, Tables, expand_runs
+from texstore.store.tables import Ids, Tables
 
 
 class Snapshot(Tables):

@@ -19,12 +19,6 @@ T = TypeVar("T")
 Ids = slice | np.ndarray | Sequence[int]
 
 
-def expand_runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """List the ids of some runs: starts (5, 20) and lengths (2, 1) give 5, 6, 20."""
-    lengths = np.asarray(lengths, np.int64)
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-
-
 def find_hashes(column: np.ndarray, wanted: Sequence[int] | np.ndarray) -> np.ndarray:
     """Find the rows of a long column of 64-bit hashes that hold any of a few, without sorting it."""
     wanted = np.asarray(wanted, np.uint64)
@@ -115,7 +109,7 @@ class Tables:
         else:
             low, high, count = int(ids[0]), int(ids[-1]) + 1, len(ids)
         column = describe_table(table).columns[name]
-        values = np.empty((count, *self._tail(table, name)), as_column([], column).dtype)
+        values = np.empty((count, *self.tail(table, name)), as_column([], column).dtype)
         if fill is not None:
             values[:] = fill
         parts, found = self.parts(table), 0
@@ -139,7 +133,8 @@ class Tables:
             )
         return values
 
-    def _tail(self, table: str, name: str) -> tuple[int, ...]:
+    def tail(self, table: str, name: str) -> tuple[int, ...]:
+        """A column's shape after its first dimension."""
         match describe_table(table).columns[name].axis:
             case None:
                 return ()

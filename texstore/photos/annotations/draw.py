@@ -23,10 +23,10 @@ from texstore.regions.drawn import (
     DrawingError,
     Runs,
     Stencil,
-    find_runs,
     make_speckle_error,
     number_pieces,
     overlay,
+    read_runs,
     reduce_runs,
 )
 
@@ -111,7 +111,7 @@ def _draw_mask(mask: Mask, decoded: Decoded, catalog: Catalog | None) -> tuple[n
     shape, turned = _fit(image.size, decoded, "mask")
     with explain_damage(mask.path):
         image.load()
-    runs = find_runs(map(_read_values, cut_strips(image)), (image.height, image.width))
+    runs = read_runs(map(_read_values, cut_strips(image)), (image.height, image.width))
     values, which = np.unique(runs.values, return_inverse=True)
     if len(values) > MAX_REGIONS + 2:
         raise make_speckle_error(

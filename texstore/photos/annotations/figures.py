@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw
 
 from texstore.photos.annotations.note import Figure, Size
 from texstore.photos.formats import explain_damage, open_picture
-from texstore.regions.drawn import DrawingError, Stencil, sample_positions
+from texstore.regions.drawn import DrawingError, Stencil
+from texstore.regions.runs import sample_positions
 
 LINE_WIDTH = 10  # of lines and points, in the original's pixels, as LabelMe exports them
 MAX_OUTLINE = 2_000_000  # the length of one outline, in working pixels
