@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from texstore.descriptors.wsd import wsd as wsd
     from texstore.errors import TexstoreError as TexstoreError
     from texstore.reader import Store as Store
+    from texstore.search.queries import Query as Query
 
 # Each loads on first use, since `texstore --help` must not wait for NumPy or Numba.
 _EXPORTS = {
@@ -34,6 +35,7 @@ _EXPORTS = {
     "descriptors.wsd": ("wsd",),
     "errors": ("TexstoreError",),
     "reader": ("Store",),
+    "search.queries": ("Query",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -17,9 +17,9 @@ from texstore.search.results import Hit, Photos
 from texstore.search.searcher import Searcher
 from texstore.storage import Location
 from texstore.store.fields import holding_regions, read_fields, row_fields
-from texstore.store.files import find_photo
 from texstore.store.history import Changes, find_changes, pin_version, unpin_version
 from texstore.store.labels import label_regions
+from texstore.store.lookup import find_photo
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
 from texstore.store.status import Status, list_failures, read_status
@@ -75,16 +75,11 @@ class Store:
 
     def image_of(self, photo: Location) -> int:
         """The id of a photo's image, by its location or its path under a root."""
-        images = set(self.snapshot.read("files", "image", find_photo(self.snapshot, photo)).tolist())
-        if len(images) > 1:
-            raise UsageError(
-                f"{os.fspath(photo)}: several roots have this path. Give the photo's full location."
-            )
-        if not images:
+        if (file := find_photo(self.snapshot, photo)) is None:
             raise NotFoundError(
                 f"{os.fspath(photo)}: this photo is not in the store. Run `texstore ingest` on it."
             )
-        return images.pop()
+        return file["image"]
 
     def regions_of(self, image: Ids) -> xr.Dataset:
         """The regions of one or more images."""

@@ -32,6 +32,8 @@ class Storage(Protocol):
 
     url: str
 
+    def __hash__(self) -> int: ...
+
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
         """Read an object or a range of it. A negative `start` counts from its end."""
 

@@ -28,12 +28,6 @@ def load_kernels() -> None:
         segment(Picture(np.zeros((64, 64, 3), np.uint8)))
 
 
-def find_regions(picture: Picture, segmenter: str) -> RegionMap:
-    if segmenter == "whole":
-        return RegionMap(np.ones(picture.pixels.shape[:2], np.uint16), 1)
-    return segment(picture)
-
-
 def compute_set(one: FeatureSet, picture: Picture, maps: Sequence[RegionMap], path: str) -> np.ndarray:
     """A layout's rows of one feature set: a row a patch, or a row for each region of each map."""
     height, width = picture.pixels.shape[:2]

@@ -14,13 +14,14 @@ from texstore.descriptors.sets import FeatureSet
 from texstore.errors import InputError, PassingError
 from texstore.photos.decode import Decoded, decode
 from texstore.photos.read import read_photo
-from texstore.pipeline.describe import compute_set, find_regions, load_kernels
+from texstore.pipeline.describe import compute_set, load_kernels
 from texstore.pipeline.guard import explain_failure, run_in_time
 from texstore.pipeline.jobs import Delivery, Job, Layout, Outcome, Seen
 from texstore.pipeline.recipe import Recipe
 from texstore.regions.drawn import Drawing
 from texstore.regions.grid import patch_regions
 from texstore.regions.runs import encode_map, encode_shapes, measure_regions
+from texstore.regions.segmenters import find_regions
 from texstore.storage import open_storage
 from texstore.store.digests import digest_of, image_digest
 from texstore.store.parts import write_part

@@ -20,7 +20,7 @@ def cut_waves(jobs: Sequence[Job], size: int) -> Iterator[list[Job]]:
     """Put the files whose size repeats after the others: by then a copy's original is in the store."""
     first = np.zeros(len(jobs), bool)
     first[np.unique([job.found.size for job in jobs], return_index=True)[1]] = True
-    rounds = ([jobs[index] for index in np.flatnonzero(wanted)] for wanted in (first, ~first))
+    rounds = ([jobs[index] for index in np.flatnonzero(wanted).tolist()] for wanted in (first, ~first))
     return (wave[start : start + size] for wave in rounds for start in range(0, len(wave), size))
 
 

@@ -130,7 +130,11 @@ class _Ingest:
         self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
         roots = self.snapshot.manifest.roots
         self.names = {root["location"]: root["name"] for root in roots}
-        report = self.report = IngestReport(**survey.counts, failed=len(survey.still_failed))
+        report = self.report = IngestReport(
+            unchanged=survey.counts["unchanged"],
+            moved=survey.counts["moved"],
+            failed=len(survey.still_failed),
+        )
         for row in self.snapshot.records("files", survey.still_failed, ("root", "path", "reason")):
             report.problems.append(Problem(roots[row["root"]]["name"], row["path"], "failed", row["reason"]))
         for root, entry in survey.unreadable:

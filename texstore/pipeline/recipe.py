@@ -9,12 +9,12 @@ from typing import Any
 
 from texstore.descriptors.sets import FeatureSet, feature_set
 from texstore.errors import StoreError, UsageError
+from texstore.regions.segmenters import SEGMENTERS
 from texstore.store.commit import Change
 from texstore.store.fields import RESERVED_NAMES
 from texstore.store.manifest import Manifest
 from texstore.store.schema import features_table
 
-SEGMENTERS = ("graph", "whole")
 SIZES = range(64, 4097)
 
 

@@ -16,6 +16,7 @@ from texstore.pipeline.reports import Problem
 from texstore.pipeline.rewrites import Rewrite
 from texstore.pipeline.runner import Runner
 from texstore.regions.runs import decode_map, encode_map, measure_regions
+from texstore.regions.segmenters import find_regions
 from texstore.store.commit import Change, commit
 from texstore.store.files import current_files, file_of_each_image
 from texstore.store.labels import DRAWN
@@ -125,7 +126,7 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
 
 
 def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
-    from texstore.pipeline.describe import find_regions, load_kernels
+    from texstore.pipeline.describe import load_kernels
     from texstore.pipeline.fill import read_picture
 
     if photo is None:

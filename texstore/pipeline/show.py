@@ -14,18 +14,17 @@ from PIL import ExifTags, Image
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import draw_overlay
 from texstore.descriptors.picture import Picture
-from texstore.errors import InputError, NotReadyError, UsageError
+from texstore.errors import NotReadyError, UsageError
 from texstore.photos.decode import Decoded, decode
-from texstore.photos.names import escape
-from texstore.photos.read import locate, read_file
 from texstore.pipeline.classify import check_confidence
 from texstore.pipeline.outputs import MARK, check_output, write_output
 from texstore.regions.runs import measure_regions
-from texstore.storage import Location, absolute, is_url
+from texstore.regions.segmenters import find_regions
+from texstore.storage import Location
 from texstore.store.digests import image_digest
-from texstore.store.files import find_photo
 from texstore.store.gather import describe_regions, gather_regions, have_features
 from texstore.store.labels import UNKNOWN
+from texstore.store.lookup import find_shown_images, read_named_photo
 from texstore.store.models import load_model
 from texstore.store.snapshot import Snapshot
 
@@ -68,14 +67,12 @@ def show_photo(
         snapshot = None
     chosen = load_model(snapshot, model)
     recipe = chosen.recipe if snapshot is None else snapshot.manifest.recipe
-    decoded = decode(_read_photo(snapshot, photo), os.fspath(photo), size=recipe["size"])
+    decoded = decode(read_named_photo(snapshot, photo), os.fspath(photo), size=recipe["size"])
     layouts = np.zeros(0, np.int64) if snapshot is None else _find_layout(snapshot, decoded, chosen)
     if snapshot is not None and len(layouts):
         numbers, ids = snapshot.region_map(layouts[0]), snapshot.row_ids(layouts).tolist()
         regions = gather_regions(snapshot, layouts, chosen.sets)
     else:
-        from texstore.pipeline.describe import find_regions
-
         picture = Picture(decoded.pixels)
         found = find_regions(picture, recipe["segmenter"])
         numbers, ids, regions = (
@@ -106,27 +103,11 @@ def show_photo(
     return shown
 
 
-def _read_photo(snapshot: Snapshot | None, photo: Location) -> bytes:
-    location = absolute(photo)
-    if not is_url(location) and not os.path.isfile(location):
-        # It may be a path as results give it.
-        files = [] if snapshot is None else snapshot.records("files", find_photo(snapshot, photo))
-        if snapshot is None or not files:
-            raise InputError(photo, "there is no such photo. Give one file, or its path in the store.")
-        if len({file["image"] for file in files}) > 1:
-            raise UsageError(f"{os.fspath(photo)}: several roots have this path. Give its full location.")
-        location = locate(snapshot.manifest.roots[files[0]["root"]]["location"], files[0]["path"])
-    folder, _, name = location.rpartition("/" if is_url(location) else os.sep)
-    return read_file(folder or os.sep, escape(name))
-
-
 def _find_layout(snapshot: Snapshot, decoded: Decoded, model: Model) -> np.ndarray:
     """The layout of these very pixels, if the results have them, with the model's features."""
-    digest = np.array(image_digest(decoded.width, decoded.height, decoded.pixels), np.uint64)
-    layouts, shown = snapshot.image_states(
-        np.flatnonzero((snapshot.column("images", "digest") == digest).all(axis=1))
-    )
-    return layouts[shown][have_features(snapshot, layouts[shown], model.sets)][:1]
+    images = find_shown_images(snapshot, image_digest(decoded.width, decoded.height, decoded.pixels))
+    layouts = snapshot.layouts_of_images(images)
+    return layouts[have_features(snapshot, layouts, model.sets)]
 
 
 def _check_picture_file(file: Location) -> Path:

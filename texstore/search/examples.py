@@ -11,15 +11,20 @@ import numpy as np
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import feature_set
-from texstore.errors import InputError, NotReadyError, UsageError
-from texstore.photos.names import escape
-from texstore.photos.read import locate, read_file
+from texstore.errors import NotReadyError, UsageError
+from texstore.regions.segmenters import find_regions
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space
-from texstore.storage import Location, absolute, is_url
 from texstore.store.digests import digest_of, image_digest
-from texstore.store.files import find_photo, showing_files
+from texstore.store.files import showing_files
 from texstore.store.gather import describe_regions
+from texstore.store.lookup import (
+    find_digest,
+    find_shown_images,
+    is_elsewhere,
+    read_named_photo,
+    require_photo,
+)
 from texstore.store.snapshot import Snapshot
 
 LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay finite
@@ -38,37 +43,18 @@ def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.nd
         raise UsageError(f"like is of type {type(query.like).__name__}; give a photo's path, URL or bytes.")
     if os.fspath(query.like).lower().startswith(("http://", "https://")):
         raise UsageError("texstore fetches nothing from the web. Save the photo, and give its path.")
-    location = absolute(query.like)
-    if not is_url(location) and not os.path.exists(location):
-        # It may be a path as results give it, or on a drive that is not mounted.
-        file = _find_stored_photo(snapshot, query.like)
-        if box is None:
-            return _largest_region(snapshot, file["image"])
-        location = locate(snapshot.manifest.roots[file["root"]]["location"], file["path"])
-    if os.path.isdir(location):
-        raise InputError(query.like, "this is a folder. Give one photo to search by.")
-    folder, _, name = location.rpartition("/" if is_url(location) else os.sep)
-    data = read_file(folder or os.sep, escape(name))
+    if box is None and is_elsewhere(query.like):
+        return _largest_region(snapshot, require_photo(snapshot, query.like)["image"])
+    data = read_named_photo(snapshot, query.like)
     return _resolve_photo(snapshot, space, data, os.fspath(query.like), box)
-
-
-def _find_stored_photo(snapshot: Snapshot, photo: Location) -> dict[str, Any]:
-    name, _, path = os.fspath(photo).partition("/")
-    named = [locate(root["location"], path) for root in snapshot.manifest.roots if root["name"] == name]
-    for spelling in (photo, *named):
-        if files := snapshot.records("files", find_photo(snapshot, spelling), ("root", "path", "image")):
-            if len({file["image"] for file in files}) > 1:
-                raise UsageError(f"{os.fspath(photo)}: several roots have this path. Give its full location.")
-            return files[0]
-    raise InputError(photo, "there is no such file, and the store has no photo of this path.")
 
 
 def _resolve_photo(
     snapshot: Snapshot, space: Space, data: bytes, name: str, box: Box | None
 ) -> int | np.ndarray:
     if box is None:
-        rows = snapshot.derive(showing_files)
-        rows = rows[_equal(snapshot.column("files", "content"), digest_of(data))[rows]]
+        rows = find_digest(snapshot, "files", "content", digest_of(data))
+        rows = rows[np.isin(rows, snapshot.derive(showing_files))]
         if len(rows):
             return _largest_region(snapshot, snapshot.column("files", "image")[rows[0]])
     from texstore.photos.decode import decode
@@ -76,18 +62,13 @@ def _resolve_photo(
     photo = decode(data, name, size=snapshot.manifest.recipe["size"])
     if box is None:  # a copy with other metadata
         digest = image_digest(photo.width, photo.height, photo.pixels)
-        images = np.flatnonzero(_equal(snapshot.column("images", "digest"), digest))
-        for image in images[snapshot.image_states(images)[1]]:
+        for image in find_shown_images(snapshot, digest):
             return _largest_region(snapshot, image)
     _check_versions(snapshot, space)
     picture = Picture(photo.pixels)
     window = None if box is None else _fit_box(box, photo.width, photo.height, photo.pixels.shape)
     regions, row = _outline_example(snapshot, space, picture, window)
     return space.embed(describe_regions(picture, regions, space.sets))[row]
-
-
-def _equal(digests: np.ndarray, digest: tuple[int, int]) -> np.ndarray:
-    return (digests[:, 0] == np.uint64(digest[0])) & (digests[:, 1] == np.uint64(digest[1]))
 
 
 def _largest_region(snapshot: Snapshot, image: int) -> int:
@@ -115,8 +96,6 @@ def _outline_example(
     snapshot: Snapshot, space: Space, picture: Picture, window: tuple[slice, slice] | None
 ) -> tuple[RegionMap, int]:
     """Give a region map, and the example's row in it. A box lies over the regions that a model consults."""
-    from texstore.pipeline.describe import find_regions
-
     if window is not None and space.sets == ("texture",):
         numbers = np.zeros(picture.pixels.shape[:2], np.uint16)
         numbers[window] = 1

@@ -9,7 +9,7 @@ import xxhash
 def digest_of(*pieces: bytes | np.ndarray) -> tuple[int, int]:
     hasher = xxhash.xxh3_128()
     for piece in pieces:
-        hasher.update(piece)
+        hasher.update(piece.data if isinstance(piece, np.ndarray) else piece)
     return divmod(hasher.intdigest(), 2**64)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from texstore.photos.names import escape
-from texstore.storage import Location, absolute, is_url
+from texstore.storage import is_url
 from texstore.store.schema import State
 from texstore.store.tables import Tables, find_hashes
 
@@ -61,16 +61,3 @@ def path_under(root: str, location: str) -> str | None:
         if inner.startswith(outer):
             return escape(inner[len(outer) : -1])
     return None
-
-
-def find_photo(tables: Tables, photo: Location) -> list[int]:
-    """Find the rows in the results for a file's location or, failing that, for a path under any root."""
-    roots = tables.manifest.roots
-    located = [(root, path_under(entry["location"], absolute(photo))) for root, entry in enumerate(roots)]
-    relative = [(root, escape(os.fspath(photo))) for root in range(len(roots))]
-    for photos in ([(root, path) for root, path in located if path], relative):
-        ids = list(find_files(tables, photos).values())
-        ids = [row for row, shows in zip(ids, tables.read("files", "shows", ids), strict=True) if shows]
-        if ids:
-            return ids
-    return []

@@ -13,7 +13,7 @@ from texstore.regions.runs import decode_map, encode_shapes, resize_map
 from texstore.store.commit import Change, commit
 from texstore.store.schema import TABLES
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import Ids, Tables
+from texstore.store.tables import Tables
 
 DRAWN = "drawing"  # the source of labels that come from a mask or an annotation
 UNKNOWN = "unknown"
@@ -29,7 +29,7 @@ def active_labels(tables: Tables) -> np.ndarray:
     return np.flatnonzero(active)
 
 
-def labels_of_images(tables: Tables, images: Ids) -> np.ndarray:
+def labels_of_images(tables: Tables, images: Sequence[int] | np.ndarray) -> np.ndarray:
     ids = active_labels(tables)
     return ids[np.isin(tables.column("labels", "image")[ids], images)]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,7 +132,7 @@ class Snapshot(Tables):
         live[live] = visible & self.is_live(layouts)
         return live
 
-    def _existing(self, kind: str, wanted: Ids, rows: int) -> np.ndarray:
+    def _existing(self, kind: str, wanted: Any, rows: int) -> np.ndarray:
         ids = np.atleast_1d(wanted)
         wrong = ids if ids.dtype.kind not in "iu" else ids[(ids < 0) | (ids >= rows)]
         if len(wrong):
