@@ -27,7 +27,13 @@ from texstore.pipeline.local_cluster import LocalCluster
 from texstore.storage import open_storage
 
 STEPS = ("ingest", "classify", "compact")
-PRELOAD = ["distributed", "texstore.pipeline.ingest", "texstore.pipeline.classify", "benchmarks.faults"]
+PRELOAD = [
+    "distributed",
+    "texstore.pipeline.ingest",
+    "texstore.pipeline.classify",
+    "pytest",
+    "tests.archives",
+]
 
 # Drivers fork from a process that has done their imports, so that kills land in their work, not before it.
 processes = multiprocessing.get_context("forkserver")

@@ -65,7 +65,7 @@ def test_show_agrees_with_classify_in_the_store_or_not(beaches, plain, tmp_path)
     for shown in (stored, loose):
         assert [region["concept"] for region in shown.regions] == expected.concept.values.tolist()
         assert [region["box"] for region in shown.regions] == expected.box.values.tolist()
-    with pytest.raises(InputError, match="no such photo"):
+    with pytest.raises(InputError, match="no such file, and the store has no photo"):
         texstore.show("nothing.jpg", plain)
 
 

@@ -220,7 +220,10 @@ def test_teach_it_a_new_concept(visit, serve, tmp_path, store, ingest, scheduler
     assert ((regions["concept"] == "heather") & (regions["label"] == "")).any(), (
         "it names unlabelled ones too"
     )
-    assert opened.refresh().find_photos("sky").total == opened.find_photos("sky").total
+    before, after = (
+        {photo.image for photo in one.find_photos("sky").photos} for one in (opened, opened.refresh())
+    )
+    assert before and before <= after, "it keeps what the starter knew"
 
 
 def test_it_asks_for_the_token_then_waits_for_the_store(visit, serve, tmp_path, store, ingest):

@@ -110,7 +110,7 @@ def find_concept(snapshot: Snapshot, concept: str) -> int:
         wanted = fold_name(Catalog.from_dict(snapshot.manifest.catalog).concept_of(concept) or concept)
     if wanted in folded:
         return folded.index(wanted)
-    close = difflib.get_close_matches(wanted, folded, 1, 0.7)
+    close = difflib.get_close_matches(wanted, folded, 1, 0.65)  # one wrong letter in three
     hint = f"Did you mean {names[folded.index(close[0])]!r}? " if close else ""
     listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
     raise NotFoundError(f"The store has no concept {concept!r}. {hint}It has: {listed}.")
