@@ -65,8 +65,13 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
         storage.write({f"{part.key}/{key}": data for key, data in objects.items()} | spare)
         return sum(map(len, objects.values()))
 
+    # All are made before any flush, or Zarr would find no group and write a blank one over it.
+    arrays = {
+        name: create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
+        for name, column in schema.items()
+    }
     for name, column in schema.items():
-        array = create_array(group, name, column, dimension, rows, np.shape(columns[name][:1])[1:])
+        array = arrays[name]
         step = (array.shards or array.chunks)[0]
         for start in range(0, rows, step):
             if start and table not in LEDGER:  # those are narrow, and their spare needs all of them

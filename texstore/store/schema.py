@@ -1,6 +1,7 @@
 """Every stored array's name, type, dimensions and meaning.
 
 Rows are only ever added, and a row's id is its position in its table, so ids are never reused.
+All of this, meanings included, is part of the format: `verify` compares each array's description with it.
 """
 
 from __future__ import annotations

@@ -1,0 +1,11 @@
+"""Run every benchmark, and print one table: ``python -m benchmarks --data DATA``."""
+
+import importlib
+
+from benchmarks.report import main
+
+TOPICS = ["kernels", "ingest", "rescan", "growth", "scale", "interfaces", "search", "clients"]
+TOPICS += ["similarity", "accuracy", "papers", "faults"]
+
+if __name__ == "__main__":
+    main(*(importlib.import_module(f"benchmarks.{topic}").measure for topic in TOPICS))
