@@ -362,6 +362,11 @@ class TestMasks:
         assert counts(ingest(drawn["photos"])) == {"unchanged": 2}
         assert contents(store) == before
 
+    def test_a_broken_mask_is_not_forgotten_by_a_run_without_masks(self, drawn, ingest):
+        ingest(**drawn)
+        save(np.ones((5, 7), np.uint8), drawn["masks"] / "beach-0.png")
+        assert [ingest(**drawn).failed, ingest(drawn["photos"]).failed, ingest(**drawn).failed] == [1, 0, 1]
+
     def test_moving_photos_with_their_masks_decodes_nothing(self, drawn, store, ingest, decoded):
         ingest(**drawn)
         before = texstore.open(store).regions.load()

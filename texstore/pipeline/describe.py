@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import locket
 import numpy as np
-import xxhash
 
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, warm_up
@@ -20,9 +19,8 @@ from texstore.regions.segment import segment
 @functools.cache
 def load_kernels() -> None:
     """Compile the kernels or load them from the cache. One process at a time, so that only one compiles."""
-    lock = os.path.join(
-        tempfile.gettempdir(), f"texstore-{xxhash.xxh32_hexdigest(os.fsencode(os.path.expanduser('~')))}.lock"
-    )
+    user = os.getuid() if hasattr(os, "getuid") else ""  # on Windows the folder is the user's own
+    lock = os.path.join(tempfile.gettempdir(), f"texstore-kernels-{user}.lock")
     with locket.lock_file(lock):
         warm_up()
         segment(Picture(np.zeros((64, 64, 3), np.uint8)))

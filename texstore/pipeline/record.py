@@ -164,7 +164,9 @@ class _Recorder:
             )
             row |= {"image": image, "shows": True, "content": outcome.content, "taken": source["taken"]}
             if not outcome.stamp:
-                row |= {"stamp": same["stamp"], "drawing": same["drawing"]}
+                # A failed row's stamp is that of an annotation that never took effect.
+                stamp = 0 if same.get("state") == State.FAILED else same["stamp"]
+                row |= {"stamp": stamp, "drawing": same["drawing"]}
             else:
                 row |= {"stamp": outcome.stamp, "drawing": outcome.drawing or source["drawing"]}
             if outcome.layout is not None:
