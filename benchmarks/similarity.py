@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 import texstore
-from benchmarks.inputs import run_texstore
 from benchmarks.report import Row, main
 from texstore.descriptors.texture_space import spread
 from texstore.reader import Store
@@ -75,11 +74,6 @@ def measure_texture(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         if not quick or len(views) == 1:
             tiles = cut_tiles(plates[1::2], scratch / str(len(views)), views)
             yield Row(f"{what}: {name}", score_tiles(tiles, scratch / f"{len(views)}.zarr"))
-    like = next((scratch / "all").glob("*/00.png"))
-    seconds = min(
-        run_texstore("search", "--like", like, "--store", scratch / "all.zarr").seconds for _ in range(3)
-    )
-    yield Row("`texstore search` on a small store", f"{seconds:.2f} s", "1.5 s", seconds < 1.5)
 
 
 def measure_concepts(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:

@@ -99,12 +99,6 @@ class Annotations:
         """Whether a file that lies among the photos is the mask of one."""
         return bool(self._masks) and self._spell(root, path) in self._masks
 
-    def count_matches(self, root: str) -> tuple[int, int]:
-        """How many photos under a root have a mask or an annotation, and how many of those there are."""
-        return len(self._match(root)), sum(
-            len({e.name for e in listing.entries}) for listing in self._listings
-        )
-
     def _spell(self, root: str, path: str) -> str:
         if root not in self._prefixes:
             self._prefixes[root] = spell(root)
