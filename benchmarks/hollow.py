@@ -12,6 +12,7 @@ import xxhash
 import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.pipeline.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.store.commit import commit
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import features_table
 
@@ -41,3 +42,6 @@ if __name__ == "__main__":
         started = time.process_time()
         texstore.ingest(sys.argv[1], sys.argv[2], workers=1)
         print(time.process_time() - started)
+    # Or a later rescan would set out to index them.
+    snapshot = texstore.open(sys.argv[2]).snapshot
+    commit(snapshot, "forget", lambda change: change.manifest.tables.pop(features_table("texture")))

@@ -25,6 +25,13 @@ ONE_THREAD = dict.fromkeys(
     ],
     "1",
 )
+# By default glibc hands each photo's arrays back to the kernel and faults them in again, which takes a
+# tenth of an ingest, and keeps a heap for each thread.
+KEEP_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 # Dask's sampling profiler costs a few percent, and only its dashboard shows the result.
 QUIET = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 
@@ -64,7 +71,7 @@ class LocalCluster:
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            env=os.environ | ONE_THREAD | QUIET | {"PYTHONPATH": paths},
+            env=KEEP_MEMORY | dict(os.environ) | ONE_THREAD | QUIET | {"PYTHONPATH": paths},
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
 

@@ -110,9 +110,7 @@ class Tables:
             low, high, count = int(ids[0]), int(ids[-1]) + 1, len(ids)
         column = describe_table(table).columns[name]
         values = np.empty((count, *self.tail(table, name)), as_column([], column).dtype)
-        if fill is not None:
-            values[:] = fill
-        parts, found = self.parts(table), 0
+        parts, found, written = self.parts(table), 0, 0
         first = bisect.bisect_right(parts, low, key=lambda part: part.stop)
         for part in parts[first : bisect.bisect_left(parts, high, key=lambda part: part.start)]:
             rows: slice | np.ndarray
@@ -124,8 +122,15 @@ class Tables:
                 begin, end = np.searchsorted(ids, [part.start, part.stop])
                 rows = ids[begin:end] - part.start
             if end > begin:
-                values[begin:end] = read_rows(self.storage, part, name, rows)
-                found += end - begin
+                block = read_rows(self.storage, part, name, rows)
+                if end - begin == count:
+                    return block
+                if fill is not None:
+                    values[written:begin] = fill
+                values[begin:end] = block
+                found, written = found + end - begin, end
+        if fill is not None:
+            values[written:] = fill
         if found < count and fill is None:
             remedy = " Run `texstore backfill`." if table.startswith("features/") else ""
             raise NotFoundError(
