@@ -101,5 +101,10 @@ def measure_concepts(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         yield Row(what, f"{np.mean(same):.1%}", *target)
 
 
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    yield from measure_texture(data, scratch, quick)
+    yield from measure_concepts(data, scratch, quick)
+
+
 if __name__ == "__main__":
-    main(measure_texture, measure_concepts)
+    main(measure)

@@ -79,7 +79,7 @@ def read_period(name: str, value: Date) -> tuple[int, int]:
         fields = [field.zfill(2) for field in match.groups() if field]
         with contextlib.suppress(ValueError):
             start = np.datetime64("-".join(fields[:3]) + ("T" + ":".join(fields[3:])).rstrip("T"))
-            end = start + np.timedelta64(1, np.datetime_data(start.dtype))
+            end = start + np.ones((), f"timedelta64[{np.datetime_data(start.dtype)[0]}]")
             first, after = np.array([start, end]).astype("datetime64[s]").astype(np.int64).tolist()
             return first, after - 1
     raise UsageError(
