@@ -44,7 +44,7 @@ print(len(compiles.buffer), "numba.np.linalg" in sys.modules)
     assert run(code, cwd=root) == "0 False"
 
 
-def test_a_read_only_package_compiles_once(tmp_path):
+def test_a_read_only_package_compiles_once_until_its_folder_changes(tmp_path):
     package = tmp_path / "site" / "texstore"
     shutil.copytree(Path(texstore.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "descriptors" / "__pycache__").touch()  # unlike permissions, a file in the way stops root too
@@ -60,5 +60,8 @@ print(sum(colour._convert.stats.cache_hits.values()))
         return run(code, cwd=package.parent, env=env | {"HOME": str(home), "XDG_CACHE_HOME": str(home)})
 
     assert [run_at(tmp_path / "home"), run_at(tmp_path / "home")] == ["0", "1"]
+    with (package / "descriptors" / "lanes.py").open("a") as neighbour:
+        neighbour.write("# edited\n")
+    assert run_at(tmp_path / "home") == "0"
     (tmp_path / "no home").touch()
     assert run_at(tmp_path / "no home") == "0"

@@ -1,12 +1,15 @@
 """The one place where Numba's options are set.
 
 Compiled code is kept beside the source or, where that folder is read-only, in the user's cache folder
-(`NUMBA_CACHE_DIR` overrides both). Numba checks only the date of a kernel's own file, so a kernel must
-not call one from another file, nor read another file's constants: an edit there would go unnoticed.
+(`NUMBA_CACHE_DIR` overrides both). It is compiled again when any file in the kernel's own folder changes,
+so a kernel may use the steps and constants of those files, and of no others.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -28,11 +31,19 @@ class _QuickCache(FunctionCache):
     That set-up also links what hashing text needs, so a kernel must not hash strings.
     """
 
+    def _index_key(self, sig: Any, codegen: Any) -> tuple:
+        return *super()._index_key(sig, codegen), _sources(Path(self._py_func.__code__.co_filename).parent)
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with suppress(OSError):
             return self._load_overload(sig, target_context)
         return None
+
+
+@cache
+def _sources(folder: Path) -> str:
+    return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,5 +55,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A part of a kernel in the same file. It allocates nothing, so calls skip counting references."""
+    """A part of a kernel. It allocates nothing, so calls skip counting references."""
     return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
