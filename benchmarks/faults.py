@@ -23,14 +23,14 @@ from benchmarks.report import Row, main
 from tests.archives import contents, make_archive
 from tests.s3 import bucket_settings, make_bucket
 from texstore.pipeline import commits
-from texstore.pipeline.local_cluster import LocalCluster
+from texstore.pipeline.cluster.local import LocalCluster
 from texstore.storage import open_storage
 
 STEPS = ("ingest", "classify", "compact")
 PRELOAD = [
     "distributed",
-    "texstore.pipeline.ingest",
-    "texstore.pipeline.classify",
+    "texstore.pipeline.ingest.run",
+    "texstore.pipeline.concepts.classify",
     "pytest",
     "tests.archives",
 ]
@@ -161,7 +161,7 @@ class Trials:
 @contextlib.contextmanager
 def reviving_cluster() -> Iterator[LocalCluster]:
     """A cluster whose killed workers come back, as a supervisor would see to."""
-    cluster = LocalCluster(2, ["texstore.pipeline.extract"])
+    cluster = LocalCluster(2, ["texstore.pipeline.ingest.extract"])
     done = threading.Event()
 
     def revive() -> None:

@@ -11,7 +11,7 @@ import xxhash
 
 import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
-from texstore.pipeline.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
 from texstore.store.commit import commit
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import features_table
@@ -19,7 +19,7 @@ from texstore.store.schema import features_table
 REGIONS, PATCHES = 25, 25 * 18
 
 
-def deliver(jobs: list[Job]) -> Delivery:
+def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[Job]) -> Delivery:
     outcomes = []
     for job in jobs:
         digest = divmod(xxhash.xxh3_128_intdigest(job.found.path.encode()), 2**64)
@@ -36,7 +36,7 @@ if __name__ == "__main__":
     from benchmarks import hollow
 
     with (
-        mock.patch("texstore.pipeline.ingest._Extraction", lambda *_: hollow.deliver),
+        mock.patch("texstore.pipeline.ingest.run._extract_on_worker", hollow.deliver),
         mock.patch("texstore.pipeline.index._kinds", lambda _: []),
     ):
         started = time.process_time()

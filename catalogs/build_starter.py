@@ -31,8 +31,8 @@ from texstore.descriptors.scene_layout import VERSION
 from texstore.errors import InputError, TexstoreError
 from texstore.photos.annotations.classes import is_void
 from texstore.photos.decode import decode
-from texstore.pipeline.examples import measure_shares
-from texstore.pipeline.recipe import Recipe
+from texstore.pipeline.concepts.examples import measure_shares
+from texstore.pipeline.ingest.recipe import Recipe
 from texstore.regions.drawn import number_pieces, read_runs, reduce_runs
 from texstore.regions.segment import segment
 from texstore.store.digests import image_digest

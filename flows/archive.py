@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import datetime
-import difflib
 import os
 import re
-import tomllib
-import zoneinfo
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from cronsim import CronSim, CronSimError
-from prefect.schedules import Cron
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -27,28 +22,13 @@ from pydantic import (
 
 from texstore.concepts.catalog import load_catalog
 from texstore.errors import InputError, TexstoreError
-from texstore.pipeline.cluster import check_address
-from texstore.pipeline.ingest import IngestOptions
-from texstore.pipeline.recipe import Recipe, resolve_sets
+from texstore.pipeline.cluster.client import check_address
+from texstore.pipeline.ingest.recipe import Recipe, resolve_sets
+from texstore.pipeline.ingest.run import IngestOptions
 from texstore.storage import Location, absolute, is_url
+from texstore.toml_file import read_toml
 
-MAX_BYTES = 2**20
-_SECONDS = {
-    name: seconds
-    for seconds, names in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for name in names.split()
-}
-
-
-def _suggest(wrong: str, choices: list[str], otherwise: str) -> str:
-    close = difflib.get_close_matches(wrong.casefold(), choices, n=1)
-    return f"Did you mean {close[0]!r}?" if close else otherwise
+from .times import read_cron, read_interval, read_zone, suggest
 
 
 def _place(text: str, info: ValidationInfo) -> str:
@@ -69,44 +49,6 @@ def _catalog(text: str, info: ValidationInfo) -> str:
     except TexstoreError as error:
         raise ValueError(str(error)) from None
     return chosen
-
-
-def _interval(text: Any) -> datetime.timedelta:
-    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,2})?)\s*([a-z]+)\s*", str(text).casefold())
-    if not match or float(match[1]) * _SECONDS.get(match[2], 0) < 1:
-        raise ValueError(
-            f'{text!r} is not an interval of a second or more. Give a number and a unit: "15 minutes", '
-            '"6 hours" or "1 day".'
-        )
-    seconds = float(match[1]) * _SECONDS[match[2]]
-    if seconds > 90 * 86400:  # Prefect schedules only 100 days ahead
-        raise ValueError(f"{text!r} is longer than 90 days. Use a cron line for that.")
-    return datetime.timedelta(seconds=seconds)
-
-
-def _cron(text: str) -> str:
-    line = " ".join(text.split()).casefold()
-    try:
-        if not line.startswith("@"):
-            # Programs disagree on whether a sixth field, the seconds, comes first or last.
-            if len(line.split()) != 5:
-                raise ValueError(f"It has {len(line.split())} fields")
-            CronSim(line, datetime.datetime.now())  # refuses days that never come, which Prefect takes
-        Cron(line)
-    except (CronSimError, ValueError) as error:
-        raise ValueError(
-            f"{text!r} is not a cron line. {error}. Give minute, hour, day, month and weekday: "
-            '"30 3 * * *" is 03:30 each day.'
-        ) from None
-    return line
-
-
-def _zone(text: str) -> str:
-    zones = {name.casefold(): name for name in zoneinfo.available_timezones()}
-    if (zone := zones.get(text.strip().replace(" ", "_").casefold())) is None:
-        hint = _suggest(text, list(zones.values()), 'Give one such as "Europe/Berlin" or "UTC".')
-        raise ValueError(f"there is no time zone {text!r}. {hint}")
-    return zone
 
 
 def _listed(value: Any) -> Any:
@@ -135,7 +77,7 @@ class _Table(BaseModel):
                 continue
             if cls is not Archive and key in Archive.model_fields:
                 raise ValueError(f"{key!r} belongs at the top of the file, above the first [heading].")
-            hint = _suggest(key, known, f"The keys here are: {', '.join(known)}.")
+            hint = suggest(key, known, f"The keys here are: {', '.join(known)}.")
             raise ValueError(f"there is no key {key!r}. {hint}")
         return table
 
@@ -175,8 +117,8 @@ class ClusterTable(_Table):
 
 
 class Schedule(_Table):
-    interval: Annotated[datetime.timedelta, BeforeValidator(_interval)] | None = None
-    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    interval: Annotated[datetime.timedelta, BeforeValidator(read_interval)] | None = None
+    cron: Annotated[str, AfterValidator(read_cron)] | None = None
     enabled: bool = True
 
     @model_validator(mode="after")
@@ -187,7 +129,7 @@ class Schedule(_Table):
 
 
 class Schedules(_Table):
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(read_zone)] = "UTC"
     update: Schedule = Schedule(interval="15 minutes")  # type: ignore[arg-type]
     retrain: Schedule = Schedule(interval="1 hour")  # type: ignore[arg-type]
     compact: Schedule = Schedule(cron="30 3 * * *")
@@ -231,20 +173,8 @@ class Archive(_Table):
 def load_archive(path: Location) -> Archive:
     """Read and check the file. Its paths come back absolute; relative ones start at its folder."""
     file = Path(absolute(path))
-    try:
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(file, "an archive file may have 1 MB at most. Is this the right file?")
-        table = tomllib.loads(file.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(file, f"cannot read the archive file ({error.strerror}).") from error
-    except UnicodeDecodeError as error:
-        raise InputError(file, "this is not UTF-8 text. Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            file,
-            f"this is not valid TOML: {error}. Text goes in straight quotes, and a path with backslashes "
-            "in single ones.",
-        ) from error
+    advice = "Text goes in straight quotes, and a path with backslashes in single ones."
+    table = read_toml(file, "archive file", most_mib=1, advice=advice)
     try:
         return Archive.model_validate(table, context=str(file.parent))
     except ValidationError as error:

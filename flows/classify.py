@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
 from texstore.pipeline.runner import Runner
 from texstore.storage import Location, choose_store
 

@@ -1,7 +1,7 @@
 """The compact flow."""
 
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.upkeep import CompactReport, compact_store
+from texstore.pipeline.upkeep.compact import CompactReport, compact_store
 from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow

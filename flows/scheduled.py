@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass, field
 
 from texstore.errors import NotReadyError, TexstoreError
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.ingest import ingest_photos
-from texstore.pipeline.reports import IngestReport
+from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.pipeline.concepts.train import TrainOptions, TrainReport, train_model
+from texstore.pipeline.ingest.reports import IngestReport
+from texstore.pipeline.ingest.run import ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, TrainReport, train_model
 from texstore.store.snapshot import Snapshot
 
 from .archive import load_archive

@@ -17,11 +17,11 @@ import xxhash
 from prefect import get_client
 from prefect.settings import get_current_settings
 
-from texstore.cli.output import say
 from texstore.errors import NotReadyError, TexstoreError, UsageError
-from texstore.pipeline.recipe import choose_recipe
+from texstore.pipeline.ingest.recipe import choose_recipe
 from texstore.storage import absolute
 from texstore.store.snapshot import Snapshot
+from texstore.terminal import say
 
 from .archive import Archive, ClusterTable, load_archive
 from .define import explaining_server_errors

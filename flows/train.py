@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from texstore.pipeline.concepts.train import TrainOptions, TrainReport, train_model
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, TrainReport, train_model
 from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow

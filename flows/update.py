@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
-from texstore.pipeline.reports import IngestReport
+from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.pipeline.ingest.reports import IngestReport
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
 from texstore.storage import Location, choose_store
 

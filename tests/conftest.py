@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import texstore
 from tests.s3 import s3, s3_endpoint  # noqa: F401
-from texstore.pipeline.local_cluster import LocalCluster
+from texstore.pipeline.cluster.local import LocalCluster
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -41,7 +41,7 @@ def own_settings(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scheduler():
     """The address of a real cluster of two worker processes, shared since starting one takes a second."""
-    cluster = LocalCluster(2, ["texstore.pipeline.extract"])
+    cluster = LocalCluster(2, ["texstore.pipeline.ingest.extract"])
     yield cluster.address
     cluster.close()
 

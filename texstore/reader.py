@@ -18,7 +18,7 @@ from texstore.search.searcher import Searcher
 from texstore.storage import Location
 from texstore.store.fields import holding_regions, read_fields, row_fields
 from texstore.store.history import Changes, find_changes, pin_version, unpin_version
-from texstore.store.labels import label_regions
+from texstore.store.label_edits import label_regions
 from texstore.store.lookup import find_photo
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot

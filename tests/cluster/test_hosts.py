@@ -17,7 +17,7 @@ HOSTS = ["scheduler", "driver", "killed", "cut", "steady"]
 # It stops at the first batch that comes back, so that the faults strike with work under way.
 DRIVER = """
 import sys
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 
 def progress(what, done, total):

@@ -10,9 +10,9 @@ import texstore
 from tests.archives import contents, make_archive, run_command
 from tests.cluster.processes import Processes
 from texstore.errors import PassingError, TexstoreError, UsageError
-from texstore.pipeline.cluster import Cluster
-from texstore.pipeline.fitness import Needs
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.cluster.client import Cluster
+from texstore.pipeline.cluster.fitness import Needs
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 from texstore.store.snapshot import Snapshot
 

@@ -7,7 +7,7 @@ import pytest
 import texstore
 from tests.archives import make_archive
 from texstore.errors import InputError, UsageError
-from texstore.pipeline import classify
+from texstore.pipeline.concepts import classify
 from texstore.pipeline.runner import Runner
 from texstore.store import gather
 from texstore.store.commit import commit

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import texstore
@@ -65,3 +66,15 @@ print(sum(colour._convert.stats.cache_hits.values()))
     assert run_at(tmp_path / "home") == "0"
     (tmp_path / "no home").touch()
     assert run_at(tmp_path / "no home") == "0"
+
+
+def test_of_several_processes_one_compiles(tmp_path):
+    code = """
+import numpy as np
+from texstore.descriptors import cooccurrence
+cooccurrence.describe_patches(np.zeros((1, 4, 4), np.int8), 4)
+print(sum(cooccurrence._describe.stats.cache_misses.values()))
+"""
+    with ThreadPoolExecutor(3) as pool:
+        misses = pool.map(lambda _: run(code, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}), range(3))
+    assert sorted(misses) == ["0", "0", "1"]

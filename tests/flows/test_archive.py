@@ -114,5 +114,5 @@ def test_a_file_that_cannot_be_read(load, tmp_path):
         load_archive(tmp_path / "absent.toml")
     with pytest.raises(InputError, match="Save it as UTF-8"):
         load(SOURCE, "utf-16")
-    with pytest.raises(InputError, match="1 MB at most"):
+    with pytest.raises(InputError, match="1 MiB at most"):
         load(SOURCE + "#" * 2**20)

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from texstore.errors import ChangingError, InputError, PassingError
 from texstore.photos import read
+from texstore.photos.exclusions import is_excluded
 from texstore.photos.names import escape, shown, unescape
 from texstore.photos.read import read_file, read_photo
-from texstore.photos.scan import Found, Unreadable, is_excluded, scan
+from texstore.photos.scan import Found, Unreadable, scan
 from texstore.storage import open_storage
 
 

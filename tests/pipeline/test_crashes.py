@@ -14,8 +14,8 @@ import pytest
 
 import texstore
 from tests.archives import contents, make_archive, save
-from texstore import storage
 from texstore.errors import NotReadyError, StoreError
+from texstore.storage import folder as storage
 
 
 def poisoned(harm):
@@ -46,7 +46,8 @@ def test_a_poisonous_photo_is_isolated_and_its_batch_goes_on(tmp_path, store, ha
 def test_a_stopped_run_keeps_its_commits_and_leaves_no_process(tmp_path, store, ingest, stop):
     photos = make_archive(tmp_path / "photos", range(40), width=64, height=64)
     script = (
-        "import time, texstore.cli\nfrom texstore.pipeline import commits, ingest\n"
+        "import time, texstore.cli\nfrom texstore.pipeline import commits\n"
+        "from texstore.pipeline.ingest import run as ingest\n"
         "commits.SECONDS = 0\n"
         "tidy = ingest.tidy\n"
         "ingest.tidy = lambda *given: tidy(*given) if len(given) == 2 else time.sleep(600)\n"

@@ -8,9 +8,9 @@ from PIL import Image
 import texstore
 from tests.archives import contents, make_archive, make_beach, save
 from texstore.errors import NotFoundError, PassingError, UsageError
-from texstore.pipeline import ingest as ingest_module
-from texstore.pipeline.cluster import Cluster
-from texstore.pipeline.reports import COUNTS
+from texstore.pipeline.cluster.client import Cluster
+from texstore.pipeline.ingest import run as ingest_module
+from texstore.pipeline.ingest.reports import COUNTS
 from texstore.store.labels import unplaced_labels
 
 

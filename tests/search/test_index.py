@@ -115,7 +115,7 @@ def test_it_follows_additions_and_removals(large, ingest, tmp_path, monkeypatch)
     shutil.copy(photos / "beach-60.jpg", tmp_path / "example.jpg")
     large.searcher.warm()
     with monkeypatch.context() as patch:
-        patch.setattr("texstore.pipeline.backfill.update_index", lambda snapshot, runner: snapshot)
+        patch.setattr("texstore.pipeline.ingest.backfill.update_index", lambda snapshot, runner: snapshot)
         ingest(photos)
     ahead = large.refresh()
     assert build_of(ahead) == build_of(large) and paths(ahead) == 16

@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 from PIL import Image
 
 import texstore
-from texstore.pipeline.cluster import Cluster
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.cluster.client import Cluster
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
 from texstore.store.cleanup import DAY, clean_up
 

@@ -8,7 +8,7 @@ import xarray as xr
 import texstore
 from tests.archives import make_archive
 from texstore.errors import DamagedError, NotFoundError, NotReadyError, StoreError, UsageError
-from texstore.storage import FolderStorage
+from texstore.storage.folder import FolderStorage
 from texstore.store import parts, views
 from texstore.store.manifest import manifest_key
 

@@ -12,7 +12,8 @@ from skimage.measure import points_in_poly
 import texstore
 from tests.archives import make_archive, make_beach, save
 from texstore.web.outlines import trace_outlines
-from texstore.web.thumbnails import ENTRY_BYTES, Thumbnails, draw_region
+from texstore.web.picture_cache import ENTRY_BYTES, PictureCache
+from texstore.web.thumbnails import draw_region
 
 
 def pixels_of(reply):
@@ -118,7 +119,7 @@ def test_only_the_ingested_image_is_ever_served(tmp_path, store, ingest, serve):
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
-    cache = Thumbnails(3 * (100 + ENTRY_BYTES))
+    cache = PictureCache(3 * (100 + ENTRY_BYTES))
     for key in "abcaad":
         if cache.find(key) is None:
             cache.keep(key, key.encode() * 100)

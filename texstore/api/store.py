@@ -9,8 +9,8 @@ from texstore.storage import Location, choose_store
 
 if TYPE_CHECKING:
     from texstore.descriptors.sets import FeatureSet
-    from texstore.pipeline.reports import BackfillReport, IngestReport
-    from texstore.pipeline.upkeep import CompactReport
+    from texstore.pipeline.ingest.reports import BackfillReport, IngestReport
+    from texstore.pipeline.upkeep.compact import CompactReport
     from texstore.reader import Store
 
 
@@ -31,7 +31,7 @@ def ingest(
     **options: Any,
 ) -> IngestReport:
     """Take in what is new or changed in some folders. `options` are the fields of `IngestOptions`."""
-    from texstore.pipeline.ingest import IngestOptions, ingest_photos
+    from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
     from texstore.pipeline.runner import running
 
     with running(workers, scheduler) as runner:
@@ -46,7 +46,7 @@ def backfill(
     scheduler: str | None = None,
 ) -> BackfillReport:
     """Add feature sets, by name or of your own, and compute them for the images that lack them."""
-    from texstore.pipeline.backfill import backfill_sets
+    from texstore.pipeline.ingest.backfill import backfill_sets
     from texstore.pipeline.runner import running
 
     with running(workers, scheduler) as runner:
@@ -62,7 +62,7 @@ def compact(
 ) -> CompactReport:
     """Merge small parts, expire the versions older than `keep_days`, and delete what nothing needs."""
     from texstore.pipeline.runner import running
-    from texstore.pipeline.upkeep import compact_store
+    from texstore.pipeline.upkeep.compact import compact_store
 
     with running(workers, scheduler) as runner:
         return compact_store(choose_store(store), runner, keep_days=keep_days)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 import texstore
-from texstore.cli import concepts, demo, exports, ingest, papers, repair, search, serve, store
-from texstore.cli.output import say
+from texstore.cli import concepts, demo, exports, ingest, labels, papers, repair, search, serve, store
 from texstore.errors import TexstoreError, UsageError
+from texstore.terminal import say
 
 app = typer.Typer(
     help="Turn a photo archive into a searchable store of region features. Start with `texstore demo`.",
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-for topic in (demo, ingest, concepts, search, exports, store, repair, serve, papers):
+for topic in (demo, ingest, concepts, search, exports, labels, store, repair, serve, papers):
     app.add_typer(topic.commands)
 
 

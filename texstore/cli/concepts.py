@@ -1,11 +1,11 @@
 """The commands about concepts: train, classify, evaluate and show."""
 
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from texstore.cli.launch import launch, run_directly
+from texstore.cli.launch import launch, pick_fields, run_directly
 from texstore.cli.options import STORE, Json, Prefect, Scheduler, Store, Workers
 from texstore.cli.output import emit
 from texstore.storage import absolute
@@ -56,11 +56,6 @@ Neighbours = Annotated[
 ]
 
 
-def _pick(options: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments that are fields of its options."""
-    return {name: arguments[name] for name in options.__dataclass_fields__}
-
-
 @commands.command()
 def train(
     store: Store = STORE,
@@ -87,19 +82,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Learn concepts from the store's labels. The new model becomes the current one."""
-    from texstore.pipeline.train import TrainOptions, train_model
+    from texstore.pipeline.concepts.train import TrainOptions, train_model
 
-    fields = _pick(TrainOptions, locals())
-    store, options = absolute(store), TrainOptions(**fields)
-    report = launch(
-        "train",
-        {"store": store, **fields},
-        lambda runner: train_model(store, options, runner),
-        prefect=prefect,
-        workers=workers,
-        scheduler=scheduler,
-    )
-    emit(report, as_json)
+    emit(launch("train", train_model, TrainOptions, locals(), store=absolute(store)), as_json)
 
 
 @commands.command()
@@ -116,19 +101,9 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Name the regions that the model has not seen."""
-    from texstore.pipeline.classify import ClassifyOptions, classify_regions
+    from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
 
-    fields = _pick(ClassifyOptions, locals())
-    store, options = absolute(store), ClassifyOptions(**fields)
-    report = launch(
-        "classify",
-        {"store": store, **fields},
-        lambda runner: classify_regions(store, options, runner),
-        prefect=prefect,
-        workers=workers,
-        scheduler=scheduler,
-    )
-    emit(report, as_json)
+    emit(launch("classify", classify_regions, ClassifyOptions, locals(), store=absolute(store)), as_json)
 
 
 @commands.command()
@@ -157,9 +132,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model, or a method, on labelled photos that it did not learn from."""
-    from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
+    from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
 
-    options = EvaluateOptions(**_pick(EvaluateOptions, locals()))
+    options = EvaluateOptions(**pick_fields(EvaluateOptions, locals()))
     emit(run_directly(lambda runner: evaluate_model(store, options, runner), workers, scheduler), as_json)
 
 
@@ -175,7 +150,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Draw a photo's regions, their concepts and a legend. It needs no store."""
-    from texstore.pipeline.show import show_photo
+    from texstore.pipeline.concepts.show import show_photo
 
     out = out or f"{PurePath(photo).stem}-concepts.png"
     shown = show_photo(photo, store, out=out, model=model, min_confidence=min_confidence)

@@ -1,6 +1,6 @@
 """The commands that read photos: ingest and backfill."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -55,29 +55,13 @@ def ingest(
     as_json: Json = False,
 ) -> None:
     """Take in the photos that are new or changed."""
-    from texstore.pipeline.ingest import IngestOptions, ingest_photos
+    from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 
     # Checked before a flow can record them: a URL with credentials is refused.
     photos, store = [absolute(photo) for photo in photos], absolute(store)
-    places = {"masks": masks, "classes": classes, "annotations": annotations}
-    options: dict[str, Any] = {name: place and absolute(place) for name, place in places.items()}
-    options |= {
-        "folders": folders,
-        "catalog": catalog,
-        "exclude": exclude or [],
-        "size": size,
-        "segmenter": segmenter,
-    }
-    options |= {"sets": sets or [], "retry_failed": retry_failed, "timeout": timeout}
-    report = launch(
-        "ingest",
-        {"photos": photos, "store": store, **options},
-        lambda runner: ingest_photos(photos, store, IngestOptions(**options), runner),
-        prefect=prefect,
-        workers=workers,
-        scheduler=scheduler,
-    )
-    emit(report, as_json)
+    masks, classes, annotations = (place and absolute(place) for place in (masks, classes, annotations))
+    exclude, sets = exclude or [], sets or []
+    emit(launch("ingest", ingest_photos, IngestOptions, locals(), photos=photos, store=store), as_json)
 
 
 @commands.command()
@@ -89,6 +73,6 @@ def backfill(
     as_json: Json = False,
 ) -> None:
     """Add feature sets, and compute those that images lack."""
-    from texstore.pipeline.backfill import backfill_sets
+    from texstore.pipeline.ingest.backfill import backfill_sets
 
     emit(run_directly(lambda runner: backfill_sets(store, sets or (), runner), workers, scheduler), as_json)

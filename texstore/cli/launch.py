@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from texstore.cli.output import showing_progress
+from texstore.terminal import showing_progress
 
 if TYPE_CHECKING:
     from texstore.pipeline.runner import Runner
@@ -41,18 +41,20 @@ def run_directly(steps: Callable[[Runner], R], workers: int | None, scheduler: s
         return steps(runner)
 
 
-def launch(
-    flow: str,
-    parameters: dict[str, Any],
-    steps: Callable[[Runner], R],
-    *,
-    prefect: bool | None,
-    workers: int | None,
-    scheduler: str | None,
-) -> R:
-    """`flow` names a module of `texstore.flows` and its flow, which runs `steps` from `parameters`."""
+def launch(flow: str, steps: Callable[..., R], options: Any, arguments: dict[str, Any], **places: Any) -> R:
+    """Call ``steps(*places, options, runner)``, or the flow of that name, which does the same.
+
+    `arguments` are a command's: the fields of the dataclass `options`, `prefect`, `workers` and `scheduler`.
+    """
+    fields, prefect = pick_fields(options, arguments), arguments["prefect"]
+    checked, cluster = options(**fields), {name: arguments[name] for name in ("workers", "scheduler")}
     if not (has_prefect_api() if prefect is None else prefect):
-        return run_directly(steps, workers, scheduler)
+        return run_directly(lambda runner: steps(*places.values(), checked, runner), **cluster)
     with contextlib.redirect_stdout(sys.stderr):
         module = importlib.import_module(f"texstore.flows.{flow}")
-        return getattr(module, flow)(**parameters, workers=workers, scheduler=scheduler)
+        return getattr(module, flow)(**places, **fields, **cluster)
+
+
+def pick_fields(options: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments that are fields of its options."""
+    return {name: arguments[name] for name in options.__dataclass_fields__}

@@ -23,3 +23,6 @@ Prefect = Annotated[
 ]
 
 STORE = "texstore.zarr"
+
+
+Version = Annotated[int | None, typer.Option(help="An earlier version of the store.  [default: the newest]")]

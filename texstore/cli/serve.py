@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from texstore.cli.options import Scheduler, Workers
-from texstore.cli.output import say
 from texstore.storage import choose_store
+from texstore.terminal import say
 
 commands = typer.Typer()
 

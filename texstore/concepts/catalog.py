@@ -6,7 +6,6 @@ import colorsys
 import functools
 import os
 import re
-import tomllib
 import unicodedata
 import zlib
 from collections.abc import Mapping
@@ -16,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from texstore.errors import InputError
+from texstore.toml_file import read_toml
 
-MAX_BYTES = 10 * 2**20
 _EXAMPLE = 'Write each concept as [concepts.sea], then colour = "#1f6fb5" and classes = ["ocean"].'
 
 
@@ -80,19 +79,7 @@ def load_catalog(name_or_path: str | os.PathLike[str]) -> Catalog:
         file = resources.files("texstore.catalogs") / f"{source.lower().removesuffix('.toml')}.toml"
         if os.path.basename(source) != source or not os.path.isfile(file):
             raise InputError(source, "there is no such catalog. Give a TOML file, or the name holiday.")
-    try:
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(
-                source, f"a catalog may have {MAX_BYTES >> 20} MiB at most. Is this another file?"
-            )
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(source, f"cannot read the catalog ({error.strerror}).") from error
-    except UnicodeDecodeError:
-        raise InputError(source, "the catalog is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(source, f"the catalog is not valid TOML: {error}. {_EXAMPLE}") from None
-    return Catalog.from_dict(values, source=source)
+    return Catalog.from_dict(read_toml(file, "catalog", most_mib=10, advice=_EXAMPLE), source=source)
 
 
 def colour_of(concept: str, catalog: Catalog | None = None) -> str:

@@ -25,7 +25,6 @@ def draw_overlay(
     concepts: Sequence[str],
     *,
     catalog: Catalog | None = None,
-    legend: bool = True,
 ) -> Image.Image:
     """Tint each region in its concept's colour, and outline it. The legend goes underneath.
 
@@ -40,8 +39,6 @@ def draw_overlay(
     for borders, strength in ((_find_borders(numbers), 0.25), (_find_borders(named), 0.85)):
         values[borders] += strength * (255 - values[borders])
     picture = Image.fromarray(values.round().astype(np.uint8))
-    if not legend:
-        return picture
     shares = np.bincount(named.ravel(), minlength=len(names)) / named.size
     listed = [code for code in np.argsort(-shares, kind="stable") if names[code] and shares[code]]
     entries = [(_caption(names[code], shares[code]), colour_of(names[code], catalog)) for code in listed]

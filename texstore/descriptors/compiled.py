@@ -6,12 +6,13 @@ so a kernel may use the steps and constants of those files, and of no others.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import locket
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
@@ -46,11 +47,22 @@ def _sources(folder: Path) -> str:
     return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
 
 
+def _compile_in_turn(compiled: Any, compile_or_load: Callable[[Any], Any], signature: Any) -> Any:
+    """Of the processes that miss a kernel at once, one compiles and the others load its work."""
+    kept = compiled._cache
+    with ExitStack() as stack:
+        with suppress(OSError):
+            if kept._index_key(signature, compiled.targetctx.codegen()) not in kept._cache_file._load_index():
+                stack.enter_context(locket.lock_file(f"{kept.cache_path}/kernels.lock"))
+        return compile_or_load(signature)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, once per machine, to code that releases the GIL and checks no bounds."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, as in some containers: each process compiles
         compiled._cache = _QuickCache(function)
+        compiled.compile = partial(_compile_in_turn, compiled, compiled.compile)
     return compiled
 
 

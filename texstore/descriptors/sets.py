@@ -89,7 +89,7 @@ def feature_set(name: str) -> FeatureSet:
 
 
 def warm_up(names: tuple[str, ...] = DEFAULT_SETS) -> None:
-    """Compile, or load, the kernels of these sets. Call it once before workers start, or each compiles."""
+    """Compile, or load, the kernels of these sets."""
     pixels = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
     numbers = np.ones(pixels.shape[:2], np.uint16)
     numbers[:, 40:] = 2  # one region that holds a patch, and one that holds none

@@ -8,13 +8,12 @@ from pathlib import Path
 from texstore.errors import UsageError
 from texstore.exports.report import ExportReport
 from texstore.exports.target import replacing, resolve_target, starts_with
+from texstore.reports import Progress
 from texstore.storage import Location
 from texstore.store.snapshot import Snapshot
 
 TABLE_FORMATS = ("parquet", "zarr", "csv")
 PHOTO_FORMATS = {"coco": "annotation", "xmp": "sidecar", "masks": "mask"}  # with what each counts
-
-Progress = Callable[[str, int, int | None], None]
 
 
 def export_store(
@@ -63,8 +62,9 @@ def _export_tables(
     report: ExportReport,
     progress: Progress,
 ) -> None:
-    from texstore.exports.rows import list_tables, open_table
+    from texstore.exports.rows import open_table
     from texstore.exports.tables import write_csv, write_parquet, write_zarr
+    from texstore.store.live import list_tables
 
     if sets is None and report.format == "csv":
         sets = ()  # hundreds of columns are seldom what a spreadsheet is opened for

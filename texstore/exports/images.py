@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.errors import NotReadyError
-from texstore.pipeline.reports import Problem
+from texstore.reports import Problem
 from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, read_fields
 from texstore.store.files import showing_files
 from texstore.store.labels import active_labels

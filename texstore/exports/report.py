@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from texstore.pipeline.reports import Problem, count_of, list_problems
+from texstore.reports import Problem, count_of, list_problems
 
 
 @dataclass

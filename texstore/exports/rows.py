@@ -10,9 +10,8 @@ import numpy as np
 
 from texstore.errors import UsageError
 from texstore.store.fields import IMAGE_FIELDS, Field, read_fields, row_fields
-from texstore.store.schema import PATCH
+from texstore.store.live import Runs, list_live, list_tables
 from texstore.store.snapshot import Snapshot
-from texstore.store.views import Runs
 
 BATCH_BYTES = 2**24
 
@@ -35,12 +34,6 @@ class Table(NamedTuple):
             )
 
 
-def list_tables(snapshot: Snapshot) -> dict[str, int | None]:
-    """Each table's grid, by the names that the xarray views have."""
-    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {0, PATCH})
-    return {"regions": 0, "patches": PATCH, "images": None} | {f"patches_{grid}": grid for grid in grids}
-
-
 def _read_of_image(image: Field, field: Field, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
     images, which = np.unique(image.read(snapshot, ids), return_inverse=True)
     return field.read(snapshot, images)[which]
@@ -53,9 +46,9 @@ def open_table(snapshot: Snapshot, name: str, sets: Sequence[str] | None) -> Tab
         raise UsageError(f"There is no table {name!r}. Choose from: {', '.join(tables)}.")
     grid = tables[name]
     if grid is None:
-        dimension, fields, runs = "image", IMAGE_FIELDS, Runs.of(np.flatnonzero(snapshot.image_states()[1]))
+        dimension, fields = "image", IMAGE_FIELDS
     else:
-        own, layouts = row_fields(snapshot.manifest, grid), snapshot.live_layouts
+        own = row_fields(snapshot.manifest, grid)
         fields = {"image": own["image"]}
         for place in ("root", "path"):
             read = functools.partial(_read_of_image, own["image"], IMAGE_FIELDS[place])
@@ -66,6 +59,5 @@ def open_table(snapshot: Snapshot, name: str, sets: Sequence[str] | None) -> Tab
             if sets is None or key in sets or key not in snapshot.manifest.sets
         }
         dimension = "patch" if grid else "region"
-        runs = Runs(snapshot.first_rows(grid)[layouts], snapshot.count_rows(layouts, grid))
     identity = Field("int64", f"the {dimension}'s id in the store", lambda _, ids: ids)
-    return Table(snapshot, dimension, {dimension: identity} | fields, runs)
+    return Table(snapshot, dimension, {dimension: identity} | fields, list_live(snapshot, grid))

@@ -19,10 +19,10 @@ from texstore.photos.decode import decode
 from texstore.photos.names import split_suffix
 from texstore.photos.read import read_file
 from texstore.photos.scan import Found, scan
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.concepts.train import TrainOptions, train_model
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.outputs import check_output, write_output
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, train_model
 from texstore.storage import Location, absolute
 from texstore.store.models import load_model
 from texstore.store.snapshot import Snapshot

@@ -8,10 +8,10 @@ from typing import Any
 
 from texstore.concepts.gaussian import AFFILIATIONS
 from texstore.papers.folders import find_data, working_in
-from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
-from texstore.pipeline.ingest import IngestOptions, ingest_photos
+from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
+from texstore.pipeline.concepts.train import TrainOptions, train_model
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, train_model
 from texstore.storage import Location
 
 Rates = tuple[float, float, float]  # in %, for the best one, two and three concepts

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from texstore.errors import ChangingError, InputError, PassingError
 from texstore.photos.names import unescape
 from texstore.photos.scan import Found, bucket_mtime
-from texstore.storage import explain_bucket_error, is_url, open_bucket
+from texstore.storage import is_url
+from texstore.storage.bucket import explain_bucket_error, open_bucket
 
 if TYPE_CHECKING:
     from obstore.store import S3Store

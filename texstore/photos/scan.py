@@ -3,36 +3,20 @@
 from __future__ import annotations
 
 import errno
-import fnmatch
 import functools
 import os
-import re
 import stat
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from texstore.errors import PassingError
+from texstore.photos.exclusions import compile_patterns, is_hidden, lineage
 from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix, unescape
-from texstore.storage import explain_bucket_error, is_url, open_bucket
+from texstore.storage import is_url
+from texstore.storage.bucket import explain_bucket_error, open_bucket
 
 OWN_MARKS = ("texstore.json", ".texstore-export")  # in the folder of a store, and of exported masks
-# Thumbnails, recycle bins and snapshots of operating systems and network drives.
-SYSTEM_FOLDERS = frozenset(
-    {
-        "@eadir",
-        "@recycle",
-        "@recently-snapshot",
-        "#recycle",
-        "#snapshot",
-        "$recycle.bin",
-        "recycler",
-        "system volume information",
-        "lost+found",
-        "__macosx",
-    }
-)
 _UNMOUNTED = "Is its drive mounted?"
 
 
@@ -59,57 +43,19 @@ def scan(
 ) -> Iterator[Found | Unreadable]:
     """Stream the photos under `root`, sorted by their escaped, relative paths.
 
-    `under` is one folder or file to keep to, `exclude` holds glob patterns (see `is_excluded`), and `skip`
+    `under` is one folder or file to keep to, `exclude` holds glob patterns (see `exclusions`), and `skip`
     absolute locations. Memory grows with the largest folder, not with the tree.
     """
     under = under.strip("/")
-    excluded = _compile_patterns(tuple(exclude))
+    excluded = compile_patterns(tuple(exclude))
     if is_url(root):
         return _scan_bucket(root, under, excluded, skip, suffixes)
     return _FolderWalk(root, excluded, skip, suffixes).start(under)
 
 
-def is_excluded(path: str, exclude: Iterable[str]) -> bool:
-    """Whether a pattern matches a relative path or a folder above it, whatever the letter case.
-
-    A pattern without a slash matches a name at any depth; one with a slash starts at the root.
-    """
-    excluded = _compile_patterns(tuple(exclude))
-    return excluded is not None and any(map(excluded, _lineage(path)))
-
-
 def bucket_mtime(modified: datetime) -> int:
     """Listings give milliseconds but downloads only seconds, and the two must compare equal."""
     return int(modified.timestamp()) * 10**9
-
-
-@functools.lru_cache(maxsize=16)
-def _compile_patterns(patterns: tuple[str, ...]) -> Callable[[str], bool] | None:
-    choices = []
-    for written in patterns:
-        pattern = unicodedata.normalize("NFC", escape(written)).replace("\\", "/").rstrip("/")
-        depth = "(?:.*/)?" if "/" not in pattern or pattern.startswith("**/") else ""
-        pattern = pattern.removeprefix("**/").removeprefix("./").lstrip("/")
-        # Taken literally too, for folders such as "[2019] Rome".
-        choices.append(rf"{depth}{re.escape(pattern)}\Z")
-        if "/" in pattern:
-            choices += [depth + fnmatch.translate(one) for one in {pattern, pattern.replace("/**/", "/")}]
-        else:
-            choices.append(rf"{depth}(?=[^/]*\Z){fnmatch.translate(pattern)}")
-    if not choices:
-        return None
-    match = re.compile("|".join(choices), re.IGNORECASE | re.DOTALL).match
-    return lambda path: match(unicodedata.normalize("NFC", path)) is not None
-
-
-def _lineage(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in SYSTEM_FOLDERS
 
 
 def _lies_in(path: str, folder: str) -> bool:
@@ -139,7 +85,7 @@ class _FolderWalk:
         except OSError as error:
             remedy = "Check its permissions." if isinstance(error, PermissionError) else _UNMOUNTED
             raise PassingError(self.root, f"cannot list the folder ({error.strerror}). {remedy}") from error
-        if self.excluded and any(map(self.excluded, _lineage(under))):
+        if self.excluded and any(map(self.excluded, lineage(under))):
             return
         place = os.path.join(self.root, unescape(under))
         real = os.path.realpath(place)
@@ -197,7 +143,7 @@ class _FolderWalk:
             if excluded and excluded(path.rstrip("/")):
                 continue
             if name[-1] == "/":
-                if not _is_hidden(entry.name) and (inner := self._enter(entry, real, path)):
+                if not is_hidden(entry.name) and (inner := self._enter(entry, real, path)):
                     yield self._list(entry.path, inner, path)
                 continue
             try:
@@ -224,10 +170,10 @@ class _FolderWalk:
         below = ""
         while real not in self.trees:
             real, name = os.path.split(real)
-            if not name or _is_hidden(name):
+            if not name or is_hidden(name):
                 return False
             below = f"{escape(name)}/{below}"
-        return not (self.excluded and any(map(self.excluded, _lineage(self.trees[real] + below[:-1]))))
+        return not (self.excluded and any(map(self.excluded, lineage(self.trees[real] + below[:-1]))))
 
     def _visit_file(self, place: str, path: str) -> Iterator[Found | Unreadable]:
         try:
@@ -261,12 +207,12 @@ def _scan_bucket(
     skipped = {place.removeprefix(root + "/") for place in skip if place.startswith(root + "/")}
 
     def is_left_out(path: str) -> bool:
-        hidden = len(path) > len(under) and _is_hidden(path.rpartition("/")[2])
+        hidden = len(path) > len(under) and is_hidden(path.rpartition("/")[2])
         return hidden or path in skipped or bool(excluded and excluded(path))
 
     @functools.lru_cache(maxsize=64)
     def is_in_scope(folder: str) -> bool:
-        return not any(map(is_left_out, _lineage(folder)))
+        return not any(map(is_left_out, lineage(folder)))
 
     def list_objects() -> Iterator:
         bucket = open_bucket(root)

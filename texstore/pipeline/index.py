@@ -202,7 +202,7 @@ def _write_segment(job: _Job, run: Run) -> tuple[Run, str]:
     first, last = snapshot.layouts_of_rows([run[0], run[1] - 1])
     layouts = np.arange(first, last + 1)
     # Hidden images are taken in too, since they come back when their photos do.
-    layouts = layouts[snapshot.image_states(snapshot.read("layouts", "image", layouts))[0] == layouts]
+    layouts = layouts[snapshot.layout_states(layouts)[0]]
     regions = snapshot.row_ids(layouts[have_features(snapshot, layouts, space.sets)])
     regions = regions[(regions >= run[0]) & (regions < run[1])]
     centres = read_arrays(snapshot, job.build.cells or "")["centres"]

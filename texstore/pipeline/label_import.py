@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import UsageError
-from texstore.pipeline.carry import is_edit
-from texstore.pipeline.reports import Problem, count_of, list_problems
+from texstore.pipeline.ingest.carry import is_edit
+from texstore.reports import Problem, count_of, list_problems
 from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
 from texstore.store.files import find_files
+from texstore.store.label_edits import spell_concept
 from texstore.store.label_file import Entry, Photo, parse_hash, read_labels
-from texstore.store.labels import DRAWN, active_labels, add_label, fit_shape, spell_concept
+from texstore.store.labels import DRAWN, active_labels, add_label, fit_shape
 from texstore.store.snapshot import Snapshot
 
 Label = dict[str, Any]

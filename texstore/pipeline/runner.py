@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from texstore.pipeline.cluster import Cluster
-from texstore.pipeline.fitness import Needs
+from texstore.pipeline.cluster.client import Cluster
+from texstore.pipeline.cluster.fitness import Needs
+from texstore.reports import Progress
 from texstore.store.snapshot import Snapshot
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-# What is being done, how many are done, and of how many if that is known.
-Progress = Callable[[str, int, int | None], None]
 
 
 def _call(name: str, step: Callable[[], Any], retry: bool) -> Any:

@@ -44,7 +44,7 @@ def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.nd
     if os.fspath(query.like).lower().startswith(("http://", "https://")):
         raise UsageError("texstore fetches nothing from the web. Save the photo, and give its path.")
     if box is None and is_elsewhere(query.like):
-        return _largest_region(snapshot, require_photo(snapshot, query.like)["image"])
+        return largest_region(snapshot, require_photo(snapshot, query.like)["image"])
     data = read_named_photo(snapshot, query.like)
     return _resolve_photo(snapshot, space, data, os.fspath(query.like), box)
 
@@ -56,14 +56,14 @@ def _resolve_photo(
         rows = find_digest(snapshot, "files", "content", digest_of(data))
         rows = rows[np.isin(rows, snapshot.derive(showing_files))]
         if len(rows):
-            return _largest_region(snapshot, snapshot.column("files", "image")[rows[0]])
+            return largest_region(snapshot, snapshot.column("files", "image")[rows[0]])
     from texstore.photos.decode import decode
 
     photo = decode(data, name, size=snapshot.manifest.recipe["size"])
     if box is None:  # a copy with other metadata
         digest = image_digest(photo.width, photo.height, photo.pixels)
         for image in find_shown_images(snapshot, digest):
-            return _largest_region(snapshot, image)
+            return largest_region(snapshot, image)
     _check_versions(snapshot, space)
     picture = Picture(photo.pixels)
     window = None if box is None else _fit_box(box, photo.width, photo.height, photo.pixels.shape)
@@ -71,7 +71,7 @@ def _resolve_photo(
     return space.embed(describe_regions(picture, regions, space.sets))[row]
 
 
-def _largest_region(snapshot: Snapshot, image: int) -> int:
+def largest_region(snapshot: Snapshot, image: int) -> int:
     regions = snapshot.row_ids(snapshot.layouts_of_images([image]))
     return int(regions[snapshot.read("regions", "area", regions).argmax()])
 

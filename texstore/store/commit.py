@@ -53,14 +53,14 @@ class Change:
         parts.insert(at, part._replace(start=start))
         return True
 
-    def replace_parts(self, table: str, old: Sequence[Part], new: Part) -> bool:
-        """Put one part in the place of adjacent ones. False if another writer has replaced any of them."""
+    def replace_parts(self, table: str, old: Sequence[Part], new: Sequence[Part]) -> bool:
+        """Put parts in the place of adjacent ones. False if another writer has replaced any of those."""
         parts = self.manifest.tables.get(table, [])
         at = bisect.bisect_left(parts, old[0].start, key=lambda other: other.start)
         if parts[at : at + len(old)] != list(old):
             return False
         del parts[at : at + len(old)]
-        return self.add_part(table, new, old[0].start)
+        return all(self.add_part(table, part, part.start) for part in new)
 
     def add_object(self, role: str, key: str) -> None:
         """List a file that `write_object` wrote, in the place of any that had this role."""

@@ -64,14 +64,11 @@ def _find_owners(
     return np.concatenate(rows), np.concatenate(owners)
 
 
-def have_features(snapshot: Snapshot, layouts: Ids, sets: Iterable[str]) -> np.ndarray:
+def have_features(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
     """Tell which layouts have their rows of all these sets."""
-    whole = np.ones(len(np.r_[layouts]), bool)
+    whole = np.ones(len(layouts), bool)
     for name in sets:
-        grid, table = snapshot.manifest.sets[name]["grid"], features_table(name)
-        if snapshot.gaps(table, snapshot.next_row(grid)):
-            covered = snapshot.covers(table, snapshot.first_rows(grid)[layouts])
-            whole &= covered | (snapshot.count_rows(layouts, grid) == 0)
+        whole &= snapshot.have_rows(features_table(name), layouts, snapshot.manifest.sets[name]["grid"])
     return whole
 
 

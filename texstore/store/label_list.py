@@ -1,17 +1,14 @@
-"""List labels for people, and withdraw them by their own ids, as one that fits no region needs."""
+"""List labels for people."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from texstore.errors import NotFoundError
-from texstore.store.commit import Change, commit
 from texstore.store.files import file_of_each_image
-from texstore.store.labels import active_labels, unplaced_labels, withdraw_label
+from texstore.store.labels import active_labels, unplaced_labels
 from texstore.store.snapshot import Snapshot
 
 
@@ -42,13 +39,3 @@ def list_labels(snapshot: Snapshot, *, unplaced: bool = False) -> list[dict[str,
         label |= {"time": format_time(label["time"]), "path": file["path"]}
         label["root"] = snapshot.manifest.roots[file["root"]]["name"]
     return labels
-
-
-def withdraw_labels(snapshot: Snapshot, ids: Sequence[int], source: str) -> Snapshot:
-    def edit(change: Change) -> None:
-        if wrong := set(ids).difference(active_labels(change.base).tolist()):
-            raise NotFoundError(f"There is no active label {min(wrong)}. `texstore labels list` shows them.")
-        for label in change.base.records("labels", sorted(set(ids))):
-            withdraw_label(change, label, source)
-
-    return commit(snapshot, "label", edit)[0]

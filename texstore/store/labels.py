@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from texstore.errors import UsageError
-from texstore.regions.runs import decode_map, encode_shapes, resize_map
-from texstore.store.commit import Change, commit
+from texstore.regions.runs import decode_map, resize_map
+from texstore.store.commit import Change
 from texstore.store.schema import TABLES
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
@@ -18,7 +17,6 @@ from texstore.store.tables import Tables
 DRAWN = "drawing"  # the source of labels that come from a mask or an annotation
 UNKNOWN = "unknown"
 MIN_OVERLAP = 0.5  # intersection over union, for a label to carry over to a region
-MAX_CONCEPT_LENGTH = 200
 
 
 def active_labels(tables: Tables) -> np.ndarray:
@@ -77,41 +75,3 @@ def fit_shape(shape: str, numbers: np.ndarray) -> int:
     overlap = shared / np.maximum(sizes + inside.sum() - shared, 1)
     overlap[0] = 0
     return int(overlap.argmax()) if overlap.max() >= MIN_OVERLAP else 0
-
-
-def label_regions(snapshot: Snapshot, regions: Sequence[int], concept: str | None, source: str) -> Snapshot:
-    """Give regions a concept, in the place of the labels that they had. None withdraws those."""
-    name = "" if concept is None else spell_concept(snapshot, concept)
-    # "unknown" says that a region is none of the concepts, as a class that matches none does.
-    concept = "" if name == UNKNOWN else name
-
-    def edit(change: Change) -> None:
-        base = change.base
-        base.layouts_of_regions(regions)
-        ids = np.unique(np.asarray(regions, np.int64))
-        layouts = base.layouts_of_rows(ids)
-        earlier = active_labels(base)
-        for label in base.records("labels", earlier[np.isin(base.column("labels", "region")[earlier], ids)]):
-            withdraw_label(change, label, source)
-        for layout in np.unique(layouts) if name else ():
-            own = ids[layouts == layout]
-            shapes = encode_shapes(base.region_map(layout), (own - base.first_rows()[layout] + 1).tolist())
-            image = base.read("layouts", "image", [layout])[0]
-            for region, shape in zip(own, shapes, strict=True):
-                add_label(
-                    change, image=image, region=region, concept=concept, name=name, source=source, shape=shape
-                )
-
-    return commit(snapshot, "label", edit)[0]
-
-
-def spell_concept(snapshot: Snapshot, concept: str) -> str:
-    """Take a typed name for the known concept that differs from it only in case or outer spaces."""
-    concept = concept.strip()
-    if not concept or len(concept) > MAX_CONCEPT_LENGTH or not concept.isprintable():
-        raise UsageError(
-            f"{concept!r} cannot name a concept: use 1 to {MAX_CONCEPT_LENGTH} printable characters."
-        )
-    known = [UNKNOWN, *(name for model in snapshot.manifest.models.values() for name in model["concepts"])]
-    known += sorted(set(snapshot.column("labels", "concept")))
-    return next((name for name in known if name.casefold() == concept.casefold()), concept)

@@ -60,4 +60,4 @@ def write_merged(tables: Tables, merge: Merge) -> Part:
     columns = {
         name: ColumnRun(tables, merge.table, name, ids) for name in describe_table(merge.table).columns
     }
-    return write_part(tables.storage, merge.table, columns)
+    return write_part(tables.storage, merge.table, columns)._replace(start=ids.start)

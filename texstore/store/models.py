@@ -27,10 +27,8 @@ def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model
         model, source = read_model(file), os.fspath(file)
     elif snapshot is not None and snapshot.manifest.model is not None:
         return load_stored_model(snapshot, snapshot.manifest.model)
-    elif (starter := load_starter()) is not None:
-        model, source = starter, STARTER
     else:
-        raise NotReadyError("There is no model yet. Run `texstore train` first, or give --model FILE.")
+        model, source = load_starter(), STARTER
     check_model(model, snapshot, source)
     return model
 
@@ -51,9 +49,8 @@ def _read_object(url: str, key: str) -> Model:
 
 
 @functools.cache
-def load_starter() -> Model | None:
-    file = resources.files("texstore.catalogs") / "starter.npz"
-    return Model.decode(file.read_bytes(), STARTER) if file.is_file() else None
+def load_starter() -> Model:
+    return Model.decode((resources.files("texstore.catalogs") / "starter.npz").read_bytes(), STARTER)
 
 
 def read_model(file: Location) -> Model:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from texstore.regions.runs import expand_runs
-from texstore.store.commit import Change
 from texstore.store.manifest import Part
 from texstore.store.merge import Merge, write_merged
 from texstore.store.parts import blank_rows, write_part
@@ -103,15 +102,4 @@ def write_around(snapshot: Snapshot, table: str, part: Part, layouts: np.ndarray
     for start, stop in zip(edges[::2], edges[1::2], strict=True):
         if start < stop:
             piece = part._replace(start=start, rows=stop - start)
-            yield write_merged(snapshot, Merge(table, [piece]))._replace(start=start)
-
-
-def swap_part(change: Change, table: str, old: Part, pieces: Sequence[Part]) -> bool:
-    """Put any number of parts in the place of one. False if another writer has replaced it."""
-    parts = change.manifest.tables.get(table, [])
-    if old not in parts:
-        return False
-    parts.remove(old)
-    for piece in pieces:
-        change.add_part(table, piece, piece.start)
-    return True
+            yield write_merged(snapshot, Merge(table, [piece]))

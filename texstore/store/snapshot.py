@@ -86,10 +86,13 @@ class Snapshot(Tables):
         layouts, shown = self.image_states()
         return np.sort(layouts[shown])
 
-    def is_live(self, layouts: np.ndarray) -> np.ndarray:
-        """Tell which of some layouts are in the results, reading only what concerns them."""
+    def layout_states(self, layouts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Tell which of some layouts are their images' current ones, and which of those are in the results.
+
+        A deleted photo's is current, as the photo may come back. Any other is never shown again.
+        """
         current, shown = self.image_states(self.read("layouts", "image", layouts))
-        return shown & (current == layouts)
+        return current == layouts, shown & (current == layouts)
 
     def layouts_of_images(self, images: Ids) -> np.ndarray:
         ids = self._existing("image", images, self.rows("images"))
@@ -118,7 +121,7 @@ class Snapshot(Tables):
     def layouts_of_patches(self, patches: Ids) -> np.ndarray:
         ids = self._existing("patch", patches, self.rows("patches"))
         layouts = self.layouts_of_rows(ids, PATCH)
-        live = self.is_live(layouts)
+        live = self.layout_states(layouts)[1]
         if not live.all():
             raise NotFoundError(
                 f"Patch {ids[~live][0]} has left the results: its photo was changed or deleted."
@@ -129,7 +132,7 @@ class Snapshot(Tables):
         live = (regions >= 0) & (regions < self.rows("regions"))
         layouts = self.layouts_of_rows(regions[live])
         visible = regions[live] - self.first_rows()[layouts] < self.read("layouts", "regions", layouts)
-        live[live] = visible & self.is_live(layouts)
+        live[live] = visible & self.layout_states(layouts)[1]
         return live
 
     def _existing(self, kind: str, wanted: Any, rows: int) -> np.ndarray:
@@ -157,6 +160,12 @@ class Snapshot(Tables):
             return (height // grid) * (width // grid)
         counts = self.read("layouts", "regions", layouts).astype(np.int64)
         return counts + self.read("layouts", "training", layouts) if training else counts
+
+    def have_rows(self, table: str, layouts: np.ndarray, grid: int = 0) -> np.ndarray:
+        """Tell which layouts have their rows of a table of features or predictions."""
+        if not self.gaps(table, self.next_row(grid)):
+            return np.ones(len(layouts), bool)
+        return self.covers(table, self.first_rows(grid)[layouts]) | (self.count_rows(layouts, grid) == 0)
 
     def next_row(self, grid: int = 0) -> int:
         """The id that the next layout's first region or patch will get."""

@@ -63,31 +63,25 @@ def read_status(snapshot: Snapshot) -> Status:
     current = current_files(snapshot)
     states = np.bincount(snapshot.column("files", "state")[current], minlength=len(State)).tolist()
     everything = slice(0, snapshot.rows("layouts"))
-    grids = {0, PATCH, *(entry["grid"] for entry in manifest.sets.values())}
-    counts = {grid: snapshot.count_rows(everything, grid)[live] for grid in grids}
-
-    def have(table: str, grid: int = 0) -> np.ndarray:
-        if not snapshot.gaps(table, snapshot.next_row(grid)):
-            return np.ones(len(live), bool)
-        return snapshot.covers(table, snapshot.first_rows(grid)[live]) | (counts[grid] == 0)
-
+    regions, patches = (snapshot.count_rows(everything, grid)[live] for grid in (0, PATCH))
+    classified = snapshot.have_rows(predictions_table(manifest.predicted_by or ""), live)
     return Status(
         files=int((current & snapshot.column("files", "shows")).sum()),
         images=len(live),
-        regions=int(counts[0].sum()),
-        patches=int(counts[PATCH].sum()),
+        regions=int(regions.sum()),
+        patches=int(patches.sum()),
         failed=states[State.FAILED] + states[State.INTERRUPTED],
         waiting=states[State.WAITING],
         missing=states[State.MISSING],
         labels=len(active_labels(snapshot)),
         unplaced_labels=len(unplaced_labels(snapshot)) if snapshot.rows("labels") else 0,
-        classified=int(counts[0][have(predictions_table(manifest.predicted_by or ""))].sum()),
+        classified=int(regions[classified].sum()),
         model=manifest.model,
         min_confidence=threshold(snapshot),
         roots={root["name"]: root["location"] for root in manifest.roots},
         recipe=manifest.recipe,
         sets={
-            name: int(have(features_table(name), entry["grid"]).sum())
+            name: int(snapshot.have_rows(features_table(name), live, entry["grid"]).sum())
             for name, entry in manifest.sets.items()
         },
         pins=manifest.pins,

@@ -13,37 +13,11 @@ from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
 from texstore.store.fields import IMAGE_FIELDS, Field, row_fields
-from texstore.store.schema import PATCH
+from texstore.store.live import Runs, list_live, list_tables
 from texstore.store.snapshot import Snapshot
 
 DASK_ROWS = 65536
 LISTED = 2**22  # up to this many ids get a pandas index
-
-
-class Runs:
-    """Ascending ids as runs, since a large store has too many patches to list."""
-
-    def __init__(self, starts: np.ndarray, lengths: np.ndarray) -> None:
-        self.starts, self.before = starts, np.cumsum(np.r_[0, lengths], dtype=np.int64)
-
-    @classmethod
-    def of(cls, ids: np.ndarray) -> Runs:
-        return cls(ids, np.ones(len(ids), np.int64))
-
-    def __len__(self) -> int:
-        return int(self.before[-1])
-
-    def ids(self, positions: Any = slice(None)) -> np.ndarray:
-        if isinstance(positions, slice):
-            positions = np.arange(*positions.indices(len(self)))
-        run = np.searchsorted(self.before, positions, side="right") - 1
-        return self.starts[run] + positions - self.before[run]
-
-    def count_below(self, ids: Any) -> np.ndarray:
-        if not len(self):
-            return np.zeros_like(ids)
-        run = (np.searchsorted(self.starts, ids, side="right") - 1).clip(min=0)
-        return (self.before[run] + ids - self.starts[run]).clip(self.before[run], self.before[run + 1])
 
 
 class _LazyField(BackendArray):
@@ -127,21 +101,12 @@ def _view(
 
 
 def view_images(snapshot: Snapshot) -> xr.Dataset:
-    return _view(
-        snapshot, "image", IMAGE_FIELDS, Runs.of(np.flatnonzero(snapshot.image_states()[1])), listed=True
-    )
+    return _view(snapshot, "image", IMAGE_FIELDS, list_live(snapshot, None), listed=True)
 
 
 def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
     """The regions, or with `grid` the patches: all that are in the results, or those given."""
-    if ids is None:
-        layouts = snapshot.live_layouts
-        runs = Runs(
-            snapshot.first_rows(grid)[layouts],
-            snapshot.count_rows(slice(0, snapshot.rows("layouts")), grid)[layouts],
-        )
-    else:
-        runs = Runs.of(ids)
+    runs = list_live(snapshot, grid) if ids is None else Runs.of(ids)
     listed = ids is not None or len(runs) <= LISTED
     return _view(
         snapshot, "patch" if grid else "region", row_fields(snapshot.manifest, grid), runs, listed=listed
@@ -149,11 +114,7 @@ def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) 
 
 
 def view_all(snapshot: Snapshot) -> dict[str, xr.Dataset]:
-    """Every view by name. The patches of another grid than the default are, for example, ``patches_8``."""
-    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {0, PATCH})
-    views = {
-        "images": view_images(snapshot),
-        "regions": view_rows(snapshot),
-        "patches": view_rows(snapshot, PATCH),
+    return {
+        name: view_images(snapshot) if grid is None else view_rows(snapshot, grid)
+        for name, grid in list_tables(snapshot).items()
     }
-    return views | {f"patches_{grid}": view_rows(snapshot, grid) for grid in grids}

@@ -13,7 +13,8 @@ from texstore.errors import UsageError
 from texstore.store.fields import row_fields
 from texstore.store.schema import PATCH
 from texstore.web import limits
-from texstore.web.service import Asked, Ids, Served, Text
+from texstore.web.arguments import Asked, Ids, Text
+from texstore.web.service import Served
 
 ARROW = "application/vnd.apache.arrow.stream"
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, read_fields
 from texstore.store.snapshot import Snapshot
+from texstore.web.arguments import PathId
 from texstore.web.outlines import trace_outlines
-from texstore.web.service import PathId, Served
+from texstore.web.service import Served
 
 # OpenAPI's date-time needs a time zone, which a camera's clock lacks.
 CameraTime = Annotated[datetime, WithJsonSchema({"type": "string"})]

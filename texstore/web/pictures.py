@@ -17,9 +17,11 @@ from texstore.regions.runs import resize_map
 from texstore.store.originals import list_copies, read_original
 from texstore.store.snapshot import Snapshot
 from texstore.web import limits
+from texstore.web.arguments import PathId
 from texstore.web.concepts import find_catalog
-from texstore.web.service import PHOTO_BODY, PathId, Served, Service, read_upload
+from texstore.web.service import Served, Service
 from texstore.web.thumbnails import draw_photo, draw_region, encode_jpeg
+from texstore.web.uploads import PHOTO_BODY, read_upload
 
 Size = Annotated[int, Query(ge=16, le=limits.PICTURE_SIDE, description="The long side, in pixels")]
 Draw = Callable[[bytes, str], Image.Image]

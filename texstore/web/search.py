@@ -10,9 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from texstore.errors import UsageError
 from texstore.reader import Store
 from texstore.search import queries
+from texstore.search.examples import largest_region
+from texstore.search.results import Hit, Photo
 from texstore.store.originals import list_copies, read_original
 from texstore.web import limits
-from texstore.web.service import PHOTO_BODY, Asked, Id, Paged, Served, Text, read_upload
+from texstore.web.arguments import Asked, Id, Paged, Text
+from texstore.web.service import Served
+from texstore.web.uploads import PHOTO_BODY, read_upload
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _BOX = "x, y, width and height in the upright original's pixels. Without one, the largest region"
@@ -68,28 +72,6 @@ class PhotoQuery(Paged, Filters):
     contains: list[Text] = Field([], max_length=32, description="Repeat it: contains=sky:30%25&contains=sea")
 
 
-class Hit(BaseModel):
-    region: int
-    image: int
-    root: str
-    path: str
-    box: list[int]
-    concept: str | None = Field(description="Its label if it has one, else its prediction")
-    confidence: float | None
-    label: str | None
-    distance: float
-
-
-class Photo(BaseModel):
-    image: int
-    root: str
-    path: str
-    width: int
-    height: int
-    taken: str | None = Field(description="EXIF time on the camera's clock")
-    shares: dict[str, float] = Field(description="How much of the photo each concept covers")
-
-
 class PhotoPage(BaseModel):
     total: int
     photos: list[Photo]
@@ -103,15 +85,13 @@ def _as_query(store: Store, example: Example) -> queries.Query:
             raise UsageError("A box needs the image that it is in. Give image too.")
         return queries.Query(region=example.region, vector=example.vector)
     if example.box is None:
-        regions = store.features(images=example.image, fields=["area"])
-        return queries.Query(region=int(regions["region"][regions["area"].argmax()]))
+        return queries.Query(region=largest_region(store.snapshot, example.image))
     data, _ = read_original(store.snapshot, example.image, list_copies(store.snapshot, example.image))
     return queries.Query(like=data, box=example.box)
 
 
 def _rank(store: Store, asked: list[queries.Query], ranking: Ranking) -> list[list[Hit]]:
-    found = store.search_many(asked, by=ranking.by, k=ranking.k, **ranking.filters())
-    return [[Hit.model_validate(hit, from_attributes=True) for hit in hits] for hits in found]
+    return store.search_many(asked, by=ranking.by, k=ranking.k, **ranking.filters())
 
 
 @router.post("/search")
@@ -153,4 +133,4 @@ def list_photos(asked: Annotated[PhotoQuery, Query()], service: Served) -> Photo
     found = service.live.newest().find_photos(
         contains=asked.contains, offset=asked.offset, limit=asked.limit, **asked.filters()
     )
-    return PhotoPage.model_validate(found, from_attributes=True)
+    return PhotoPage(total=found.total, photos=found.photos)

@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.store.status import Status, list_failures, read_status
-from texstore.web.service import Paged, Served
+from texstore.web.arguments import Paged
+from texstore.web.service import Served
 
 router = APIRouter(tags=["State"])
 

@@ -9,13 +9,14 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import NotReadyError
+from texstore.store.label_edits import restore_labels
 from texstore.store.labels import active_labels, region_labels
 from texstore.store.snapshot import Snapshot
 from texstore.web import limits
+from texstore.web.arguments import Asked, Id, Ids, Paged, Text
 from texstore.web.images import Region, describe_regions
 from texstore.web.retrain import Retraining
-from texstore.web.service import Asked, Id, Ids, Paged, Served, Text
-from texstore.web.undo import restore_labels
+from texstore.web.service import Served
 
 SOURCE = "web"
 

@@ -1,12 +1,9 @@
-"""Draw small pictures of photos and regions, and keep the latest in bounded memory."""
+"""Draw small pictures of photos and regions."""
 
 from __future__ import annotations
 
 import io
 import math
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -14,34 +11,9 @@ from PIL import Image, ImageFilter
 from texstore.photos.decode import decode
 from texstore.web import limits
 
-CACHE_BYTES = 64 * 2**20
-ENTRY_BYTES = 512  # a key and its bookkeeping
 ASPECT = 4 / 3  # of a region's picture, where the photo allows
 MARGIN = 1.2
 DIMMED = 0.55
-
-
-class Thumbnails:
-    """Encoded pictures by key. The one that was used longest ago leaves first."""
-
-    def __init__(self, capacity: int = CACHE_BYTES) -> None:
-        self._room = capacity
-        self._pictures: OrderedDict[Hashable, bytes] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def find(self, key: Hashable) -> bytes | None:
-        with self._lock:
-            if key in self._pictures:
-                self._pictures.move_to_end(key)
-            return self._pictures.get(key)
-
-    def keep(self, key: Hashable, picture: bytes) -> None:
-        with self._lock:
-            if key not in self._pictures:
-                self._pictures[key] = picture
-                self._room -= len(picture) + ENTRY_BYTES
-            while self._room < 0:
-                self._room += len(self._pictures.popitem(last=False)[1]) + ENTRY_BYTES
 
 
 def encode_jpeg(picture: Image.Image) -> bytes:

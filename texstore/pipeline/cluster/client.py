@@ -1,0 +1,233 @@
+"""Fan batches of work out over a Dask cluster, which starts only when there is some."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import queue
+import re
+import ssl
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from texstore.errors import PassingError, TexstoreError, UsageError
+from texstore.pipeline.cluster.backlog import Backlog, Slot
+from texstore.pipeline.cluster.fitness import REMEDY, Needs, check_workers, find_fault
+from texstore.pipeline.cluster.local import LocalCluster
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+FIRST_WORKER_SECONDS = 120
+NO_WORKER_SECONDS = 900
+IN_FLIGHT = 2  # batches for each worker thread: one running and one ready
+
+
+def _run_batch(needs: Needs | None, work: Callable[[Any], R], batch: Any) -> R:
+    # A worker that joined in mid-run has missed the check at the start.
+    if needs is not None and (fault := find_fault(needs)):
+        from distributed import get_worker
+
+        raise TexstoreError(f"Worker {get_worker().address} {fault}\n{REMEDY}")
+    return work(batch)
+
+
+class _Sealed:
+    """A task whose arguments only its worker unpacks. Dask would search them, and so would its scheduler."""
+
+    def __init__(self, *arguments: Any) -> None:
+        import cloudpickle
+
+        self.arguments = cloudpickle.dumps(arguments)
+
+    def __call__(self) -> Any:
+        return _run_batch(*pickle.loads(self.arguments))
+
+
+def check_address(address: str | None) -> str | None:
+    """Refuse a scheduler's address that Dask cannot use, without quoting one that may hold a password."""
+    if address is not None and re.search("[@?]", address):
+        raise UsageError(
+            "A scheduler's address may not hold credentials. For tls://, set Dask's distributed.comm.tls."
+        )
+    if address is not None and not re.fullmatch(r"(\w+://\S+|\S+:\d+)", address):
+        raise UsageError(f"{address!r} is not a scheduler's address. Give one such as tcp://host:8786.")
+    return address
+
+
+class Cluster:
+    """The scheduler at an address or, without one, `workers` local processes (one a core by default)."""
+
+    def __init__(self, workers: int | None = None, scheduler: str | None = None) -> None:
+        if workers is not None and workers < 1:
+            raise UsageError(f"workers is {workers}; it must be at least 1.")
+        self._workers = workers
+        self._address = check_address(scheduler)
+        self._client: Client | None = None
+        self._local: LocalCluster | None = None
+        self._needs: Needs | None = None
+        self.threads = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._client is not None:
+            self._client.close()
+        if self._local is not None:
+            self._local.close()
+        self._client = self._local = self._needs = None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether using it costs no start-up. Small jobs are otherwise quicker in the calling process."""
+        return self._client is not None or self._address is not None
+
+    def start(self, needs: Needs, *, most: int | None = None, preload: Sequence[str] = ()) -> None:
+        """Connect if need be, and check the workers. `most` is how many the job can keep busy."""
+        if self._address is None:
+            wanted = min(self._workers or count_cores(), most or 2**31)
+            if self._local is None:
+                self._local, self.threads = LocalCluster(wanted, preload), wanted
+            elif wanted > self.threads:
+                self._local.grow(wanted)
+                self.threads = wanted
+        if self._client is None:
+            self._client = self._connect(self._local.address if self._local else self._address)
+        if self._local is None and needs != self._needs:
+            with self._noticing_loss():
+                self._await_workers(time.monotonic(), FIRST_WORKER_SECONDS, block=True)
+                check_workers(self._client, needs)
+            self._needs = needs
+
+    def _connect(self, address: str | None) -> Client:
+        from distributed import Client
+
+        try:
+            return Client(address, set_as_default=False, timeout=30 if self._local else 10)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
+            reason = (
+                f"cannot connect to a Dask scheduler ({cause}). Check the address, and for tls:// Dask's "
+                "distributed.comm.tls settings."
+            )
+            if isinstance(error, OSError) and cause is error:
+                raise PassingError(address, reason) from error
+            raise TexstoreError(f"{address}: {reason}") from error
+
+    @contextlib.contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
+        """Let go of a scheduler that is gone, so that the next `start` connects anew."""
+        try:
+            yield
+        except (OSError, CancelledError) as error:
+            self.__exit__()
+            raise PassingError(
+                self._address or "The local cluster",
+                "the Dask scheduler is gone, or cancelled the work. Run again; what was committed stays.",
+            ) from error
+
+    def _await_workers(self, since: float, patience: float, *, block: bool = False) -> bool:
+        """Count the threads that there are now. True if there are any."""
+        assert self._client is not None
+        while True:
+            threads = sum(self._client.nthreads().values())
+            if self._local is None:
+                self.threads = max(threads, 1)
+            if not threads and time.monotonic() - since > patience:
+                raise TexstoreError(
+                    f"{self._client.scheduler.address}: no worker for {patience:.0f} s. Start some."
+                )
+            if threads or not block:
+                return threads > 0
+            time.sleep(0.2)
+
+    def map(
+        self,
+        work: Callable[[T], R],
+        batches: Iterable[T],
+        *,
+        on_crash: Callable[[T], R] | None = None,
+    ) -> Iterator[R]:
+        """Yield `work(batch)` for each batch, in order, with a bounded number in flight. Call `start` first.
+
+        With `on_crash`, batches are lists. One that kills a worker twice is split, and an item that
+        also kills one when nothing else is running gets `on_crash([item])` as its result.
+        """
+        from distributed import KilledWorker
+
+        assert self._client is not None
+        backlog = Backlog(batches, on_crash)
+        running: dict[Future, Slot] = {}
+        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        watch = self._watch()
+        try:
+            while True:
+                while slot := backlog.take(len(running), IN_FLIGHT * self.threads):
+                    task = _Sealed(self._needs, work, slot.batch)
+                    future = self._client.submit(task, key=f"texstore-{uuid.uuid4().hex}")
+                    running[future] = slot
+                    future.add_done_callback(finished.put)
+                if slot := backlog.pop_done():
+                    yield slot.result
+                    continue
+                if not running:
+                    return
+                next(watch)
+                try:
+                    future = finished.get(timeout=0.2)
+                except queue.Empty:
+                    continue
+                try:
+                    result = self._fetch(future)
+                except TimeoutError:
+                    finished.put(future)  # its worker died with the result, so Dask computes it again
+                except KilledWorker:
+                    backlog.mourn(running.pop(future))
+                else:
+                    backlog.finish(running.pop(future), result)
+        finally:
+            for future in running:
+                future.release()
+
+    def _fetch(self, future: Future) -> Any:
+        if future.status == "lost":
+            time.sleep(0.1)
+            raise TimeoutError
+        try:
+            return future.result(timeout=30)
+        except CancelledError:
+            with self._noticing_loss():
+                raise
+        except (ImportError, AttributeError, TypeError):
+            # A worker that joined in mid-run with other code, or none, could not even load the task.
+            if self._client is not None and self._needs is not None:
+                check_workers(self._client, self._needs)
+            raise
+
+    def _watch(self) -> Iterator[None]:
+        """Each step replaces dead local workers and, now and then, counts the workers."""
+        seen = counted = time.monotonic()
+        joined = False
+        while True:
+            if self._local is not None:
+                self._local.revive(patient=joined)
+            if time.monotonic() - counted > (2 if joined else 0.1):
+                counted = time.monotonic()
+                with self._noticing_loss():
+                    if self._await_workers(seen, NO_WORKER_SECONDS):
+                        seen, joined = counted, True
+            yield
+
+
+def count_cores() -> int:
+    from dask.system import cpu_count  # which heeds a container's quota
+
+    return cpu_count()

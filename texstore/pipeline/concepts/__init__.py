@@ -1,0 +1,1 @@
+"""Train, classify, evaluate and show."""

@@ -1,0 +1,196 @@
+"""Fit a model to labelled photos, and score one on them. Only sums and ids pass through the driver."""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xxhash
+
+from texstore.concepts.classifier import Classifier
+from texstore.concepts.gaussian import GaussianSettings
+from texstore.concepts.knn import KnnSettings
+from texstore.concepts.lda import LdaSettings
+from texstore.concepts.methods import NetworkSettings, Settings
+from texstore.concepts.model import Model
+from texstore.concepts.network import DEFAULT_THRESHOLD, MOST_EXAMPLES, Network
+from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
+from texstore.concepts.sums import Sums
+from texstore.errors import NotReadyError
+from texstore.pipeline.concepts.examples import (
+    IGNORED,
+    Labelled,
+    are_visible,
+    find_labelled,
+    name_concepts,
+    read_examples,
+    stream_examples,
+)
+from texstore.pipeline.concepts.splits import read_digests, sample_photos
+from texstore.pipeline.runner import Runner
+from texstore.store.gather import SMALL_JOB, have_features
+from texstore.store.snapshot import Handle, Snapshot
+
+R = TypeVar("R")
+
+MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
+
+
+class Fitted(NamedTuple):
+    model: Model
+    read: int  # photos whose examples were read
+    updated: bool  # from an earlier model's sums
+
+
+def fit_model(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    settings: Settings,
+    runner: Runner,
+    *,
+    base: Model | None = None,
+    former: Model | None = None,
+) -> Fitted:
+    """`base` is a network to extend. `former` is a model whose sums may spare reading its photos again."""
+    counts = np.bincount(labelled.columns[labelled.columns != IGNORED], minlength=len(labelled.concepts))
+    training: dict[str, Any] = {"regions": dict(zip(labelled.concepts, counts.tolist(), strict=False))}
+    classifier: Any
+    if isinstance(settings, GaussianSettings | LdaSettings):
+        sums, read, updated = _sum_up(snapshot, labelled, settings, runner, former)
+        concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
+        if not concepts:
+            raise NotReadyError(
+                f"No labelled region has a representative in the feature set {settings.features!r}. "
+                "Label larger regions, or choose a smaller --grid."
+            )
+        classifier = settings.fit(concepts, sums.reorder(labelled.concepts, concepts))
+        training["fingerprint"], labels = take_fingerprint(snapshot, labelled), np.sort(labelled.labels)
+    else:
+        is_network = isinstance(settings, NetworkSettings)
+        labelled = sample_photos(
+            snapshot, labelled, MOST_EXAMPLES if is_network else MOST_NEIGHBOURS, training=is_network
+        )
+        runner.progress("Training", 0, None)
+        work = functools.partial(_fit_sample, snapshot.handle, settings, base and base.classifier)
+        (classifier,) = runner.map(snapshot, work, [labelled], small=True)
+        read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+    digests = read_digests(snapshot, labelled)
+    model = Model(
+        classifier=classifier,
+        threshold=base.threshold if base else getattr(classifier, "threshold", DEFAULT_THRESHOLD),
+        recipe=snapshot.manifest.recipe,
+        sets={name: snapshot.manifest.sets[name]["version"] for name in classifier.sets},
+        catalog=snapshot.manifest.catalog or (base.catalog if base else None),
+        training=training | {"photos": len(labelled), "base": base and base.id},
+        trained_on=np.unique(np.concatenate([digests, base.trained_on]) if base else digests, axis=0),
+        labels=labels,
+    )
+    return Fitted(model, read, updated)
+
+
+def take_fingerprint(snapshot: Snapshot, labelled: Labelled) -> str:
+    """A hash that changes whenever the examples would: rows never change, so their ids stand for them."""
+    manifest = snapshot.manifest
+    context = json.dumps([manifest.identity, (manifest.catalog or {}).get("ignore", [])]).encode()
+    return xxhash.xxh3_128_hexdigest(context + labelled.labels.tobytes() + labelled.layouts.tobytes())
+
+
+def _fit_sample(
+    handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: Labelled
+) -> Classifier:
+    is_network = isinstance(settings, NetworkSettings)
+    stream = functools.partial(
+        stream_examples, handle.open(), labelled, [settings.features], training=is_network
+    )
+    if isinstance(settings, KnnSettings):
+        return settings.fit(stream, labelled.concepts)
+    return Network.fit(stream, labelled.concepts, base=base)
+
+
+def _sum_up(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    settings: GaussianSettings | LdaSettings,
+    runner: Runner,
+    former: Any,
+) -> tuple[Sums, int, bool]:
+    """Sum the examples. From a former model's sums, only the images whose labels differ are read."""
+
+    def total(some: Labelled) -> Iterator[Sums]:
+        work = functools.partial(_sum_batch, snapshot.handle, settings)
+        return _map_batches(snapshot, some, [settings.features], work, runner, "Reading examples")
+
+    if former is not None and len(former.labels) and former.classifier.settings.summed == settings.summed:
+        before = _recall(snapshot, former, labelled.concepts)
+        if before is not None:
+            changed = snapshot.column("labels", "image")[np.setxor1d(before.labels, labelled.labels)]
+            gone, new = (some.select(np.isin(some.images, changed)) for some in (before, labelled))
+            if len(gone) + len(new) < len(labelled):
+                sums = former.classifier.sums.reorder(former.concepts, before.concepts)
+                sums = functools.reduce(operator.sub, total(gone), sums)
+                sums = functools.reduce(operator.add, total(new), sums.reorder(before.concepts, new.concepts))
+                return sums, len(np.unique(changed)), True
+    return functools.reduce(operator.add, total(labelled)), len(labelled), False
+
+
+def _recall(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
+    """What a model learned from, if this store can still give the very same examples."""
+    if model.labels.max() >= snapshot.rows("labels"):
+        return None
+    before = find_labelled(snapshot, model.labels, name_concepts(snapshot, model.labels, concepts))
+    same = take_fingerprint(snapshot, before) == model.training.get("fingerprint")
+    return before if same and have_features(snapshot, before.layouts, model.sets).all() else None
+
+
+def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: Labelled) -> Sums:
+    # Greve's concepts are of the labelled regions alone.
+    training = isinstance(settings, LdaSettings)
+    return settings.sum_examples(read_examples(handle.open(), batch, [settings.features], training=training))
+
+
+def score_model(
+    snapshot: Snapshot,
+    model: Model,
+    labelled: Labelled,
+    runner: Runner,
+    *,
+    threshold: float | None = None,
+    min_pixels: int = MIN_PIXELS,
+) -> Tally:
+    """Score a model on some labelled photos, whatever concepts they were grouped by."""
+    labelled = find_labelled(snapshot, labelled.labels, model.taught, model.read_catalog())
+    threshold = model.threshold if threshold is None else threshold
+    work = functools.partial(_tally_batch, snapshot.handle, model, threshold, min_pixels)
+    tallies = _map_batches(snapshot, labelled, list(model.sets), work, runner, "Scoring")
+    return functools.reduce(operator.add, tallies)
+
+
+def _tally_batch(handle: Handle, model: Model, threshold: float, min_pixels: int, batch: Labelled) -> Tally:
+    snapshot, layouts = handle.open(), batch.layouts
+    examples = read_examples(snapshot, batch, model.sets, training=True)
+    ids, visible = snapshot.row_ids(layouts, training=True), are_visible(snapshot, layouts, training=True)
+    pixels = examples.area * np.repeat(
+        snapshot.count_rows(layouts, 1), snapshot.count_rows(layouts, training=True)
+    )
+    return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold)
+
+
+def _map_batches(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    sets: Sequence[str],
+    work: Callable[[Labelled], R],
+    runner: Runner,
+    what: str,
+) -> Iterator[R]:
+    batches, done = labelled.cut(snapshot, sets), 0
+    if batches:
+        results = runner.map(snapshot, work, batches, small=len(batches) <= SMALL_JOB)
+        for batch, result in zip(batches, results, strict=True):
+            done += len(batch)
+            runner.progress(what, done, len(labelled))
+            yield result

@@ -1,0 +1,220 @@
+"""Train: fit a model to the store's labels, score it on held-out photos, and make it the current one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from texstore.concepts.methods import MethodOptions
+from texstore.concepts.model import Model
+from texstore.concepts.scoring import compare_tallies, percent
+from texstore.errors import InputError, NotReadyError, StoreError, UsageError
+from texstore.pipeline.concepts.examples import find_labelled, live_labels, name_concepts
+from texstore.pipeline.concepts.fit import fit_model, score_model, take_fingerprint
+from texstore.pipeline.concepts.lesson import plan_lesson
+from texstore.pipeline.concepts.splits import FEWEST_PHOTOS, hold_out, read_digests, sample_photos
+from texstore.pipeline.outputs import check_output, write_output
+from texstore.pipeline.runner import Runner
+from texstore.reports import count_of
+from texstore.storage import Location
+from texstore.store.commit import Change, commit
+from texstore.store.gather import have_features
+from texstore.store.models import list_model, load_model, write_model
+from texstore.store.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+MOST_SCORED = 20_000  # held-out regions; more would add little to a score's precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(MethodOptions):
+    out: Location | None = None  # also write the model to this file
+    hold_out: float = 0.1  # the share of the photos that it is scored on, not trained on
+    only_if_changed: bool = False  # do nothing if the labels are those of the last training
+    only_if_better: bool = False  # keep the current model if the new one is worse on held-out photos
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.hold_out <= 0.5:
+            raise UsageError(f"hold_out is {self.hold_out}; it must be from 0 to 0.5.")
+
+
+@dataclass
+class TrainReport:
+    model: str | None = None
+    current: bool = False  # whether it became the store's current model
+    skipped: str | None = None  # why nothing was trained
+    method: str = ""
+    concepts: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # labelled concepts that no region represents
+    extended: bool = False  # whether it adds to the starter
+    updated: bool = False  # whether it came from the last model's sums and the changed labels alone
+    photos: int = 0  # that it learned from
+    read: int = 0  # photos whose examples this run read
+    lacking: int = 0  # labelled photos without the features
+    scores: dict[str, Any] = field(default_factory=dict)  # on the held-out photos
+    compared: dict[str, float] | None = None  # with `only_if_better`: both models' scores, and the photos
+    out: str | None = None
+    version: int = 0
+    seconds: float = 0.0
+
+    def summary(self) -> list[str]:
+        if self.skipped:
+            return [f"Nothing to train: {self.skipped}"]
+        lines = [
+            f"Trained {self.method} model {self.model} on {count_of(self.photos, 'photo')} "
+            f"in {self.seconds:.1f} s.",
+            f"Concepts: {', '.join(self.concepts)}.",
+        ]
+        if self.extended:
+            lines.append("It adds your labels to the starter model; --no-extend learns from them alone.")
+        elif self.method == "network":
+            lines.append("It learned from your labels alone; --extend adds them to the starter model.")
+        if self.updated:
+            lines.append(f"It updates the last model, so only {count_of(self.read, 'photo')} had to be read.")
+        if self.left_out:
+            lines.append(
+                f"Left out, as none of their regions has a representative: {', '.join(self.left_out)}."
+            )
+        if self.lacking:
+            lines.append(
+                f"Left out: {count_of(self.lacking, 'photo')} without features. Run `texstore backfill`."
+            )
+        lines.append(self._describe_scores())
+        if self.compared:
+            lines.append(
+                f"On {count_of(int(self.compared['photos']), 'photo')} that neither has seen, it scores "
+                f"{percent(self.compared['new'])} and the current model {percent(self.compared['current'])}."
+            )
+        if self.out:
+            lines.append(f"Wrote {self.out}.")
+        if not self.current:
+            return [*lines, "The current model stays. A plain `texstore train` would replace it."]
+        return [*lines, "It is now the store's current model; `texstore classify` applies it."]
+
+    def _describe_scores(self) -> str:
+        scores = self.scores
+        if not scores:
+            return f"No photo was held out for a score: a concept keeps all of its first {FEWEST_PHOTOS}."
+        return (
+            f"On {count_of(scores['photos'], 'held-out photo')}: "
+            f"task rate {percent(scores['task_rate'][0])}, class mean {percent(scores['class_mean'])}, "
+            f"labelled pixels right {percent(scores['pixel_rate'])}."
+        )
+
+
+def train_model(store: Location, options: TrainOptions, runner: Runner) -> TrainReport:
+    started = time.perf_counter()
+    run = _Train(store, options, runner)
+    if runner.stage("gather labels", run.plan, retry=True):
+        runner.stage("fit", run.fit, retry=True)
+        if len(run.held):
+            runner.stage("score", run.score, retry=True)
+        runner.stage("save", run.save, retry=True)
+    run.report.version, run.report.seconds = run.snapshot.version, round(time.perf_counter() - started, 2)
+    return run.report
+
+
+def load_current(snapshot: Snapshot) -> Model | None:
+    """The store's own model. One that is damaged or outdated must not stop the training that replaces it."""
+    with contextlib.suppress(InputError, StoreError, NotReadyError):
+        return None if snapshot.manifest.model is None else load_model(snapshot)
+    return None
+
+
+class _Train:
+    def __init__(self, store: Location, options: TrainOptions, runner: Runner) -> None:
+        self.store, self.options, self.runner = store, options, runner
+        self.report = TrainReport(method=options.method_name, current=True)
+
+    def plan(self) -> bool:
+        snapshot = self.snapshot = Snapshot.open(self.store)
+        options = self.options
+        if options.out is not None:
+            check_output(options.out)
+        self.current = load_current(snapshot)
+        labels = live_labels(snapshot)
+        self.fingerprint = take_fingerprint(snapshot, find_labelled(snapshot, labels, ()))
+        if options.only_if_changed:
+            if not name_concepts(snapshot, labels):
+                return self._skip("the store has no labels.")
+            if self._has_trained():
+                return self._skip("the labels have not changed since the last training.")
+        self.lesson = plan_lesson(snapshot, options, self.current)
+        labelled, base = self.lesson.labelled, self.lesson.base
+        held = hold_out(snapshot, labelled, options.hold_out)
+        if base is not None:
+            held &= ~base.has_seen(read_digests(snapshot, labelled))
+        self.taught = labelled.select(~held)
+        self.held = sample_photos(snapshot, labelled.select(held), MOST_SCORED, training=False)
+        log.info("Training on %d photos; %d are held out.", len(self.taught), held.sum())
+        return True
+
+    def _skip(self, reason: str) -> bool:
+        self.report.skipped, self.report.current = reason, False
+        return False
+
+    def _has_trained(self) -> bool:
+        """Whether these labels gave the current model, or the last one that was turned down."""
+        models = self.snapshot.manifest.models
+        trained = [entry for entry in models.values() if entry["origin"] == "trained"]
+        return self.current is not None and any(
+            entry.get("labels") == self.fingerprint for entry in (models[self.current.id], *trained[-1:])
+        )
+
+    def fit(self) -> None:
+        lesson, report = self.lesson, self.report
+        self.model, report.read, report.updated = fit_model(
+            self.snapshot,
+            self.taught,
+            self.options.choose_settings(),
+            self.runner,
+            base=lesson.base,
+            former=self.current,
+        )
+        report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
+        report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
+        report.extended, report.lacking = lesson.base is not None, lesson.lacking
+
+    def score(self) -> None:
+        figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()
+        self.report.scores = {"photos": len(self.held), **figures}
+        self.model = replace(self.model, scores=self.report.scores)
+        if self.options.only_if_better and self.current is not None:
+            self._compare(self.current)
+
+    def _compare(self, rival: Model) -> None:
+        """With no photo or concept to go by, the new model wins."""
+        snapshot = self.snapshot
+        unseen = ~rival.has_seen(read_digests(snapshot, self.held))
+        fair = self.held.select(unseen & have_features(snapshot, self.held.layouts, rival.sets))
+        if len(fair):
+            rates = compare_tallies(
+                *(score_model(snapshot, one, fair, self.runner) for one in (rival, self.model))
+            )
+            if rates is not None:
+                self.report.compared = {"photos": len(fair), "current": rates[0], "new": rates[1]}
+                self.report.current = rates[1] >= rates[0]
+
+    def save(self) -> None:
+        model, report, rival = self.model, self.report, self.snapshot.manifest.model
+        key = write_model(self.snapshot, model)
+
+        def edit(change: Change) -> bool:
+            # A model that another run has made current meanwhile was not compared with this one.
+            wins = report.current and not (self.options.only_if_better and change.manifest.model != rival)
+            if wins:
+                change.manifest.model = model.id
+            list_model(change, model, key, "trained", labels=self.fingerprint)
+            return wins
+
+        self.snapshot, report.current = commit(self.snapshot, "train", edit)
+        report.model = model.id
+        if self.options.out is not None:
+            write_output(self.options.out, model.encode())
+            report.out = os.fspath(self.options.out)

@@ -1,0 +1,1 @@
+"""Take photos in, and fill in the feature sets that they lack."""

@@ -1,0 +1,140 @@
+"""Backfill: compute the feature sets that images lack, keeping their regions and labels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from texstore.descriptors.sets import FeatureSet
+from texstore.pipeline.cluster.fitness import Needs
+from texstore.pipeline.commits import Batcher
+from texstore.pipeline.index import update_index
+from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
+from texstore.pipeline.ingest.jobs import Digest, cut_batches
+from texstore.pipeline.ingest.recipe import computable_sets, register_sets, resolve_sets
+from texstore.pipeline.ingest.reports import BackfillReport
+from texstore.pipeline.runner import Runner
+from texstore.reports import Problem
+from texstore.storage import Location
+from texstore.store.commit import Change, commit
+from texstore.store.files import file_of_each_image
+from texstore.store.manifest import Part
+from texstore.store.schema import features_table
+from texstore.store.snapshot import Handle, Snapshot
+
+
+class Gap(NamedTuple):
+    """A layout that lacks some sets."""
+
+    layout: int
+    rows: dict[str, tuple[int, int]]  # by set: the first id, and how many
+    photo: (
+        tuple[int, str, Digest] | None
+    )  # root, path and content; None for a layout that is never shown again
+
+
+@dataclass
+class Filling:
+    parts: list[tuple[str, Part]] = field(default_factory=list)  # by set, each with its start
+    images: int = 0
+    failures: list[tuple[Gap, str]] = field(default_factory=list)
+
+
+def backfill_sets(
+    store: Location, sets: Sequence[str | FeatureSet], runner: Runner, *, timeout: float = PHOTO_SECONDS
+) -> BackfillReport:
+    """Add the given sets, and fill them and the store's built-in ones wherever they lack rows."""
+    snapshot = Snapshot.open(store)
+    wanted = computable_sets(snapshot.manifest, resolve_sets(sets))
+    snapshot, _ = commit(snapshot, "add feature sets", lambda change: register_sets(change, wanted))
+    report = BackfillReport()
+    if any(snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid)) for one in wanted):
+        runner.stage(
+            "backfill", lambda: _fill(snapshot.refresh(), wanted, runner, timeout, report), retry=True
+        )
+    report.version = runner.stage("index", lambda: update_index(snapshot, runner), retry=True).version
+    return report
+
+
+def _fill(
+    snapshot: Snapshot, sets: list[FeatureSet], runner: Runner, timeout: float, report: BackfillReport
+) -> None:
+    gaps = _find_gaps(snapshot, sets)
+    if not gaps:
+        return
+    roots, handle, stored = snapshot.manifest.roots, snapshot.handle, snapshot.manifest.sets
+    samples = {roots[gap.photo[0]]["location"]: gap.photo[1] for gap in gaps if gap.photo}
+    runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=-(-len(gaps) // 4))
+
+    def attach(fillings: list[Filling], change: Change) -> None:
+        for name, part in (entry for filling in fillings for entry in filling.parts):
+            if change.manifest.sets[name] == stored[name]:
+                change.add_part(features_table(name), part, part.start)
+
+    def record(fillings: list[Filling]) -> None:
+        nonlocal snapshot
+        snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, fillings))
+        for filling in fillings:
+            report.images += filling.images
+            failures = [(gap.photo, reason) for gap, reason in filling.failures if gap.photo]
+            report.problems += [
+                Problem(roots[root]["name"], path, "failed", reason) for (root, path, _), reason in failures
+            ]
+
+    work = functools.partial(_fill_on_worker, handle, sets, timeout)
+    batches = cut_batches(gaps, runner.cluster.threads, len(gaps))
+    done, total = 0, sum(gap.photo is not None for gap in gaps)
+    with Batcher(record) as batcher:
+        for filling in runner.cluster.map(
+            work, batches, on_crash=lambda batch: Filling(failures=[(batch[0], CRASHED)])
+        ):
+            done += filling.images + len(filling.failures)
+            runner.progress("Backfilling", done, total)
+            batcher.add(filling)
+
+
+def _fill_on_worker(handle: Handle, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> Filling:
+    from texstore.pipeline.ingest.fill import fill_gaps  # the driver never loads the decoders and kernels
+
+    return fill_gaps(handle.open(), sets, timeout, gaps)
+
+
+def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
+    everything = slice(0, snapshot.rows("layouts"))
+    lacking = {}
+    for one in sets:
+        table = features_table(one.name)
+        if snapshot.gaps(table, snapshot.next_row(one.grid)):
+            starts, counts = (
+                snapshot.first_rows(one.grid),
+                snapshot.count_rows(everything, one.grid, training=True),
+            )
+            lacking[one.name] = (starts, counts, (counts > 0) & ~snapshot.covers(table, starts))
+    if not lacking:
+        return []
+    layouts = np.flatnonzero(np.any([lacks for _, _, lacks in lacking.values()], axis=0))
+    images = snapshot.read("layouts", "image", layouts)
+    current, live = snapshot.layout_states(layouts)
+    # A deleted photo may come back, so its gap stays open. A replaced layout's is closed with zeros.
+    rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], ("root", "path", "content"))
+    photos = {
+        layout: (row["root"], row["path"], tuple(row["content"]))
+        for layout, row in zip(layouts[live].tolist(), rows, strict=True)
+    }
+    gaps = [
+        Gap(
+            layout,
+            {
+                name: (int(starts[layout]), int(counts[layout]))
+                for name, (starts, counts, lacks) in lacking.items()
+                if lacks[layout]
+            },
+            photos.get(layout),
+        )
+        for layout in layouts[live | ~current].tolist()
+    ]
+    return gaps if photos else []

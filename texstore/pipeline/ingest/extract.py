@@ -1,0 +1,119 @@
+"""On a worker: take in a batch of photos, and write their parts."""
+
+from __future__ import annotations
+
+import calendar
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from texstore.descriptors.picture import Picture
+from texstore.descriptors.sets import FeatureSet
+from texstore.errors import InputError, PassingError
+from texstore.photos.decode import Decoded, decode
+from texstore.photos.read import read_photo
+from texstore.pipeline.ingest.describe import compute_set, load_kernels
+from texstore.pipeline.ingest.guard import explain_failure, run_in_time
+from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.pipeline.ingest.recipe import Recipe
+from texstore.regions.drawn import Drawing
+from texstore.regions.grid import patch_regions
+from texstore.regions.runs import encode_map, encode_shapes, measure_regions
+from texstore.regions.segmenters import find_regions
+from texstore.storage import open_storage
+from texstore.store.digests import digest_of, image_digest
+from texstore.store.parts import write_part
+from texstore.store.schema import NO_TIME, PATCH, features_table
+
+Rows = dict[str, dict[str, np.ndarray]]  # by table and column
+
+
+def extract_batch(
+    jobs: list[Job], url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float
+) -> Delivery:
+    load_kernels()
+    outcomes = []
+    tables: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
+    for job in jobs:
+        outcome, rows = _extract(job, recipe, sets, timeout)
+        outcomes.append(outcome)
+        for table, columns in rows.items():
+            tables[table].append(columns)
+    storage = open_storage(url)
+    parts = {}
+    while tables:
+        table, pieces = tables.popitem()
+        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        if all(map(len, columns.values())):
+            parts[table] = write_part(storage, table, columns)
+    return Delivery(outcomes, parts)
+
+
+def _extract(job: Job, recipe: Recipe, sets: list[FeatureSet], timeout: float) -> tuple[Outcome, Rows]:
+    path = job.found.path
+    outcome = Outcome(job.root, job.found, job.stamp)
+    try:
+        stalled = PassingError(path, f"reading it took over {timeout:.0f} s.")
+        data = run_in_time(lambda: read_photo(job.root, job.found), timeout, stalled)
+        outcome.content = digest_of(data)
+        if outcome.content in job.known:
+            return outcome, {}
+        hung = InputError(path, f"it hung its worker for {timeout:.0f} s. The file is probably damaged.")
+        return run_in_time(lambda: _look_at(data, job, replace(outcome), recipe, sets), timeout, hung)
+    except Exception as error:
+        outcome.state, outcome.reason = explain_failure(error, path)
+        return outcome, {}
+
+
+def _look_at(
+    data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
+) -> tuple[Outcome, Rows]:
+    decoded = decode(data, job.found.path, size=recipe.size)
+    digest = image_digest(decoded.width, decoded.height, decoded.pixels)
+    outcome.seen = Seen(digest, decoded.width, decoded.height, _glimpse(decoded.pixels))
+    outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
+    drawing = None if job.note is None else job.note.draw(decoded)
+    if drawing is not None:
+        names = repr((drawing.concepts, drawing.classes)).encode()
+        outcome.drawing = digest_of(np.ascontiguousarray(drawing.regions.numbers), names)[0] | 1
+    if job.former is not None and job.former[0] == digest and outcome.drawing in (0, job.former[1]):
+        return outcome, {}
+    outcome.layout, rows = _lay_out(decoded, drawing, recipe, sets, job.found.path)
+    return outcome, rows
+
+
+def _glimpse(pixels: np.ndarray) -> bytes:
+    step = max(1, min(pixels.shape[:2]) // 64)
+    return Image.fromarray(pixels[::step, ::step, 1]).resize((8, 8), Image.Resampling.BOX).tobytes()
+
+
+def _lay_out(
+    decoded: Decoded, drawing: Drawing | None, recipe: Recipe, sets: list[FeatureSet], path: str
+) -> tuple[Layout, Rows]:
+    picture = Picture(decoded.pixels)
+    labels = []
+    if drawing is None or not drawing.regions.count:
+        maps = [find_regions(picture, recipe.segmenter)]
+    else:
+        maps = [drawing.regions]
+        named = [number for number, name in enumerate(drawing.classes, 1) if name]
+        shapes = encode_shapes(drawing.regions.numbers, named)
+        labels = [
+            (n, drawing.concepts[n - 1], drawing.classes[n - 1], shape)
+            for n, shape in zip(named, shapes, strict=True)
+        ]
+        if labels:  # a model must learn from the kind of region that it will meet
+            maps.append(find_regions(picture, recipe.segmenter))
+    measured = [measure_regions(one.numbers, one.count, decoded.width, decoded.height) for one in maps]
+    coded = [*(encode_map(one.numbers) for one in maps), ""]
+    rows: Rows = {
+        "maps": {"regions": np.array(coded[:1], object), "training": np.array(coded[1:2], object)},
+        "regions": dict(zip(("box", "area"), map(np.concatenate, zip(*measured, strict=True)), strict=True)),
+        "patches": {"number": patch_regions(maps[0].numbers, PATCH).ravel()},
+    }
+    for one in sets:
+        rows[features_table(one.name)] = {"values": compute_set(one, picture, maps, path)}
+    height, width = decoded.pixels.shape[:2]
+    return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows

@@ -1,0 +1,76 @@
+"""What ingest and backfill report, for programs (their fields) and for people (`summary`)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from texstore.reports import Problem, count_of, list_problems
+
+if TYPE_CHECKING:
+    from texstore.pipeline.ingest.record import Tally
+
+COUNTS = ("added", "unchanged", "moved", "changed", "missing", "failed", "waiting")
+
+
+@dataclass
+class IngestReport:
+    added: int = 0
+    unchanged: int = 0
+    moved: int = 0
+    changed: int = 0
+    missing: int = 0
+    failed: int = 0
+    waiting: int = 0
+    regions: int = 0  # new ones
+    annotated: int | None = None  # photos that have a mask or annotation, if any were given
+    unmatched_classes: dict[str, int] = field(default_factory=dict)  # regions, by name
+    unplaced_labels: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    version: int = 0
+    seconds: float = 0.0
+
+    def add(self, tally: Tally, roots: Mapping[str, str]) -> None:
+        for name, count in tally.counts.items():
+            setattr(self, name, getattr(self, name) + count)
+        self.unmatched_classes = dict(
+            (tally.unmatched + type(tally.unmatched)(self.unmatched_classes)).most_common()
+        )
+        self.unplaced_labels += tally.left_behind
+        self.problems += [
+            Problem(roots[one.root], one.found.path, one.state.counted_as, one.reason)
+            for one in tally.problems
+        ]
+
+    def summary(self) -> list[str]:
+        counts = ", ".join(f"{getattr(self, name):,} {name}" for name in COUNTS if getattr(self, name))
+        lines = [
+            f"Photos: {counts or 'none found'}. "
+            f"{count_of(self.regions, 'new region')} in {self.seconds:.1f} s."
+        ]
+        if self.annotated == 0:
+            lines.append(
+                "No photo has a mask or annotation there. They must have the photos' relative names."
+            )
+        elif self.annotated:
+            lines.append(f"With a mask or annotation: {count_of(self.annotated, 'photo')}.")
+        if self.unmatched_classes:
+            names = ", ".join(f"{name} ({count:,})" for name, count in self.unmatched_classes.items())
+            lines.append(f"Classes that match no concept of the catalog, with their regions: {names}.")
+        if self.unplaced_labels:
+            lines.append(
+                f"{count_of(self.unplaced_labels, 'label')} could not carry over. "
+                "They are kept; `texstore labels list --unplaced` shows them."
+            )
+        return lines + list_problems(self.problems)
+
+
+@dataclass
+class BackfillReport:
+    images: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    version: int = 0
+
+    def summary(self) -> list[str]:
+        return [f"Computed features for {count_of(self.images, 'image')}.", *list_problems(self.problems)]

@@ -1,0 +1,237 @@
+"""Ingest: scan, extract on the cluster wave by wave, and commit as the results come."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
+from texstore.errors import NotReadyError, UsageError
+from texstore.pipeline.cluster.fitness import Needs
+from texstore.pipeline.commits import Batcher, pausing_collector
+from texstore.pipeline.index import update_index
+from texstore.pipeline.ingest.backfill import backfill_sets
+from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
+from texstore.pipeline.ingest.hints import add_hints, cut_waves
+from texstore.pipeline.ingest.jobs import Delivery, Job, Outcome, cut_batches
+from texstore.pipeline.ingest.recipe import (
+    Recipe,
+    choose_recipe,
+    computable_sets,
+    register_sets,
+    resolve_sets,
+)
+from texstore.pipeline.ingest.record import record_deliveries, record_gone
+from texstore.pipeline.ingest.reports import IngestReport
+from texstore.pipeline.ingest.roots import add_root, find_scopes
+from texstore.pipeline.ingest.survey import Survey
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.upkeep.compact import tidy
+from texstore.reports import Problem
+from texstore.storage import Location, open_storage
+from texstore.store.commit import Change, commit
+from texstore.store.manifest import Manifest, create_store
+from texstore.store.schema import LEDGER, State
+from texstore.store.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+WAVE = 10_000  # photos for each worker thread
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestOptions:
+    """How to take photos in. `size` and `segmenter` are the recipe; left out, they follow the store."""
+
+    masks: Location | None = None
+    classes: Location | None = None
+    annotations: Location | None = None
+    folders: bool = False
+    catalog: Location | None = None
+    exclude: Sequence[str] = ()
+    size: int | None = None
+    segmenter: str | None = None
+    sets: Sequence[str | FeatureSet] = ()
+    retry_failed: bool = False
+    timeout: float = PHOTO_SECONDS
+
+
+def ingest_photos(
+    photos: Location | Iterable[Location], store: Location, options: IngestOptions, runner: Runner
+) -> IngestReport:
+    places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
+    if not places:
+        raise UsageError("Name at least one folder or photo to ingest.")
+    started = time.perf_counter()
+    run = _Ingest(store, options, runner)
+    jobs = runner.stage("scan", lambda: run.scan(places), retry=True)
+    if jobs:
+        runner.stage("tidy", run.tidy, retry=True)
+    # The cluster runs dry at a wave's end, so waves grow with it.
+    for number, wave in enumerate(cut_waves(jobs, WAVE * runner.cluster.threads), 1):
+        runner.stage(f"extract wave {number}", functools.partial(run.extract, wave), retry=True)
+    if len(run.gone):
+        runner.stage("record deleted photos", run.settle, retry=True)
+    report = run.report
+    if options.sets or jobs:  # a photo that comes back may have missed a backfill
+        report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
+    else:
+        update_index(run.snapshot, runner)  # the last run may have been killed just before it
+    report.version = run.snapshot.refresh().version
+    report.seconds = round(time.perf_counter() - started, 2)
+    return report
+
+
+class _Ingest:
+    def __init__(self, store: Location, options: IngestOptions, runner: Runner) -> None:
+        self.storage = open_storage(store)
+        self.options, self.runner = options, runner
+        self.done = 0
+
+    def scan(self, photos: Sequence[Location]) -> list[Job]:
+        """Find the work. Only if that succeeds is a store made, or its roots and sets brought up to date."""
+        options, url = self.options, self.storage.url
+        try:
+            snapshot = Snapshot.open(url)
+        except NotReadyError:
+            snapshot = Snapshot(self.storage, Manifest("", {}))
+        asked = {"size": options.size, "segmenter": options.segmenter}
+        recipe = choose_recipe(url, snapshot.manifest.recipe or None, **asked)
+        given = resolve_sets([*DEFAULT_SETS, *resolve_sets(options.sets)])
+        catalog, annotations = _open_annotations(options)
+        progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
+        survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
+        with pausing_collector():
+            survey.run(find_scopes(photos, snapshot.manifest.roots))
+        if not snapshot.version:
+            create_store(self.storage, asdict(recipe))
+            snapshot = Snapshot.open(url)
+        self.recipe = choose_recipe(url, snapshot.manifest.recipe, **asdict(recipe))
+
+        def prepare(change: Change) -> None:
+            for index, location in survey.moved_roots.items():
+                change.manifest.roots[index]["location"] = location
+            for location in survey.new_roots:
+                add_root(change.manifest.roots, location)
+            self.sets = computable_sets(change.manifest, given)
+            register_sets(change, self.sets)
+            change.manifest.catalog = catalog or change.manifest.catalog
+
+        self.snapshot, _ = commit(snapshot, "prepare ingest", prepare)
+        self._take_over(survey)
+        return survey.jobs
+
+    def _take_over(self, survey: Survey) -> None:
+        self.total = len(survey.jobs)
+        self.moved_roots = frozenset(survey.moved_roots.values())
+        self.unseen, self.gone = np.unique(np.array(survey.unseen, np.int64)), np.array(survey.gone, np.int64)
+        samples = {job.root: job.found.path for job in survey.jobs}
+        samples |= dict(job.note.file for job in survey.jobs if job.note and job.note.file)
+        self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
+        roots = self.snapshot.manifest.roots
+        self.names = {root["location"]: root["name"] for root in roots}
+        report = self.report = IngestReport(
+            unchanged=survey.counts["unchanged"],
+            moved=survey.counts["moved"],
+            failed=len(survey.still_failed),
+        )
+        for row in self.snapshot.records("files", survey.still_failed, ("root", "path", "reason")):
+            report.problems.append(Problem(roots[row["root"]]["name"], row["path"], "failed", row["reason"]))
+        for root, entry in survey.unreadable:
+            report.problems.append(
+                Problem(self.names.get(root, root), entry.path, "unreadable", entry.reason)
+            )
+        if survey.annotations is not None:
+            report.annotated = survey.annotated
+        log.info("Found %d photos, of which %d are to be read.", survey.photos, self.total)
+
+    def _start_cluster(self) -> None:
+        self.runner.progress("Ingesting", self.done, self.total)
+        self.runner.cluster.start(
+            self.needs, most=-(-self.total // 4), preload=["texstore.pipeline.ingest.extract"]
+        )
+
+    def tidy(self) -> None:
+        """Merge the small parts of earlier runs."""
+        self._start_cluster()
+        self.snapshot = tidy(self.snapshot, self.runner)
+
+    def extract(self, wave: list[Job]) -> None:
+        """Extract a wave. What is committed is taken off it, so that a retry does only the rest."""
+        self._start_cluster()
+        cluster = self.runner.cluster
+        work = functools.partial(
+            _extract_on_worker, self.storage.url, self.recipe, self.sets, self.options.timeout
+        )
+        batches = cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total)
+        arrived = self.done
+
+        def record(deliveries: list[Delivery]) -> None:
+            edit = functools.partial(
+                record_deliveries, deliveries=deliveries, unseen=self.unseen, moved_roots=self.moved_roots
+            )
+            self.snapshot, tally = commit(self.snapshot, "ingest", edit)
+            count = sum(len(delivery.outcomes) for delivery in deliveries)
+            del wave[:count]
+            self.done += count
+            self.report.add(tally, self.names)
+            log.info("Committed version %d: %d of %d photos.", self.snapshot.version, self.done, self.total)
+            self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
+
+        with Batcher(record) as batcher:
+            for delivery in cluster.map(work, batches, on_crash=_crashed):
+                arrived += len(delivery.outcomes)
+                self.runner.progress("Ingesting", arrived, self.total)
+                batcher.add(delivery)
+        # Searches during a long run then have little to compare exactly.
+        if self.total > WAVE * cluster.threads:
+            self.snapshot = update_index(self.snapshot, self.runner)
+
+    def settle(self) -> None:
+        self.snapshot, self.report.missing = commit(
+            self.snapshot, "ingest", lambda change: record_gone(change, self.gone)
+        )
+
+
+def _extract_on_worker(
+    url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float, jobs: list[Job]
+) -> Delivery:
+    from texstore.pipeline.ingest.extract import (
+        extract_batch,
+    )  # the driver never loads the decoders and kernels
+
+    return extract_batch(jobs, url, recipe, sets, timeout)
+
+
+def _crashed(jobs: list[Job]) -> Delivery:
+    return Delivery([Outcome(job.root, job.found, job.stamp, State.FAILED, CRASHED) for job in jobs])
+
+
+def _listed(patterns: Sequence[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _open_annotations(options: IngestOptions) -> tuple[dict[str, Any] | None, Any]:
+    from texstore.concepts.catalog import load_catalog
+
+    catalog = None if options.catalog is None else load_catalog(options.catalog)
+    annotations = None
+    if options.masks or options.classes or options.annotations or options.folders:
+        from texstore.photos.annotations.source import open_annotations
+
+        annotations = open_annotations(
+            masks=options.masks,
+            classes=options.classes,
+            annotations=options.annotations,
+            folders=options.folders,
+            catalog=catalog,
+            exclude=_listed(options.exclude),
+        )
+    return None if catalog is None else catalog.to_dict(), annotations

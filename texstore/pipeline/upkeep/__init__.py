@@ -1,0 +1,1 @@
+"""Compact, verify, repair and prune."""

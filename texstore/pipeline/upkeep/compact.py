@@ -1,0 +1,83 @@
+"""Compaction: a little in every run that writes, and all of it on request."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.upkeep.rewrites import rewrite_parts
+from texstore.reports import count_of
+from texstore.storage import Location
+from texstore.store.cleanup import DAY, clean_up, is_due
+from texstore.store.manifest import Part
+from texstore.store.merge import Merge, plan_merges, write_merged
+from texstore.store.snapshot import Snapshot
+
+MB = 2**20
+TIDY_BUDGET = 32 * MB  # what one run rewrites at most, so that a small run stays small
+
+
+@dataclass
+class CompactReport:
+    merged: int  # parts that were merged away
+    parts: int
+    expired_versions: int
+    deleted_objects: int
+    version: int
+
+    def summary(self) -> list[str]:
+        return [
+            f"Merged away {count_of(self.merged, 'part')}; {self.parts:,} remain. "
+            f"Expired {count_of(self.expired_versions, 'version')} "
+            f"and deleted {count_of(self.deleted_objects, 'unused object')}."
+        ]
+
+
+def tidy(snapshot: Snapshot, runner: Runner, tables: Iterable[str] | None = None) -> Snapshot:
+    """Merge where very small parts have piled up. For a whole store, also clean up once a day."""
+    merges = [
+        merge
+        for table in (snapshot.manifest.tables if tables is None else tables)
+        # A query reads few parts of the features, but all of the other tables'.
+        for merge in plan_merges(
+            snapshot, table, small=MB if table.startswith("features/") else 4 * MB, target=16 * MB, fan_in=8
+        )
+    ]
+    merges.sort(key=lambda merge: merge.size)
+    spent = itertools.accumulate(merge.size for merge in merges)
+    snapshot, _ = _merge(
+        snapshot, [merge for merge, total in zip(merges, spent, strict=True) if total <= TIDY_BUDGET], runner
+    )
+    if tables is None and is_due(snapshot):
+        clean_up(snapshot)
+    return snapshot
+
+
+def compact_store(store: Location, runner: Runner, *, keep_days: float) -> CompactReport:
+    """Merge all small parts, expire the versions older than `keep_days`, and delete what nothing needs."""
+
+    def merge_all() -> tuple[Snapshot, int]:
+        snapshot = Snapshot.open(store)
+        tables = snapshot.manifest.tables
+        merges = [
+            merge
+            for table in tables
+            for merge in plan_merges(snapshot, table, small=32 * MB, target=128 * MB, fan_in=2)
+        ]
+        return _merge(snapshot, merges, runner)
+
+    cleared = runner.stage("clean up", lambda: clean_up(Snapshot.open(store), keep_days * DAY), retry=True)
+    snapshot, merged = runner.stage("merge", merge_all, retry=True)
+    parts = sum(map(len, snapshot.manifest.tables.values()))
+    return CompactReport(merged, parts, cleared.versions, cleared.objects, snapshot.version)
+
+
+def _write(snapshot: Snapshot, merge: Merge) -> list[Part]:
+    return [write_merged(snapshot, merge)]
+
+
+def _merge(snapshot: Snapshot, merges: Sequence[Merge], runner: Runner) -> tuple[Snapshot, int]:
+    snapshot, done = rewrite_parts(snapshot, merges, _write, runner, "compact")
+    return snapshot, sum(len(merge.parts) - 1 for merge in done)
