@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,7 +11,7 @@ import numpy as np
 from pycocotools import mask as coco_masks
 
 from texstore.exports.images import UNCLASSIFIED, Image, read_images, require_names
-from texstore.exports.report import ExportReport
+from texstore.exports.report import Advance, ExportReport
 from texstore.exports.target import replacing, starts_with
 from texstore.regions.runs import expand_runs, find_runs, sample_positions
 from texstore.store.labels import UNKNOWN
@@ -21,7 +21,7 @@ from texstore.store.snapshot import Snapshot
 _OPENING = '{"info": {"description": "texstore export", '
 
 
-def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Callable[[int], None]) -> None:
+def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Advance) -> None:
     require_names(snapshot, "coco", or_labels=True)
     categories = {name: number for number, name in enumerate([UNKNOWN, *predicted_concepts(snapshot)])}
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from texstore.errors import UsageError
-from texstore.exports.report import ExportReport
+from texstore.exports.report import Advance, ExportReport
 from texstore.exports.target import replacing, resolve_target, starts_with
 from texstore.reports import Progress
 from texstore.storage import Location
@@ -43,7 +43,7 @@ def export_store(
     return report
 
 
-def _count_towards(total: int, progress: Progress) -> Callable[[int], None]:
+def _count_towards(total: int, progress: Progress) -> Advance:
     done = 0
 
     def advance(count: int) -> None:
@@ -62,8 +62,10 @@ def _export_tables(
     report: ExportReport,
     progress: Progress,
 ) -> None:
+    from texstore.exports.parquet import write_parquet
+    from texstore.exports.plain_zarr import write_zarr
     from texstore.exports.rows import open_table
-    from texstore.exports.tables import write_csv, write_parquet, write_zarr
+    from texstore.exports.spreadsheet import write_csv
     from texstore.store.live import list_tables
 
     if sets is None and report.format == "csv":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import zlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import PIL.Image
 
 from texstore.errors import UsageError
 from texstore.exports.images import UNCLASSIFIED, Image, read_images, require_names
-from texstore.exports.report import ExportReport
+from texstore.exports.report import Advance, ExportReport
 from texstore.exports.target import Tree, refuse
 from texstore.photos.names import shown
 from texstore.regions.runs import decode_map, resize_map
@@ -27,7 +26,7 @@ CLASSES = "classes.txt"
 THREADS = 4  # each holds one mask of full size
 
 
-def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Callable[[int], None]) -> None:
+def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Advance) -> None:
     require_names(snapshot, "masks", or_labels=False)
     tree = _open_tree(snapshot, out)
     classes = [UNKNOWN, *predicted_concepts(snapshot)]

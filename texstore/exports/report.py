@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from texstore.reports import Problem, count_of, list_problems
@@ -22,3 +23,6 @@ class ExportReport:
         if self.problems:
             lines.append(f"Left out: {count_of(len(self.problems), 'photo')}.")
         return lines + list_problems(self.problems)
+
+
+Advance = Callable[[int], None]  # is told of each batch's rows or images

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +29,26 @@ class Table(NamedTuple):
         return max(1, min(len(self.runs), BATCH_BYTES // width // 8 * 8))
 
     def read_batches(self) -> Iterator[dict[str, np.ndarray]]:
-        for start in range(0, len(self.runs), self.batch_rows):
-            yield read_fields(
-                self.snapshot, self.fields, self.runs.ids(slice(start, start + self.batch_rows))
-            )
+        """Each is read while the caller writes the one before."""
+        step = self.batch_rows
+
+        def read(start: int) -> dict[str, np.ndarray]:
+            return read_fields(self.snapshot, self.fields, self.runs.ids(slice(start, start + step)))
+
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(read, 0)
+            for start in range(0, len(self.runs), step):
+                batch, coming = coming.result(), pool.submit(read, start + step)
+                yield batch
+
+    def describe(self) -> dict[str, Any]:
+        manifest = self.snapshot.manifest
+        return {
+            "version": manifest.version,
+            "recipe": manifest.recipe,
+            "sets": {name: entry["version"] for name, entry in manifest.sets.items() if name in self.fields},
+            "model": manifest.predicted_by or "",
+        }
 
 
 def _read_of_image(image: Field, field: Field, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:

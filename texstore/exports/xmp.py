@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 from texstore.exports.images import UNCLASSIFIED, Image, read_images, require_names
-from texstore.exports.report import ExportReport
+from texstore.exports.report import Advance, ExportReport
 from texstore.exports.target import Tree
 from texstore.photos.names import RAW_SUFFIXES, shown, split_suffix
 from texstore.store.labels import UNKNOWN
@@ -36,7 +36,7 @@ _SIDECAR = """<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 """
 
 
-def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Callable[[int], None]) -> None:
+def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Advance) -> None:
     require_names(snapshot, "xmp", or_labels=True)
     tree = Tree(out, RECORD)
     with tree.writing(alone=False):

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Generic, Self, TypeVar
+
+from texstore.pipeline.collector import pausing_collector
 
 T = TypeVar("T")
 
 SECONDS = 2.0
 MOST = 100  # results in a commit, so that the workers of a large cluster never wait for one
 REST = 20  # between commits, this many times what the last one took
-
-
-@contextlib.contextmanager
-def pausing_collector() -> Iterator[None]:
-    """Python's cycle collector would walk a run's millions of small objects again and again, for nothing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Batcher(Generic[T]):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 SCORES_AT_ONCE = 2**23
+POINTS_AT_ONCE = 128  # more make the product no faster, and push its result out of the CPU's cache
 SPARE = 16  # candidates beyond k, for the rounding errors of the first pass
 
 
@@ -25,7 +26,7 @@ class Block(NamedTuple):
 
     def find(self, points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each point, give at least its `k` nearest regions, with their squared distances."""
-        step = max(1, SCORES_AT_ONCE // len(self.regions))
+        step = max(1, min(SCORES_AT_ONCE // len(self.regions), POINTS_AT_ONCE))
         last = min(k + SPARE, len(self.regions)) - 1
         for start in range(0, len(points), step):
             some = points[start : start + step]

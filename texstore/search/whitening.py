@@ -109,11 +109,12 @@ def fit_whitening(sample: Sample, prior: Prior | None) -> tuple[Whitening, Prior
         covariance = rows.T @ rows / max(count, 1)
         return covariance if prior is None else covariance + PRIOR * getattr(prior, name)
 
-    patches = spread(sample.patches).astype(np.float64)
-    _, which, counts = np.unique(sample.owners, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(counts), patches.shape[1]))
-    np.add.at(sums, which, patches)
-    within = estimate("within", patches - (sums / counts[:, None])[which], len(patches) - len(counts))
+    order = np.argsort(sample.owners, kind="stable")
+    patches = spread(sample.patches[order]).astype(np.float64)
+    surfaces = np.split(patches, np.flatnonzero(np.diff(sample.owners[order])) + 1)
+    for surface in surfaces:
+        surface -= surface.mean(axis=0)
+    within = estimate("within", patches, len(patches) - len(surfaces))
     matrix = first = _whiten(within, np.diag(np.diag(within) ** -0.5), PATCH_RIDGE)
 
     regions = spread(sample.regions).astype(np.float64)

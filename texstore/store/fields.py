@@ -68,7 +68,7 @@ def _confidence(snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
 
 def _position(grid: int, axis: int, snapshot: Snapshot, patches: np.ndarray) -> np.ndarray:
     layouts = snapshot.layouts_of_rows(patches, grid)
-    within = patches - snapshot.first_rows(grid)[layouts]
+    within = patches - snapshot.start_rows(layouts, grid)
     return np.divmod(within, snapshot.read("layouts", "width", layouts) // grid)[axis].astype(np.int32)
 
 
@@ -82,9 +82,9 @@ def holding_regions(grid: int, snapshot: Snapshot, patches: np.ndarray) -> np.nd
         grids = [patch_regions(numbers, grid).ravel() for numbers in snapshot.region_maps(distinct)]
         offsets = np.cumsum([0, *map(len, grids)])
         numbers = np.concatenate([*grids, np.zeros(0, np.int64)])[
-            offsets[which] + patches - snapshot.first_rows(grid)[layouts]
+            offsets[which] + patches - snapshot.start_rows(layouts, grid)
         ]
-    return np.where(numbers > 0, snapshot.read("layouts", "first_region", layouts) + numbers - 1, -1)
+    return np.where(numbers > 0, snapshot.start_rows(layouts) + numbers - 1, -1)
 
 
 IMAGE_FIELDS = {

@@ -26,6 +26,7 @@ from texstore.store.spare import pack_spare
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
 TEXT_ROWS = 4096
+DENSE = 4  # rows read for each that is wanted, at most
 
 
 class Rows(Protocol):
@@ -163,10 +164,15 @@ def open_column(storage: Storage, part: Part, name: str) -> zarr.Array:
 
 
 def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray) -> np.ndarray:
-    """Read some of a part's rows, counted from its first, touching only the chunks that hold them."""
+    """Read some of a part's rows, ascending and counted from its first."""
     array = open_column(storage, part, name)
     with _damage_explained(storage, part, name):
-        values = np.asarray(array[rows] if isinstance(rows, slice) else array.oindex[rows])
+        if isinstance(rows, slice):
+            values = np.asarray(array[rows])
+        elif rows[-1] - rows[0] < DENSE * len(rows):  # Zarr reads a slice much faster
+            values = np.asarray(array[rows[0] : rows[-1] + 1])[rows - rows[0]]
+        else:
+            values = np.asarray(array.oindex[rows])
     return values.astype(object) if values.dtype.kind == "T" else values
 
 

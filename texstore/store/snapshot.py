@@ -22,6 +22,13 @@ from texstore.store.tables import Ids, Tables
 
 
 class Snapshot(Tables):
+    _listed = (
+        0,
+        0,
+        0,
+        0,
+    )  # the grid, layout, first id and end of the last single layout that `row_ids` listed
+
     @classmethod
     def open(cls, location: Location, version: int | None = None) -> Snapshot:
         storage = open_storage(location)
@@ -105,7 +112,12 @@ class Snapshot(Tables):
 
     def layouts_of_rows(self, ids: Ids, grid: int = 0) -> np.ndarray:
         """Give the layout of each region, or with `grid` each patch, whether it is live or not."""
-        return np.searchsorted(self.first_rows(grid), np.asarray(ids, np.int64), side="right") - 1
+        ids = np.asarray(ids, np.int64)
+        # Often they are the rows of one image, just listed. Then a large store's column need not be read.
+        listed_grid, layout, start, stop = self._listed
+        if grid == listed_grid and len(ids) and start <= ids.min() and ids.max() < stop:
+            return np.full(len(ids), layout)
+        return np.searchsorted(self.first_rows(grid), ids, side="right") - 1
 
     def layouts_of_regions(self, regions: Ids) -> np.ndarray:
         """Give each region's layout. A region that is not in the results is an error."""
@@ -148,6 +160,12 @@ class Snapshot(Tables):
             return self.column("layouts", "first_patch" if grid else "first_region")
         return self.derive(Snapshot._count_before, grid)[:-1]
 
+    def start_rows(self, layouts: Ids, grid: int = 0) -> np.ndarray:
+        """`first_rows` of some layouts alone."""
+        if grid in (0, PATCH):
+            return self.read("layouts", "first_patch" if grid else "first_region", layouts)
+        return self.first_rows(grid)[layouts]
+
     def _count_before(self, grid: int) -> np.ndarray:
         return np.cumsum(np.r_[0, self.count_rows(slice(0, self.rows("layouts")), grid)])
 
@@ -175,11 +193,10 @@ class Snapshot(Tables):
 
     def row_ids(self, layouts: Ids, grid: int = 0, *, training: bool = False) -> np.ndarray:
         """List the layouts' regions (those for training only too, if asked), or with `grid` their patches."""
-        if grid in (0, PATCH):
-            starts = self.read("layouts", "first_patch" if grid else "first_region", layouts)
-        else:
-            starts = self.first_rows(grid)[layouts]
-        return expand_runs(starts, self.count_rows(layouts, grid, training=training))
+        starts, counts = self.start_rows(layouts, grid), self.count_rows(layouts, grid, training=training)
+        if len(starts) == 1:
+            self._listed = grid, np.r_[layouts][0], starts[0], starts[0] + counts[0]
+        return expand_runs(starts, counts)
 
     def region_maps(self, layouts: Ids, *, training: bool = False) -> Iterator[np.ndarray]:
         """Each layout's region numbers by pixel. Number ``n`` is the ``n``-th of its `row_ids`."""

@@ -76,14 +76,9 @@ def _as_lists(column: np.ndarray) -> list:
 def _encode_arrow(columns: dict[str, np.ndarray]) -> bytes:
     import pyarrow as pa
 
-    table = pa.table(
-        {
-            name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-            if values.ndim > 1
-            else pa.array(values, pa.string() if values.dtype == object else None)
-            for name, values in columns.items()
-        }
-    )
+    from texstore.exports.arrow import to_arrow
+
+    table = pa.table({name: to_arrow(values) for name, values in columns.items()})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write_table(table)

@@ -42,13 +42,12 @@ def _run_batch(needs: Needs | None, work: Callable[[Any], R], batch: Any) -> R:
 class _Sealed:
     """A task whose arguments only its worker unpacks. Dask would search them, and so would its scheduler."""
 
-    def __init__(self, *arguments: Any) -> None:
-        import cloudpickle
-
-        self.arguments = cloudpickle.dumps(arguments)
+    def __init__(self, common: bytes, batch: Any) -> None:
+        self.common, self.batch = common, pickle.dumps(batch)
 
     def __call__(self) -> Any:
-        return _run_batch(*pickle.loads(self.arguments))
+        needs, work = pickle.loads(self.common)
+        return _run_batch(needs, work, pickle.loads(self.batch))
 
 
 def check_address(address: str | None) -> str | None:
@@ -161,17 +160,18 @@ class Cluster:
         With `on_crash`, batches are lists. One that kills a worker twice is split, and an item that
         also kills one when nothing else is running gets `on_crash([item])` as its result.
         """
+        import cloudpickle
         from distributed import KilledWorker
 
         assert self._client is not None
-        backlog = Backlog(batches, on_crash)
+        common, backlog = cloudpickle.dumps((self._needs, work)), Backlog(batches, on_crash)
         running: dict[Future, Slot] = {}
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         watch = self._watch()
         try:
             while True:
                 while slot := backlog.take(len(running), IN_FLIGHT * self.threads):
-                    task = _Sealed(self._needs, work, slot.batch)
+                    task = _Sealed(common, slot.batch)
                     future = self._client.submit(task, key=f"texstore-{uuid.uuid4().hex}")
                     running[future] = slot
                     future.add_done_callback(finished.put)

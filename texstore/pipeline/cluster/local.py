@@ -14,6 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from texstore.errors import TexstoreError
+from texstore.pipeline.cluster.local_worker import QUIET
 
 ONE_THREAD = dict.fromkeys(
     [
@@ -32,8 +33,6 @@ KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
-# Dask's sampling profiler costs a few percent, and only its dashboard shows the result.
-QUIET = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 
 
 class LocalCluster:
@@ -54,7 +53,7 @@ class LocalCluster:
 
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         # Retrying a task that killed its worker is `Cluster.map`'s job: it knows how to split one.
-        settings = {"distributed.scheduler.allowed-failures": 0, "distributed.worker.profile.enabled": False}
+        settings = QUIET | {"distributed.scheduler.allowed-failures": 0}
         with dask.config.set(settings):
             self._scheduler = distributed.LocalCluster(
                 n_workers=0,
@@ -71,7 +70,7 @@ class LocalCluster:
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            env=KEEP_MEMORY | dict(os.environ) | ONE_THREAD | QUIET | {"PYTHONPATH": paths},
+            env=KEEP_MEMORY | dict(os.environ) | ONE_THREAD | {"PYTHONPATH": paths},
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
 

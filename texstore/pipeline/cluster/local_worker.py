@@ -15,6 +15,13 @@ import threading
 import time
 
 STUCK_SECONDS = 300
+# Dask's measuring for its dashboard takes a few percent of a core in each process. There is no dashboard.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "1m",
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 
 
 def _exit_with_driver() -> None:
@@ -31,8 +38,10 @@ def _exit_if_stuck() -> None:
 
 
 async def _work(address: str) -> None:
+    import dask
     from distributed import Worker
 
+    dask.config.set(QUIET)
     async with Worker(
         address,
         nthreads=1,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from texstore.photos.scan import Found
 from texstore.store.manifest import Part
@@ -64,6 +64,10 @@ class Outcome:
     seen: Seen | None = None  # None if the content was known
     layout: Layout | None = None  # None if the pixels and the drawing were known
 
+    def __reduce__(self) -> tuple[type[Outcome], tuple[Any, ...]]:
+        """The driver unpacks one for every photo, and by position that takes half the time."""
+        return Outcome, tuple(getattr(self, name) for name in self.__slots__)
+
 
 @dataclass
 class Delivery:
@@ -76,9 +80,10 @@ class Delivery:
 def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T]]:
     """Long runs get big batches, for few parts. They shrink near the end, so that workers finish together."""
     largest = min(max(total // 600, 32), 256)
-    smallest = min(-(-len(items) // threads), 6)
+    # A large cluster would finish tiny batches faster than its scheduler can hand them out.
+    smallest = min(-(-len(items) // threads), max(6, threads // 16))
     start = 0
     while start < len(items):
-        size = min(max((len(items) - start) // (2 * threads), smallest), largest)
+        size = max(min((len(items) - start) // (2 * threads), largest), smallest)
         yield list(items[start : start + size])
         start += size

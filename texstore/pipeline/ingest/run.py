@@ -15,7 +15,8 @@ import numpy as np
 from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.commits import Batcher, pausing_collector
+from texstore.pipeline.collector import pausing_collector, sparing_present_objects
+from texstore.pipeline.commits import Batcher
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
@@ -185,7 +186,7 @@ class _Ingest:
             log.info("Committed version %d: %d of %d photos.", self.snapshot.version, self.done, self.total)
             self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
 
-        with Batcher(record) as batcher:
+        with sparing_present_objects(), Batcher(record) as batcher:
             for delivery in cluster.map(work, batches, on_crash=_crashed):
                 arrived += len(delivery.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
