@@ -18,9 +18,9 @@ from pycocotools.coco import COCO
 
 import texstore
 from benchmarks.report import Row, main
+from benchmarks.similarity import find_neighbours
 from texstore.concepts.catalog import load_catalog
 from texstore.regions.runs import resize_map
-from texstore.search.queries import MAX_BATCH, Query
 
 CATALOG = load_catalog("holiday")
 NINE = [concept for concept in CATALOG.concepts if concept != "snow"]
@@ -90,18 +90,11 @@ def _measure_trained(scratch: Path) -> Iterator[Row]:
     regions = store.regions
     chosen = np.isin(regions.label.values, NINE) & (regions.area.values >= smallest)
     labels = dict(zip(regions.region.values[chosen].tolist(), regions.label.values[chosen], strict=True))
-    queries, among_concepts, among_all = [Query(region=region) for region in labels], [], []
-    for start in range(0, len(queries), MAX_BATCH):
-        batch = queries[start : start + MAX_BATCH]
-        for query, hits in zip(
-            batch, store.search_many(batch, by="concept", k=200, min_area=smallest), strict=True
-        ):
-            others = [hit.region for hit in hits if hit.region != query.region]
-            for shares, found in (
-                (among_concepts, [one for one in others if one in labels]),
-                (among_all, others),
-            ):
-                shares.append(sum(labels.get(one) == labels[query.region] for one in found[:10]) / 10)
+    among_concepts, among_all = [], []
+    for region, hits in find_neighbours(store, list(labels), by="concept", k=200, min_area=smallest):
+        others = [hit.region for hit in hits]
+        for shares, found in (among_concepts, [one for one in others if one in labels]), (among_all, others):
+            shares.append(sum(labels.get(one) == labels[region] for one in found[:10]) / 10)
     yield _rate(
         "Same concept among the 10 nearest regions of the nine concepts", np.mean(among_concepts), 0.85
     )

@@ -1,10 +1,10 @@
 """Every feature through every interface that has it, on a small and a large store."""
 
 import itertools
-import shutil
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -26,7 +26,6 @@ def warm(work: Work) -> float:
 
 def time_queries(store: Path, photo: Path, scratch: Path) -> Timings:
     opened = texstore.open(store)
-    outs = (scratch / f"{store.name}-{number}" for number in itertools.count())
     hundred = opened.features(images=range(7), fields=[])["region"][:100].tolist()
     with (
         serving_http(store, port=0) as url,
@@ -81,37 +80,64 @@ def time_queries(store: Path, photo: Path, scratch: Path) -> Timings:
                 )
             yield feature, "Python", warm(in_python)
             yield feature, "HTTP", warm(over_http)
-    for kind in ("parquet", "csv"):
-        yield (
-            f"export {kind}",
-            "command",
-            run_texstore("export", "--format", kind, "--out", next(outs), "--store", store).seconds,
+    for kind in ("parquet", "csv", "zarr", "xmp"):
+        yield from time_twice(
+            f"export {kind}", "export", store, format=kind, out=scratch / f"{store.name}.{kind}"
         )
-    yield (
-        "show",
-        "command",
-        run_texstore("show", photo, "--out", f"{next(outs)}.jpg", "--store", store).seconds,
-    )
-    yield "verify", "command", run_texstore("verify", "--store", store).seconds
+    yield from time_twice("show", "show", store, photo, out=scratch / "shown.jpg")
+    for step in ("verify", "prune"):
+        yield from time_twice(step, step, store)
+    yield "index --rebuild", "command", run_texstore("index", "--rebuild", "--store", store).seconds
+
+
+def time_twice(feature: str, step: str, store: Path, *given: object, **options: object) -> Timings:
+    """Time a step that does the same work when it is repeated, by its command and from Python."""
+    words = [word for name, value in options.items() for word in (f"--{name}", value)]
+    command = step.split("_")[::-1]  # export_labels is `labels export`
+    yield feature, "command", run_texstore(*command, *given, *words, "--store", store).seconds
+    yield feature, "Python", best_time(lambda: getattr(texstore, step)(*given, store=store, **options), 1)
 
 
 def time_learning(scenes: Path, split: str, scratch: Path, prefect: dict[str, str]) -> Timings:
-    store = scratch / split
+    photos = scenes / split / "images"
     drawn = {"masks": scenes / split / "masks", "classes": scenes / "classes.txt", "catalog": "holiday"}
-    yield "ingest with masks", "Python", texstore.ingest(scenes / split / "images", store, **drawn).seconds
+    words = [word for name, value in drawn.items() for word in (f"--{name}", value)]
     for front, env in (("command", None), ("flow", prefect), ("Python", None)):
-        copy = shutil.copytree(store, scratch / f"{split}-{front}")
-        for step in ("train", "classify", "evaluate", "compact")[: 2 if env else 4]:
+        store = scratch / f"{split}-{front}"
+        steps = {
+            "ingest": ([photos, *words], partial(texstore.ingest, photos, store, **drawn)),
+            **{
+                step: ([], partial(getattr(texstore, step), store))
+                for step in ("train", "classify", "evaluate")
+            },
+            "backfill": (["wsd-grey-8"], partial(texstore.backfill, store, ["wsd-grey-8"])),
+            "compact": ([], partial(texstore.compact, store)),
+        }
+        for step, (arguments, in_python) in list(steps.items())[: 3 if env else None]:
             if front == "Python":
-                yield step, front, best_time(lambda step=step, copy=copy: getattr(texstore, step)(copy), 1)
+                yield step, front, best_time(in_python, 1)
             else:
-                yield step, front, run_texstore(step, "--store", copy, env=env).seconds
+                yield step, front, run_texstore(step, *arguments, "--store", store, env=env).seconds
+    for kind in ("coco", "masks"):
+        yield from time_twice(f"export {kind}", "export", store, format=kind, out=scratch / f"{split}.{kind}")
+    yield from time_twice("labels export", "export_labels", store, out=scratch / f"{split}.jsonl")
+    yield from time_twice("labels import, all present", "import_labels", store, scratch / f"{split}.jsonl")
+    with serving_http(store, port=0) as url, httpx.Client(base_url=f"{url}/api", trust_env=False) as client:
+        images = itertools.count()  # another each time, or the picture would come from memory
+        for route in ("thumbnail", "overlay", "outlines"):
+            yield (
+                route,
+                "HTTP",
+                warm(lambda route=route: client.get(f"/images/{next(images)}/{route}").raise_for_status()),
+            )
 
 
 def tabulate(sizes: str, *runs: Timings) -> Iterator[Row]:
     cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for feature, front, seconds in itertools.chain(*runs):
-        cells[feature][front].append(f"{seconds * 1e3:.0f} ms" if seconds < 0.3 else f"{seconds:.1f} s")
+        cells[feature][front].append(
+            f"{max(seconds * 1e3, 1):.0f} ms" if seconds < 0.3 else f"{seconds:.1f} s"
+        )
     for feature, fronts in cells.items():
         yield Row(
             f"{feature}, {sizes}",

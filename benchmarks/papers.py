@@ -1,6 +1,8 @@
 """The two papers' experiments, beside their published figures. It needs no quiet machine."""
 
 import shutil
+from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.report import Row, main
 from texstore.papers.busch import rebuild_busch
@@ -10,7 +12,7 @@ from texstore.pipeline.runner import running
 WLC_TARGET = 0.46  # error in %
 
 
-def _copy_some(data, scratch):
+def _copy_some(data: Path, scratch: Path) -> Path:
     """Three plates and a few scenes: enough to check that it runs."""
     scenes = [data / "scenes" / "classes.txt"]
     for split in ("train", "val"):
@@ -22,7 +24,7 @@ def _copy_some(data, scratch):
     return scratch
 
 
-def measure(data, scratch, quick):
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     data = _copy_some(data, scratch) if quick else data
     with running() as runner:
         for row in rebuild_busch(data, runner).rows:

@@ -3,7 +3,7 @@
 import shutil
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -62,7 +62,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     commit(snapshot, "forget", lambda change: change.manifest.tables.pop(table))
     stages: dict[str, float] = {}
 
-    def run_stage(name: str, step, retry: bool) -> None:
+    def run_stage(name: str, step: Callable[[], object], retry: bool) -> None:
         if name != "tidy and index":
             stages[name] = best_time(step, 1, time.process_time)
 

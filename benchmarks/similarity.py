@@ -1,4 +1,4 @@
-"""Are the nearest regions the right ones? Brodatz tiles by texture, and scene regions by concept."""
+"""Are the nearest regions by texture the right ones? It asks that of Brodatz tiles."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,11 +11,9 @@ from benchmarks.report import Row, main
 from texstore.descriptors.texture_space import spread
 from texstore.reader import Store
 from texstore.search.exact import Block
-from texstore.search.queries import MAX_BATCH, MAX_K, Query
-from texstore.store.predictions import predicted_concepts
+from texstore.search.queries import MAX_BATCH, Query
 
 TILE, ACROSS = 128, 4
-LEAST_PIXELS = 64  # of a scene region, as the target counts them
 # Zoom and angle. Each view counts as a plate of its own, which makes many that are coarse or much alike.
 VIEWS = ((1, 0), (1.5, 90), (2.2, 0), (3.2, 90), (4.5, 0), (1.3, 45), (2.6, 45))
 
@@ -61,7 +59,7 @@ def score_tiles(tiles: Path, location: Path) -> str:
     return f"{ours:.1%} (standardised distance: {np.mean(plates[nearest] == plates[:, None]):.1%})"
 
 
-def measure_texture(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     plates = sorted((data / "brodatz").glob("D*"), key=lambda plate: int(plate.stem[1:]))
     what = "Same plate among a tile's 15 nearest"
     score = score_tiles(cut_tiles(plates, scratch / "all", VIEWS[:1]), scratch / "all.zarr")
@@ -74,36 +72,6 @@ def measure_texture(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         if not quick or len(views) == 1:
             tiles = cut_tiles(plates[1::2], scratch / str(len(views)), views)
             yield Row(f"{what}: {name}", score_tiles(tiles, scratch / f"{len(views)}.zarr"))
-
-
-def measure_concepts(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    scenes, model = data / "scenes", scratch / "model.npz"
-    labels = {"classes": scenes / "classes.txt", "catalog": "holiday"}
-    texstore.ingest(scenes / "val/images", scratch / "val", masks=scenes / "val/masks", **labels)
-    if not quick:  # else the starter model
-        texstore.ingest(scenes / "train/images", scratch / "train", masks=scenes / "train/masks", **labels)
-        texstore.train(scratch / "train", out=model, extend=False)
-    texstore.classify(scratch / "val", model=None if quick else model)
-    store = texstore.open(scratch / "val")
-    regions = store.regions
-    known = np.isin(regions.label.values, predicted_concepts(store.snapshot))
-    for by, least in (("concept", LEAST_PIXELS), ("concept", 1), ("texture", LEAST_PIXELS)):
-        area = (least - 0.5) / 256**2
-        chosen = regions.isel(region=known & (regions.area.values >= area))
-        label_of = dict(zip(chosen.region.values.tolist(), chosen.label.values, strict=True))
-        same = []
-        # Regions of classes outside the catalog are neither queries nor neighbours.
-        for region, hits in find_neighbours(store, list(label_of), by=by, k=MAX_K // 5, min_area=area):
-            same += [label_of[hit.region] == label_of[region] for hit in hits if hit.region in label_of][:10]
-        size = "any size" if least == 1 else f"{least} pixels or more"
-        what = f"Same concept among the 10 nearest by {by}: {len(label_of):,} `val` regions of {size}"
-        target = ("85%", np.mean(same) >= 0.85) if (by, least) == ("concept", LEAST_PIXELS) else ()
-        yield Row(what, f"{np.mean(same):.1%}", *target)
-
-
-def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    yield from measure_texture(data, scratch, quick)
-    yield from measure_concepts(data, scratch, quick)
 
 
 if __name__ == "__main__":
