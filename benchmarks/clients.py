@@ -1,6 +1,5 @@
 """Sixteen clients use the HTTP service for a minute, while photos are ingested, classified and compacted."""
 
-import json
 import os
 import random
 import subprocess
@@ -81,9 +80,9 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
 
     take_in(0)
     first = texstore.open(store)
-    code = f"from texstore.web.server import serve_http; serve_http({json.dumps(str(store))}, port=0)"
+    command = [sys.executable, "-m", "texstore", "serve", "--store", store, "--port", "0"]
     with (
-        subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as server,
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
         ThreadPoolExecutor(CLIENTS + 1) as pool,
     ):
         try:

@@ -122,13 +122,27 @@ def time_learning(scenes: Path, split: str, scratch: Path, prefect: dict[str, st
         yield from time_twice(f"export {kind}", "export", store, format=kind, out=scratch / f"{split}.{kind}")
     yield from time_twice("labels export", "export_labels", store, out=scratch / f"{split}.jsonl")
     yield from time_twice("labels import, all present", "import_labels", store, scratch / f"{split}.jsonl")
+
+
+def time_pictures(photos: Path, store: Path) -> Timings:
+    """Each request is for another photo, or its picture would come from memory."""
+    texstore.ingest(photos, store)
+    texstore.classify(store)
+    opened = texstore.open(store)
+    regions = [opened.features(images=image, fields=[])["region"][10] for image in range(7)]
+    routes = {
+        route: [f"/images/{image}/{route}" for image in range(7)]
+        for route in ("thumbnail", "overlay", "outlines")
+    }
+    routes["a region's thumbnail"] = [f"/regions/{region}/thumbnail" for region in regions]
     with serving_http(store, port=0) as url, httpx.Client(base_url=f"{url}/api", trust_env=False) as client:
-        images = itertools.count()  # another each time, or the picture would come from memory
-        for route in ("thumbnail", "overlay", "outlines"):
+        for route, paths in routes.items():
             yield (
                 route,
                 "HTTP",
-                warm(lambda route=route: client.get(f"/images/{next(images)}/{route}").raise_for_status()),
+                statistics.median(
+                    client.get(path).raise_for_status().elapsed.total_seconds() for path in paths
+                ),
             )
 
 
@@ -162,6 +176,11 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     run_texstore("index", "--store", scratch / "large")
     sizes = f"{texstore.open(small).status().images} / {images:,} images"
     yield from tabulate(sizes, *(time_queries(store, photo, scratch) for store in (small, scratch / "large")))
+    folders = data / "coco" / "images", data / "camera"
+    yield from tabulate(
+        "web / camera photos", *(time_pictures(folder, scratch / folder.name) for folder in folders)
+    )
+
     splits = ["val"] if quick else ["val", "train"]
     with prefect_settings(scratch) as prefect:
         sizes = " / ".join(

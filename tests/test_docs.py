@@ -2,15 +2,21 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer
+from texstore.flows.archive import load_archive
 
 import texstore
 from tests.archives import make_archive
+from texstore.cli.app import app
+from texstore.concepts.catalog import load_catalog
+from texstore.web.server import serving_http
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -56,3 +62,45 @@ def test_examples_run(page, prepared):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def prompts(page, program):
+    lines = re.findall(rf"^\$ (?:uv run )?({program} .*)", page.read_text("utf-8"), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "words", [words for page in PAGES for words in prompts(page, "texstore")], ids=" ".join
+)
+def test_the_other_commands_parse(words):
+    command, words = typer.main.get_command(app), words[1:]
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert command.make_context("texstore", words).params
+
+
+def test_the_requests_are_answered(prepared, tmp_path):
+    requests = [words for words in prompts(PROJECT / "docs" / "http.md", "curl") if "localhost" in words[1]]
+    assert len(requests) == 4
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    shutil.copy(prepared[1] / "beach.jpg", tmp_path)
+    with serving_http(prepared[1] / "texstore.zarr", port=0) as url:
+        for words in requests:
+            local = [word.replace("localhost:8000", url) for word in words]
+            done = subprocess.run(
+                [*local, "--fail-with-body", "--noproxy", "*"], cwd=tmp_path, capture_output=True
+            )
+            assert done.returncode == 0, done.stdout
+
+
+def test_the_toml_examples_load(tmp_path):
+    def save(page):
+        (text,) = re.findall(
+            r"^```toml\n(.*?)^```", (PROJECT / "docs" / page).read_text("utf-8"), re.S | re.M
+        )
+        (tmp_path / "example.toml").write_text(text, "utf-8")
+        return tmp_path / "example.toml"
+
+    assert load_catalog(save("annotations.md")).concept_of("ocean") == "sea"
+    assert load_archive(save("flows.md")).sources[0].photos == str(tmp_path / "photos")

@@ -137,8 +137,8 @@ def test_no_file_is_served_by_its_name(client, path):
 
 
 def test_the_blocking_server_prints_its_address_and_stops_on_a_signal(store):
-    code = f"from texstore.web.server import serve_http; serve_http({str(store)!r}, port=0)"
-    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as server:
+    command = [sys.executable, "-m", "texstore", "serve", "--store", store, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stderr.readline().split()[-1]
             assert httpx.get(f"{url}/health", trust_env=False, timeout=60).json()["status"] == "ok"

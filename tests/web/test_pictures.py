@@ -54,7 +54,7 @@ def test_any_region_of_any_photo_can_be_drawn(width, height, data):
     x, y = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
     inside = np.zeros((height, width), bool)
     inside[y : y + data.draw(st.integers(1, 90)), x : x + data.draw(st.integers(1, 90))] = True
-    picture = draw_region(file.getvalue(), "grey.png", 96, inside)
+    picture = draw_region(file.getvalue(), "grey.png", 96, inside, 3 * max(width, height))
     assert max(picture.size) == 96
     assert np.max(picture) > 150
 

@@ -131,7 +131,7 @@ def evaluate(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model, or a method, on labelled photos that it did not learn from."""
+    """Score a model or a method on labelled photos that are new to it."""
     from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
 
     options = EvaluateOptions(**pick_fields(EvaluateOptions, locals()))

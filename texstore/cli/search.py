@@ -40,7 +40,7 @@ def search(
     store: Store = STORE,
     as_json: Json = False,
 ) -> None:
-    """Find regions like an example, or list photos by what they contain.
+    """Find regions like an example, or photos by what they contain.
 
     Repeat --like and --region for a batch, and --contains to ask for several concepts:
 

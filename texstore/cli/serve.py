@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from typing import Annotated
 
 import typer
@@ -33,21 +34,21 @@ def serve(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Serve the HTTP API and the page and, with an archive file, run its flows on schedules."""
-    from texstore.web.server import serve_http, serving_http
+    """Serve the HTTP API and the page. With an archive file, also run its flows on schedules."""
+    from texstore.web.server import serving_http
 
     token = os.environ.get("TEXSTORE_TOKEN") or None
     with contextlib.suppress(KeyboardInterrupt):  # this is how a service is meant to end
-        if archive is None:
-            serve_http(
-                choose_store(store), host=host, port=port, token=token, workers=workers, scheduler=scheduler
-            )
-            return
-        from texstore.flows.service import prepare_archive, serve_schedules
+        if archive is not None:
+            from texstore.flows.service import prepare_archive, serve_schedules
 
-        settings = prepare_archive(archive, store=store, workers=workers, scheduler=scheduler)
+            settings = prepare_archive(archive, store=store, workers=workers, scheduler=scheduler)
+            store, workers, scheduler = settings.store, settings.cluster.workers, settings.cluster.scheduler
         with serving_http(
-            settings.store, host=host, port=port, token=token, **settings.cluster.model_dump()
+            store, host=host, port=port, token=token, workers=workers, scheduler=scheduler
         ) as url:
-            say([f"Serving {settings.store} at {url}"], sys.stderr)
-            serve_schedules(archive, settings)
+            say([f"Serving {choose_store(store)} at {url}"], sys.stderr)
+            if archive is not None:
+                serve_schedules(archive, settings)
+            while True:
+                time.sleep(3600)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
-from skimage.measure import approximate_polygon, find_contours
+from skimage.measure import find_contours
 
-TOLERANCE = 0.8  # working pixels
+STRIDE = 3  # of a border's points, which lie about a working pixel apart
 MOST_RINGS = 64  # a speckled mask can have thousands
 
 
@@ -33,8 +33,16 @@ def trace_outlines(numbers: np.ndarray, count: int, width: int, height: int) -> 
         inside = np.pad(numbers[box] == number, 1)
         rings = []
         for ring in sorted(find_contours(inside, 0.5), key=len, reverse=True)[:MOST_RINGS]:
-            simple = approximate_polygon(ring, TOLERANCE)
-            rings.append(place((simple if len(simple) > 4 else ring)[:-1], box))
+            rings.append(place(_simplify(ring[:-1]), box))
         depth = ndimage.distance_transform_cdt(inside)
         deepest = np.argwhere(depth == depth.max())
         yield Traced(rings, place(deepest[len(deepest) // 2], box))
+
+
+def _simplify(ring: np.ndarray) -> np.ndarray:
+    """Smooth the pixels' steps away, and keep some of the points where the border turns."""
+    if len(ring) < 8 * STRIDE:
+        return ring
+    points = ndimage.uniform_filter1d(ring, STRIDE, axis=0, mode="wrap")[::STRIDE]
+    bends = np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) - 2 * points
+    return points[np.abs(bends).max(axis=1) > 0.01]

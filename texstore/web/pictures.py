@@ -65,7 +65,8 @@ async def get_region_thumbnail(
 
         def draw(data: bytes, name: str) -> Image.Image:
             inside = snapshot.region_map(layout["id"]) == region - layout["first_region"] + 1
-            return draw_region(data, name, size, inside)
+            (original,) = snapshot.records("images", [layout["image"]], ("width", "height"))
+            return draw_region(data, name, size, inside, max(original["width"], original["height"]))
 
         return snapshot, layout["image"], ("region", region, size), draw
 

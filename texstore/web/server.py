@@ -1,11 +1,10 @@
-"""Run the HTTP service: in the foreground, or in a thread."""
+"""Run the HTTP service in a thread."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import socket
-import sys
 import threading
 from collections.abc import Iterator
 
@@ -19,22 +18,6 @@ from texstore.web.guards import is_loopback
 MIN_TOKEN_LENGTH = 16
 
 
-def serve_http(
-    store: Location | None,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    token: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-) -> None:
-    """Serve the API and the page until interrupted. `workers` or `scheduler` is where retraining runs."""
-    with _listen(host, port, token) as listener:
-        server = _configure(store, token, workers, scheduler)
-        print(f"Serving {choose_store(store)} at {_address_of(listener)}", file=sys.stderr, flush=True)
-        server.run([listener])
-
-
 @contextlib.contextmanager
 def serving_http(
     store: Location | None,
@@ -45,7 +28,10 @@ def serving_http(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[str]:
-    """Serve from a thread for the length of the block, and give the address. Port 0 picks a free one."""
+    """Serve from a thread for the length of the block, and give the address. Port 0 picks a free one.
+
+    `workers` or `scheduler` is where retraining runs.
+    """
     with _listen(host, port, token) as listener:
         server = _configure(store, token, workers, scheduler)
         address = _address_of(listener)

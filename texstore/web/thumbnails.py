@@ -26,12 +26,14 @@ def draw_photo(data: bytes, name: str, size: int) -> Image.Image:
     return Image.fromarray(decode(data, name, size=size).pixels)
 
 
-def draw_region(data: bytes, name: str, size: int, inside: np.ndarray) -> Image.Image:
+def draw_region(data: bytes, name: str, size: int, inside: np.ndarray, long_side: int) -> Image.Image:
     """Crop a photo around the true pixels of `inside`, outline them, and dim their surroundings."""
     mask = Image.fromarray(inside).convert("L")
     frame = _frame(mask.getbbox() or (0, 0, *mask.size), mask.size)
     extent = frame[2:] - frame[:2]
-    photo = draw_photo(data, name, min(limits.PICTURE_SIDE, math.ceil(size * max(mask.size) / max(extent))))
+    # A JPEG decodes straight to a half, a quarter or an eighth of its `long_side`, with no resizing.
+    wanted = min(limits.PICTURE_SIDE, size * max(mask.size) / max(extent))
+    photo = draw_photo(data, name, long_side >> max(0, round(math.log2(long_side / wanted))))
     width, height = np.maximum(1, np.round(extent * size / max(extent))).astype(int).tolist()
     in_photo = np.minimum(frame * np.tile(np.divide(photo.size, mask.size), 2), photo.size * 2)
     photo = photo.resize((width, height), Image.Resampling.BICUBIC, tuple(in_photo))
