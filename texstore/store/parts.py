@@ -28,6 +28,9 @@ CHUNKS_PER_SHARD = 64
 TEXT_ROWS = 4096
 DENSE = 4  # rows read for each that is wanted, at most
 
+# Zarr's own default, one chunk at a time, spends a fifth of a long read on scheduling. A user's setting wins.
+zarr.config.update_defaults({"codec_pipeline": {"batch_size": 16}})
+
 
 class Rows(Protocol):
     """An array, or anything that gives one slice by slice."""
