@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,21 +27,32 @@ from texstore.store.schema import features_table
 from texstore.store.snapshot import Handle, Snapshot
 
 
+class Source(NamedTuple):
+    """A photo as it was ingested."""
+
+    root: int
+    path: str
+    size: int
+    content: Digest
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> Source:
+        return cls(row["root"], row["path"], row["size"], tuple(row["content"]))
+
+
 class Gap(NamedTuple):
     """A layout that lacks some sets."""
 
     layout: int
     rows: dict[str, tuple[int, int]]  # by set: the first id, and how many
-    photo: (
-        tuple[int, str, Digest] | None
-    )  # root, path and content; None for a layout that is never shown again
+    photo: Source | None  # None for a layout that is never shown again
 
 
 @dataclass
 class Filling:
     parts: list[tuple[str, Part]] = field(default_factory=list)  # by set, each with its start
     images: int = 0
-    failures: list[tuple[Gap, str]] = field(default_factory=list)
+    failures: list[tuple[Source, str]] = field(default_factory=list)
 
 
 def backfill_sets(
@@ -67,7 +78,7 @@ def _fill(
     if not gaps:
         return
     roots, handle, stored = snapshot.manifest.roots, snapshot.handle, snapshot.manifest.sets
-    samples = {roots[gap.photo[0]]["location"]: gap.photo[1] for gap in gaps if gap.photo}
+    samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
     runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=-(-len(gaps) // 4))
 
     def attach(fillings: list[Filling], change: Change) -> None:
@@ -80,9 +91,9 @@ def _fill(
         snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, fillings))
         for filling in fillings:
             report.images += filling.images
-            failures = [(gap.photo, reason) for gap, reason in filling.failures if gap.photo]
             report.problems += [
-                Problem(roots[root]["name"], path, "failed", reason) for (root, path, _), reason in failures
+                Problem(roots[photo.root]["name"], photo.path, "failed", reason)
+                for photo, reason in filling.failures
             ]
 
     work = functools.partial(_fill_on_worker, handle, sets, timeout)
@@ -120,11 +131,8 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
     images = snapshot.read("layouts", "image", layouts)
     current, live = snapshot.layout_states(layouts)
     # A deleted photo may come back, so its gap stays open. A replaced layout's is closed with zeros.
-    rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], ("root", "path", "content"))
-    photos = {
-        layout: (row["root"], row["path"], tuple(row["content"]))
-        for layout, row in zip(layouts[live].tolist(), rows, strict=True)
-    }
+    rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], Source._fields)
+    photos = dict(zip(layouts[live].tolist(), map(Source.of, rows), strict=True))
     gaps = [
         Gap(
             layout,

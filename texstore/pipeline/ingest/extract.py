@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import calendar
+import functools
 from collections import defaultdict
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +13,13 @@ from PIL import Image
 
 from texstore.descriptors.picture import Picture
 from texstore.descriptors.sets import FeatureSet
-from texstore.errors import InputError, PassingError
+from texstore.errors import InputError
 from texstore.photos.decode import Decoded, decode
 from texstore.photos.read import read_photo
 from texstore.pipeline.ingest.describe import compute_set, load_kernels
 from texstore.pipeline.ingest.guard import explain_failure, run_in_time
 from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.pipeline.ingest.read_ahead import finish_reading, read_ahead
 from texstore.pipeline.ingest.recipe import Recipe
 from texstore.regions.drawn import Drawing
 from texstore.regions.grid import patch_regions
@@ -36,8 +39,9 @@ def extract_batch(
     load_kernels()
     outcomes = []
     tables: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
-    for job in jobs:
-        outcome, rows = _extract(job, recipe, sets, timeout)
+    reads = ((job.found.size, functools.partial(read_photo, job.root, job.found)) for job in jobs)
+    for job, reading in zip(jobs, read_ahead(reads), strict=True):
+        outcome, rows = _extract(job, reading, recipe, sets, timeout)
         outcomes.append(outcome)
         for table, columns in rows.items():
             tables[table].append(columns)
@@ -51,12 +55,13 @@ def extract_batch(
     return Delivery(outcomes, parts)
 
 
-def _extract(job: Job, recipe: Recipe, sets: list[FeatureSet], timeout: float) -> tuple[Outcome, Rows]:
+def _extract(
+    job: Job, reading: Future[bytes], recipe: Recipe, sets: list[FeatureSet], timeout: float
+) -> tuple[Outcome, Rows]:
     path = job.found.path
     outcome = Outcome(job.root, job.found, job.stamp)
     try:
-        stalled = PassingError(path, f"reading it took over {timeout:.0f} s.")
-        data = run_in_time(lambda: read_photo(job.root, job.found), timeout, stalled)
+        data = finish_reading(reading, path, timeout)
         outcome.content = digest_of(data)
         if outcome.content in job.known:
             return outcome, {}

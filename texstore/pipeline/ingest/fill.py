@@ -12,10 +12,10 @@ from texstore.descriptors.sets import FeatureSet
 from texstore.errors import InputError
 from texstore.photos.decode import decode
 from texstore.photos.read import read_file
-from texstore.pipeline.ingest.backfill import Filling, Gap
+from texstore.pipeline.ingest.backfill import Filling, Gap, Source
 from texstore.pipeline.ingest.describe import compute_set, load_kernels
 from texstore.pipeline.ingest.guard import explain_failure, run_in_time
-from texstore.pipeline.ingest.jobs import Digest
+from texstore.pipeline.ingest.read_ahead import finish_reading, read_ahead
 from texstore.regions.runs import decode_map
 from texstore.store.digests import digest_of
 from texstore.store.parts import write_part
@@ -29,6 +29,8 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
     filling = Filling()
     runs: dict[str, list[tuple[int, list[np.ndarray]]]] = defaultdict(list)
     stops: dict[str, int] = {}
+    photos = (gap.photo for gap in gaps if gap.photo)
+    readings = read_ahead((photo.size, functools.partial(read_source, snapshot, photo)) for photo in photos)
     for gap, maps in zip(gaps, snapshot.records("maps", [gap.layout for gap in gaps]), strict=True):
         if gap.photo is None:
             blocks = {
@@ -36,14 +38,14 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
                 for name, (_, rows) in gap.rows.items()
             }
         else:
-            path = gap.photo[1]
-            step = functools.partial(_compute, snapshot, gap, [maps["regions"], maps["training"]], by_name)
+            path, wanted = gap.photo.path, [by_name[name] for name in gap.rows]
+            hung = InputError(path, f"it hung its worker for {timeout:.0f} s.")
             try:
-                blocks = run_in_time(
-                    step, timeout, InputError(path, f"it hung its worker for {timeout:.0f} s.")
-                )
+                data = finish_reading(next(readings), path, timeout)
+                step = functools.partial(_compute, snapshot, data, path, maps, wanted)
+                blocks = run_in_time(step, timeout, hung)
             except Exception as error:
-                filling.failures.append((gap, explain_failure(error, path)[1]))
+                filling.failures.append((gap.photo, explain_failure(error, path)[1]))
                 continue
             filling.images += 1
         for name, (start, rows) in gap.rows.items():
@@ -61,18 +63,20 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
 
 
 def _compute(
-    snapshot: Snapshot, gap: Gap, coded: list[str], sets: dict[str, FeatureSet]
+    snapshot: Snapshot, data: bytes, path: str, row: dict[str, str], sets: list[FeatureSet]
 ) -> dict[str, np.ndarray]:
-    assert gap.photo is not None
-    picture, path = read_picture(snapshot, gap.photo), gap.photo[1]
-    maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, filter(None, coded))]
-    return {name: compute_set(sets[name], picture, maps, path) for name in gap.rows}
+    picture, coded = decode_source(snapshot, data, path), filter(None, [row["regions"], row["training"]])
+    maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, coded)]
+    return {one.name: compute_set(one, picture, maps, path) for one in sets}
 
 
-def read_picture(snapshot: Snapshot, photo: tuple[int, str, Digest]) -> Picture:
-    """Decode a photo, given its root, path and content, if it is still the one that was ingested."""
-    root, path, content = photo
-    data = read_file(snapshot.manifest.roots[root]["location"], path)
-    if digest_of(data) != content:
-        raise InputError(path, "it has changed since it was ingested. Run `texstore ingest` first.")
+def read_source(snapshot: Snapshot, photo: Source) -> bytes:
+    """Read a photo, if it is still the one that was ingested."""
+    data = read_file(snapshot.manifest.roots[photo.root]["location"], photo.path)
+    if digest_of(data) != photo.content:
+        raise InputError(photo.path, "it has changed since it was ingested. Run `texstore ingest` first.")
+    return data
+
+
+def decode_source(snapshot: Snapshot, data: bytes, path: str) -> Picture:
     return Picture(decode(data, path, size=snapshot.manifest.recipe["size"]).pixels)

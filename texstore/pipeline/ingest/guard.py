@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from texstore.errors import ChangingError, PassingError, PathError
@@ -19,7 +19,11 @@ CRASHED = (
 
 
 def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
-    """Give up on a step that hangs. Its thread cannot be stopped, and is left behind."""
+    return wait_for(start_step(step), seconds, error)
+
+
+def start_step(step: Callable[[], R]) -> Future[R]:
+    """Run a step on a thread that, unlike a pool's, cannot keep the process from ending."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -28,10 +32,13 @@ def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
         except BaseException as failure:
             future.set_exception(failure)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not future.done():
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def wait_for(future: Future[R], seconds: float, error: PathError) -> R:
+    """Give up on a step that hangs. Its thread cannot be stopped, and is left behind."""
+    if not wait([future], seconds).done:
         raise error
     return future.result()
 

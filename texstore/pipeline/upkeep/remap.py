@@ -124,13 +124,14 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
 
 
 def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
+    from texstore.pipeline.ingest.backfill import Source
     from texstore.pipeline.ingest.describe import load_kernels
-    from texstore.pipeline.ingest.fill import read_picture
+    from texstore.pipeline.ingest.fill import decode_source, read_source
 
     if photo is None:
         raise InputError("", "its photo is gone.")
     load_kernels()
-    picture = read_picture(snapshot, (photo["root"], photo["path"], tuple(photo["content"])))
+    picture = decode_source(snapshot, read_source(snapshot, Source.of(photo)), photo["path"])
     return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
 
 
