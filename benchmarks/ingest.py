@@ -18,7 +18,7 @@ from tests.archives import contents
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    count, rounds = (42, 1) if quick else (700, 3)
+    count, rounds = (42, 1) if quick else (700, 5)
     sources = camera_photos(data)
     archives = {size: write_variants(sources, scratch / f"photos-{size}", size) for size in (count, 14, 10)}
     archives[0] = data / "camera"
