@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from texstore.catalogs.variants import Painter, Scene
 
+from texstore.catalogs.variants import Painter, Scene
 from texstore.concepts.catalog import Catalog, load_catalog
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.model import Model

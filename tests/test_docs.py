@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 import typer
-from texstore.flows.archive import load_archive
 
 import texstore
 from tests.archives import make_archive
 from texstore.cli.app import app
 from texstore.concepts.catalog import load_catalog
+from texstore.flows.archive import load_archive
 from texstore.web.server import serving_http
 
 PROJECT = Path(__file__).parents[1]

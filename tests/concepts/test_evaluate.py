@@ -81,9 +81,8 @@ def test_show_replaces_its_own_picture_and_never_a_photo(beaches, tmp_path):
 def test_the_overlay_tints_named_regions_alone():
     numbers = np.repeat(np.arange(3, dtype=np.uint16), 10)[None].repeat(5, axis=0)
     pixels = np.zeros((5, 30, 3), np.uint8)
-    drawn = np.asarray(draw_overlay(pixels, numbers, ["unknown", "Łąka"]))[
-        :5, 85:115
-    ]  # centred over the legend
+    picture = np.asarray(draw_overlay(pixels, numbers, ["unknown", "Łąka"]))
+    drawn = picture[:5, 85:115]  # centred over the legend
     assert not drawn[:, [5, 15]].any() and drawn[:, [10, 20]].all()
     np.testing.assert_allclose(drawn[2, 25], TINT * np.array(ImageColor.getrgb(colour_of("Łąka"))), atol=1)
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
+
+from tests.archives import make_beach
 from texstore.catalogs.build_starter import CONCEPTS as NINE
 from texstore.catalogs.build_starter import KINDS, build_starter, describe_examples
 from texstore.catalogs.variants import Scene
-
-from tests.archives import make_beach
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, Network

@@ -12,12 +12,12 @@ import httpx
 import jsonschema
 import pytest
 import yaml
-from texstore.flows.archive import load_archive
 
 import texstore
 from tests.archives import make_archive, run_command
 from tests.cluster.processes import PROGRAMS, Processes, find_free_port, find_survivors, wait_for
 from tests.flows.records import Records
+from texstore.flows.archive import load_archive
 from texstore.storage import open_storage
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -1,7 +1,7 @@
 import httpx
 import pytest
-import texstore.flows  # noqa: F401  (turns usage reports off before a test imports Prefect)
 
+import texstore.flows  # noqa: F401  (turns usage reports off before a test imports Prefect)
 from tests.flows.records import Records
 
 
@@ -9,6 +9,7 @@ from tests.flows.records import Records
 def prefect_server(tmp_path_factory):
     """A real server, shared since it takes ten seconds to start."""
     from prefect.logging.handlers import APILogWorker
+
     from texstore.flows.own_server import running_server
 
     with running_server(tmp_path_factory.mktemp("prefect-server"), 0) as server:
@@ -21,6 +22,7 @@ def prefect_server(tmp_path_factory):
 def records(prefect_server, monkeypatch):
     """Send this test's flows, in this process and in others, to the shared server, and read it."""
     from prefect import settings
+
     from texstore.flows import stages
 
     url, password = (prefect_server.env[name] for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"))

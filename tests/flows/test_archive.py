@@ -3,10 +3,10 @@ import shutil
 from importlib import resources
 
 import pytest
-from texstore.flows.archive import load_archive
-from texstore.flows.dispatch import translate
 
 from texstore.errors import InputError
+from texstore.flows.archive import load_archive
+from texstore.flows.dispatch import translate
 
 SOURCE = 'sources = ["photos"]\n'
 

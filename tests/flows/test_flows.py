@@ -10,6 +10,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from prefect import settings
+
+import texstore
+from tests.archives import contents, make_archive, run_command
+from tests.cluster.flaky_s3 import flaky_s3
+from tests.cluster.processes import find_free_port
+from texstore.errors import DamagedError, InputError, PassingError, StoreError, TexstoreError, UsageError
 from texstore.flows import stages
 from texstore.flows.classify import classify
 from texstore.flows.compact import compact
@@ -17,12 +23,6 @@ from texstore.flows.ingest import ingest as ingest_flow
 from texstore.flows.scheduled import retrain, update_archive
 from texstore.flows.train import train
 from texstore.flows.update import update
-
-import texstore
-from tests.archives import contents, make_archive, run_command
-from tests.cluster.flaky_s3 import flaky_s3
-from tests.cluster.processes import find_free_port
-from texstore.errors import DamagedError, InputError, PassingError, StoreError, TexstoreError, UsageError
 from texstore.storage import open_storage
 
 

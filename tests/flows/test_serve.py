@@ -8,14 +8,14 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from texstore.flows.service import prepare_archive
-from texstore.flows.tether import Child
 
 import texstore
 from tests.archives import make_archive, run_command
 from tests.cluster.processes import Processes, find_survivors, read_log, wait_for
 from tests.flows.records import Records
 from texstore.errors import NotReadyError, TexstoreError
+from texstore.flows.service import prepare_archive
+from texstore.flows.tether import Child
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="schedules need Linux or macOS")
 

@@ -1,21 +1,16 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 from PIL import Image
 
 import texstore
-from tests.archives import contents, make_archive, make_beach, save
+from tests.archives import make_archive, make_beach, save
+from tests.pipeline.rescans import add_comment, assert_same_regions, counts
 from texstore.errors import NotFoundError, PassingError, UsageError
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.ingest import run as ingest_module
-from texstore.pipeline.ingest.reports import COUNTS
 from texstore.store.labels import unplaced_labels
-
-
-def counts(report):
-    return {name: getattr(report, name) for name in COUNTS if getattr(report, name)}
 
 
 def paths(store):
@@ -29,29 +24,12 @@ def photos(tmp_path):
 
 
 @pytest.fixture
-def decoded(monkeypatch):
-    """The paths that workers had to decode."""
-    found, record = [], ingest_module.record_deliveries
-
-    def spy(change, deliveries, **options):
-        found.extend(one.found.path for delivery in deliveries for one in delivery.outcomes if one.seen)
-        return record(change, deliveries, **options)
-
-    monkeypatch.setattr(ingest_module, "record_deliveries", spy)
-    return found
-
-
-@pytest.fixture
 def labelled(photos, store, ingest, decoded):
     """The regions of the ingested photos, with the largest of the first labelled."""
     ingest(photos)
     decoded.clear()
     opened = texstore.open(store)
     return opened.label(int(opened.regions_of(0).area.idxmax()), "sky").regions.load()
-
-
-def assert_same_regions(store, before):
-    assert texstore.open(store).regions.equals(before)
 
 
 def test_nothing_changed_starts_no_cluster_and_commits_nothing(photos, store, ingest, monkeypatch):
@@ -168,11 +146,6 @@ def test_identical_copies_share_an_image_until_the_last_goes(photos, store, inge
     (photos / "zcopy.jpg").unlink()
     ingest(photos)
     assert 0 not in paths(store)
-
-
-def add_comment(path):
-    data = path.read_bytes()
-    path.write_bytes(data[:2] + b"\xff\xfe\x00\x09keyword" + data[2:])
 
 
 def test_a_metadata_edit_keeps_regions_and_labels_also_with_a_move(photos, store, ingest, labelled):
@@ -300,90 +273,3 @@ def test_a_passing_error_is_tried_again_on_the_next_run(photos, store, ingest, a
     (photos / "aside").replace(path)
     assert counts(ingest(photos)) == {"added": 1, "unchanged": 2}
     assert texstore.open(store).failures() == []
-
-
-class TestMasks:
-    @pytest.fixture
-    def drawn(self, tmp_path):
-        make_archive(tmp_path / "photos", range(2), masks=tmp_path / "masks")
-        return {
-            "photos": tmp_path / "photos",
-            "masks": tmp_path / "masks",
-            "classes": tmp_path / "classes.txt",
-        }
-
-    def labels(self, store, image=0):
-        return texstore.open(store).regions_of(image).label.values.tolist()
-
-    def test_new_and_edited_masks_take_effect(self, drawn, store, ingest):
-        ingest(drawn["photos"])
-        assert counts(ingest(**drawn)) == {"changed": 2}
-        assert self.labels(store) == ["sky", "sea", "sand"]
-        before = texstore.open(store)
-        save(np.minimum(make_beach(0)[1], 2), drawn["masks"] / "beach-0.png")
-        os.utime(drawn["masks"] / "beach-1.png", (0, 0))
-        assert counts(ingest(**drawn)) == {"changed": 1, "unchanged": 1}
-        after = texstore.open(store)
-        assert self.labels(store) == ["sky", "sea"]
-        assert after.regions_of(1).equals(before.regions_of(1))
-        assert (after.status().labels, after.status().unplaced_labels) == (5, 0)
-        changes = after.changes(before.version)
-        assert changes.removed_regions.tolist() == before.regions_of(0).region.values.tolist()
-        assert (len(changes.added_regions), len(changes.added_images)) == (2, 0)
-
-    def test_an_edited_class_list_takes_effect_and_can_be_put_back(self, drawn, store, ingest):
-        ingest(**drawn)
-        for name in ("lake", "sea"):
-            drawn["classes"].write_text(f"void\nsky\n{name}\nsand")
-            ingest(**drawn)
-            assert self.labels(store) == ["sky", name, "sand"]
-
-    def test_a_persons_label_outlives_a_redrawing(self, drawn, store, ingest):
-        ingest(**drawn)
-        texstore.open(store).label(2, "snow")
-        save(np.roll(make_beach(0)[1], 2, axis=1), drawn["masks"] / "beach-0.png")
-        ingest(**drawn)
-        assert self.labels(store) == ["sky", "sea", "snow"]
-        assert texstore.open(store).status().labels == 6
-
-    def test_absent_or_broken_masks_remove_nothing(self, drawn, store, ingest):
-        ingest(**drawn)
-        before = contents(store)
-        add_comment(drawn["photos"] / "beach-0.jpg")
-        ingest(drawn["photos"])
-        save(np.ones((5, 7), np.uint8), drawn["masks"] / "beach-0.png")
-        (drawn["masks"] / "beach-1.png").unlink()
-        (problem,) = ingest(**drawn).problems
-        assert "7×5" in problem.reason and "160×128" in problem.reason
-        assert contents(store) == before
-        shutil.rmtree(drawn["masks"])
-        with pytest.raises(PassingError):
-            ingest(**drawn)
-        assert counts(ingest(drawn["photos"])) == {"unchanged": 2}
-        assert contents(store) == before
-
-    def test_a_broken_mask_is_not_forgotten_by_a_run_without_masks(self, drawn, ingest):
-        ingest(**drawn)
-        save(np.ones((5, 7), np.uint8), drawn["masks"] / "beach-0.png")
-        assert [ingest(**drawn).failed, ingest(drawn["photos"]).failed, ingest(**drawn).failed] == [1, 0, 1]
-
-    def test_moving_photos_with_their_masks_decodes_nothing(self, drawn, store, ingest, decoded):
-        ingest(**drawn)
-        before = texstore.open(store).regions.load()
-        decoded.clear()
-        (drawn["photos"] / "beach-0.jpg").rename(drawn["photos"] / "best.jpg")
-        (drawn["masks"] / "beach-0.png").rename(drawn["masks"] / "best.png")
-        assert (counts(ingest(**drawn)), decoded) == ({"moved": 1, "unchanged": 1}, [])
-        assert_same_regions(store, before)
-
-    def test_of_copies_with_different_masks_the_last_taken_in_wins(self, drawn, store, ingest):
-        shutil.copy(drawn["photos"] / "beach-0.jpg", drawn["photos"] / "copy.jpg")
-        save(np.full((128, 160), 2, np.uint8), drawn["masks"] / "copy.png")
-        ingest(**drawn)
-        assert self.labels(store) == ["sea"]
-        add_comment(drawn["photos"] / "beach-0.jpg")
-        ingest(**drawn)
-        assert self.labels(store) == ["sea"]
-        save(np.full((128, 160), 3, np.uint8), drawn["masks"] / "beach-0.png")
-        ingest(**drawn)
-        assert self.labels(store) == ["sand"]

@@ -136,7 +136,7 @@ def test_no_file_is_served_by_its_name(client, path):
     assert client.get(path).status_code == 404
 
 
-def test_the_blocking_server_prints_its_address_and_stops_on_a_signal(store):
+def test_the_serve_command_prints_its_address_and_stops_on_a_signal(store):
     command = [sys.executable, "-m", "texstore", "serve", "--store", store, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
