@@ -42,6 +42,15 @@ def test_a_poisonous_photo_is_isolated_and_its_batch_goes_on(tmp_path, store, ha
     assert texstore.ingest(photos, store, retry_failed=True).added == 1
 
 
+def test_a_backfill_goes_on_past_a_poisonous_photo(tmp_path, store, ingest):
+    photos = make_archive(tmp_path / "photos", range(3))
+    save(np.zeros((40, 40, 3), np.uint8), photos / "beach-1b.png")
+    ingest(photos)
+    report = texstore.backfill(store, [poisoned(lambda: os.kill(os.getpid(), signal.SIGKILL))], workers=2)
+    (problem,) = report.problems
+    assert (report.images, problem.path) == (3, "beach-1b.png") and "crashed" in problem.reason
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_keeps_its_commits_and_leaves_no_process(tmp_path, store, ingest, stop):
     photos = make_archive(tmp_path / "photos", range(40), width=64, height=64)

@@ -100,9 +100,7 @@ def _fill(
     batches = cut_batches(gaps, runner.cluster.threads, len(gaps))
     done, total = 0, sum(gap.photo is not None for gap in gaps)
     with Batcher(record) as batcher:
-        for filling in runner.cluster.map(
-            work, batches, on_crash=lambda batch: Filling(failures=[(batch[0], CRASHED)])
-        ):
+        for filling in runner.cluster.map(work, batches, on_crash=_crashed):
             done += filling.images + len(filling.failures)
             runner.progress("Backfilling", done, total)
             batcher.add(filling)
@@ -112,6 +110,10 @@ def _fill_on_worker(handle: Handle, sets: list[FeatureSet], timeout: float, gaps
     from texstore.pipeline.ingest.fill import fill_gaps  # the driver never loads the decoders and kernels
 
     return fill_gaps(handle.open(), sets, timeout, gaps)
+
+
+def _crashed(gaps: list[Gap]) -> Filling:
+    return Filling(failures=[(gap.photo, CRASHED) for gap in gaps if gap.photo])
 
 
 def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
