@@ -1,7 +1,7 @@
 """A whole ingest of camera JPEGs: against decoding alone, a plain script, the flow, and one worker."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import texstore
@@ -15,6 +15,12 @@ from benchmarks.inputs import (
 )
 from benchmarks.report import Row, main
 from tests.archives import contents
+
+
+def time_in_turn(trials: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each trial's median. They take turns, so that a slow minute of the machine's weighs on all alike."""
+    times = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    return {name: statistics.median(one[name] for one in times) for name in trials}
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
@@ -32,6 +38,9 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         assert texstore.open(store).status().images == run.output["added"] == (size or len(sources))
         return run.seconds, store, run.worker_mb
 
+    def decode(processes: int) -> float:
+        return run_python("-m", "benchmarks.plain", "decode", processes, archives[count]).seconds
+
     _, store, peak = ingest(count, 2, watch=True)  # which also compiles the kernels and warms the page cache
     kilobytes = folder_bytes(store) / count / 1000
     yield Row("Store size, default recipe", f"{kilobytes:.0f} kB a photo", "150 kB", kilobytes <= 150)
@@ -43,33 +52,43 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         yield Row(
             "Camera photos by command and flow, 1 and 2 workers", "equal" if same else "differ", "equal", same
         )
-        trials = {
-            "decode": lambda: run_python("-m", "benchmarks.plain", "decode", archives[count]).seconds,
+        served = time_in_turn(
+            {
+                "two": lambda: ingest(count, 2)[0],
+                "flow": lambda: ingest(count, 2, env=env)[0],
+                "ten": lambda: ingest(10, 2)[0],
+                "ten by flow": lambda: ingest(10, 2, env=env)[0],
+            },
+            min(rounds, 3),
+        )
+    # Without the server. Even idle it takes some CPU, which two workers would miss and one would not.
+    took = time_in_turn(
+        {
+            "decode": lambda: decode(2),
             "two": lambda: ingest(count, 2)[0],
-            "flow": lambda: ingest(count, 2, env=env)[0],
+            "decode on one": lambda: decode(1),
             "one": lambda: ingest(count, 1)[0],
             "ten": lambda: ingest(10, 2)[0],
-            "ten by flow": lambda: ingest(10, 2, env=env)[0],
             "ten on one": lambda: ingest(10, 1)[0],
-        }
-        # In turn, so that a slow minute of the machine's weighs on all alike.
-        times = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
-    took = {name: statistics.median(one[name] for one in times) for name in trials}
+        },
+        rounds,
+    )
 
     ratio = took["two"] / took["decode"]
     measured = f"{ratio:.2f}× ({took['two']:.1f} s against {took['decode']:.1f} s)"
     yield Row(f"Ingest of {count} camera JPEGs against decoding them", measured, "2.5×", ratio <= 2.5)
-    plain = run_python("-m", "benchmarks.plain", "describe", archives[14], scratch / "plain").seconds
+    plain = run_python("-m", "benchmarks.plain", "describe", 2, archives[14], scratch / "plain").seconds
     plain -= run_python("-c", "import zarr, skimage.segmentation, tests.descriptors.oracle").seconds
     yield Row(
         "The same against a plain script (timed on 14 photos)",
         f"{plain / 14 * count / took['two']:.0f}× faster",
     )
-    start = took["ten by flow"] - took["ten"]
-    extra = (took["flow"] - start) / took["two"] - 1
+    start = served["ten by flow"] - served["ten"]
+    extra = (served["flow"] - start) / served["two"] - 1
     yield Row("The same as a flow", f"{extra:+.0%}, plus {start:.1f} s to start", "+10%", extra <= 0.1)
     gain = (took["one"] - took["ten on one"]) / (took["two"] - took["ten"])
     yield Row("2 workers against 1, start-up aside", f"{gain:.2f}×", "1.8×", gain >= 1.8)
+    yield Row("Only decoding, 2 processes against 1", f"{took['decode on one'] / took['decode']:.2f}×")
     yield Row("Ingest of 10 photos", f"{took['ten']:.1f} s", "4 s", took["ten"] <= 4)
 
 

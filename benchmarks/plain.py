@@ -1,4 +1,4 @@
-"""The peers of an ingest, on two processes: ``python -m benchmarks.plain decode|describe PHOTOS [OUT]``."""
+"""The peers of an ingest: ``python -m benchmarks.plain decode|describe PROCESSES PHOTOS [OUT]``."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -35,10 +35,10 @@ def describe(path: Path) -> None:
     tiles = oracle.cut(numbers[: image.height, : image.width], 32)
     holders = np.where(tiles.min(axis=(2, 3)) == tiles.max(axis=(2, 3)), tiles[..., 0, 0], -1)
     regions = np.array([patches[holders == number].mean(axis=0) for number in np.unique(holders)])
-    zarr.save_group(Path(sys.argv[3]) / path.stem, numbers=numbers, patches=patches, regions=regions)
+    zarr.save_group(Path(sys.argv[4]) / path.stem, numbers=numbers, patches=patches, regions=regions)
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(int(sys.argv[2])) as pool:
         work = {"decode": only_decode, "describe": describe}[sys.argv[1]]
-        list(pool.map(work, sorted(Path(sys.argv[2]).rglob("*.jpg"))))
+        list(pool.map(work, sorted(Path(sys.argv[3]).rglob("*.jpg"))))
