@@ -1,6 +1,7 @@
-"""An ingest whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE`` prints the CPU seconds.
+"""An ingest whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE``.
 
-The driver and the scheduler do all that they do in a real one. The parts that it lists do not exist.
+It prints the CPU seconds of the scan, and of the rest. The driver and the scheduler do all that they do in
+a real one. The parts that it lists do not exist.
 """
 
 import sys
@@ -12,6 +13,8 @@ import xxhash
 import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
+from texstore.pipeline.runner import running
 from texstore.store.commit import commit
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import features_table
@@ -39,9 +42,10 @@ if __name__ == "__main__":
         mock.patch("texstore.pipeline.ingest.run._extract_on_worker", hollow.deliver),
         mock.patch("texstore.pipeline.index._kinds", lambda _: []),
     ):
-        started = time.process_time()
-        texstore.ingest(sys.argv[1], sys.argv[2], workers=1)
-        print(time.process_time() - started)
+        started, firsts = time.process_time(), {}
+        with running(1, progress=lambda what, *_: firsts.setdefault(what, time.process_time())) as runner:
+            ingest_photos(*sys.argv[1:], IngestOptions(), runner)
+        print(firsts["Ingesting"] - started, time.process_time() - firsts["Ingesting"])
     # Or a later rescan would set out to index them.
     snapshot = texstore.open(sys.argv[2]).snapshot
     commit(snapshot, "forget", lambda change: change.manifest.tables.pop(features_table("texture")))

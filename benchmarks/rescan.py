@@ -48,10 +48,10 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     peak = rescan(scratch / "large", large)
     measured = f"{first.driver_mb:.0f} MB all new, {peak:.0f} MB unchanged"
     yield Row(f"Driver's memory on {large:,} files", measured, "1,000 MB", max(first.driver_mb, peak) < 1000)
-    cost = float(first.output) / large
+    scan, rest = (float(seconds) / large * 1e6 for seconds in first.output.split())
     yield Row(
         "Driver and scheduler, with workers that do no work",
-        f"{cost * 1e6:.0f} µs a photo ({1 / cost:,.0f} a second)",
+        f"{scan:.0f} µs a photo to scan, then {rest:.0f} µs while they run",
     )
 
 
