@@ -85,7 +85,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     )
     start = served["ten by flow"] - served["ten"]
     extra = (served["flow"] - start) / served["two"] - 1
-    yield Row("The same as a flow", f"{extra:+.0%}, plus {start:.1f} s to start", "+10%", extra <= 0.1)
+    yield Row("The same as a flow", f"{extra:+z.0%}, plus {start:.1f} s to start", "+10%", extra <= 0.1)
     gain = (took["one"] - took["ten on one"]) / (took["two"] - took["ten"])
     yield Row("2 workers against 1, start-up aside", f"{gain:.2f}×", "1.8×", gain >= 1.8)
     yield Row("Only decoding, 2 processes against 1", f"{took['decode on one'] / took['decode']:.2f}×")
