@@ -27,8 +27,8 @@ from texstore.descriptors.runs import Runs
 
 BATCH = 8192  # pairs: their cells stay in the CPU's first cache
 # Neighbouring pairs often share a cell. Using its copies by turns saves waiting for the last write.
-COPIES = 4  # of each 16-bit tally, which together fill 64 bits
-_TURNS = np.arange(LANES, dtype=np.uint16) % COPIES
+COPIES = 4
+_TURNS = np.arange(LANES, dtype=np.uint16) % COPIES * CELLS
 
 
 class _Scratch(NamedTuple):
@@ -36,9 +36,7 @@ class _Scratch(NamedTuple):
     stretches: np.ndarray  # of its pairs: (first pixel in `pixels`, its neighbour, length)
     pixels: np.ndarray  # the region's levels in one band, run after run
     cells: np.ndarray  # a batch of pairs: their places in `tallies`
-    tallies: np.ndarray
-    copies: np.ndarray  # the same memory, with all copies of a tally as one number
-    table: np.ndarray
+    tallies: np.ndarray  # the table, then its copies; some CPUs add to narrower numbers at half the speed
     row_sums: np.ndarray
     marginal: np.ndarray
 
@@ -65,16 +63,13 @@ def _describe_at(levels: np.ndarray, runs: Runs, shifts: np.ndarray) -> np.ndarr
     out = np.empty((len(runs.limits), len(origins), STATISTICS), np.float32)
     before = np.concatenate([[0], np.cumsum(runs.spans[:, 2] - runs.spans[:, 1])])
     most_runs, most_pixels = (np.diff(ends).max(initial=0) for ends in (runs.limits, before[runs.limits]))
-    tallies = _aligned_zeros(COPIES * CELLS, np.uint16)
     scratch = _Scratch(
         pieces=np.empty((most_runs + most_pixels // LANES, 2), np.uint64),
         # A run starts one row of pairs and, in each of three directions, at most two overlaps with the next.
         stretches=np.empty((7 * most_runs + 4 * most_pixels // LANES, 3), np.uint64),
         pixels=_aligned_zeros(most_pixels + LANES, np.int8),
         cells=_aligned_zeros(BATCH, np.uint16),
-        tallies=tallies,
-        copies=tallies.view(np.uint64),
-        table=_aligned_zeros(CELLS, np.int32),
+        tallies=_aligned_zeros(COPIES * CELLS, np.int32),
         row_sums=_aligned_zeros(ROW, np.int32),
         marginal=_aligned_zeros(ROW, np.int32),
     )
@@ -94,7 +89,7 @@ def _describe(
     levels: np.ndarray, origins: np.ndarray, width: int, spans: np.ndarray, limits: np.ndarray,
     before: np.ndarray, scratch: _Scratch, out: np.ndarray,
 ) -> None:  # fmt: skip
-    pieces, stretches, pixels, cells, tallies, copies, table, row_sums, marginal = scratch
+    pieces, stretches, pixels, cells, tallies, row_sums, marginal = scratch
     for region in range(limits.shape[0]):
         start, stop = limits[region, 0], limits[region, 1]
         cut = _list_pieces(spans, start, stop, width, pieces)
@@ -107,9 +102,9 @@ def _describe(
                 done, size = _list_cells(pixels, stretches, done, listed, cells)
                 for k in range(size):
                     tallies[cells[k]] += 1
-                _collect(copies, span, table)
-            add_lines(table, span, row_sums, marginal)
-            summarise(table, span, pairs, marginal, out[region, place])
+            _collect(tallies, span)
+            add_lines(tallies, span, row_sums, marginal)
+            summarise(tallies, span, pairs, marginal, out[region, place])
 
 
 @step
@@ -189,15 +184,17 @@ def _list_cells(
     while at < uint64(listed) and size <= uint64(BATCH - LANES):
         a, b = load(pixels, stretches[at, 0]), load(pixels, stretches[at, 1])
         i, j = convert(max(a, b), uint16), convert(min(a, b), uint16)
-        store(cells, size, i * (i + 1) * (COPIES // 2) + j * COPIES + load(_TURNS, 0))
+        store(cells, size, (i * (i + 1) >> 1) + j + load(_TURNS, 0))
         size, at = size + stretches[at, 2], at + uint64(1)
     return np.int64(at), np.int64(size)
 
 
 @step
-def _collect(copies: np.ndarray, span: int, table: np.ndarray) -> None:
-    """Move the sum of each cell's four tallies to the table."""
-    for cell in range(used_cells(span)):
-        halves = np.uint32(np.uint32(copies[cell]) + np.uint32(copies[cell] >> uint64(32)))
-        table[cell] += np.uint16(halves + (halves >> uint64(16)))
-        copies[cell] = 0
+def _collect(tallies: np.ndarray, span: int) -> None:
+    """Move the copies' counts to the table."""
+    for cell in range(0, used_cells(span), LANES):
+        counts = load(tallies, cell)
+        for copy in range(1, COPIES):
+            counts += load(tallies, copy * CELLS + cell)
+            store(tallies, copy * CELLS + cell, 0)
+        store(tallies, cell, counts)
