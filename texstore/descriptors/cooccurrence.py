@@ -22,7 +22,7 @@ from numba import uint16, uint64
 
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.haralick import CELLS, ROW, STATISTICS, add_lines, summarise, used_cells
-from texstore.descriptors.lanes import LANES, convert, load, prefetch, store
+from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, prefetch, store
 from texstore.descriptors.runs import Runs
 
 BATCH = 8192  # pairs: their cells stay in the CPU's first cache
@@ -67,21 +67,14 @@ def _describe_at(levels: np.ndarray, runs: Runs, shifts: np.ndarray) -> np.ndarr
         pieces=np.empty((most_runs + most_pixels // LANES, 2), np.uint64),
         # A run starts one row of pairs and, in each of three directions, at most two overlaps with the next.
         stretches=np.empty((7 * most_runs + 4 * most_pixels // LANES, 3), np.uint64),
-        pixels=_aligned_zeros(most_pixels + LANES, np.int8),
-        cells=_aligned_zeros(BATCH, np.uint16),
-        tallies=_aligned_zeros(COPIES * CELLS, np.int32),
-        row_sums=_aligned_zeros(ROW, np.int32),
-        marginal=_aligned_zeros(ROW, np.int32),
+        pixels=aligned_zeros(most_pixels + LANES, np.int8),
+        cells=aligned_zeros(BATCH, np.uint16),
+        tallies=aligned_zeros(COPIES * CELLS, np.int32),
+        row_sums=aligned_zeros(ROW, np.int32),
+        marginal=aligned_zeros(ROW, np.int32),
     )
     _describe(levels.ravel(), origins, width, runs.spans, runs.limits, before, scratch, out)
     return out
-
-
-def _aligned_zeros(size: int, dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    length = size * np.dtype(dtype).itemsize
-    raw = np.zeros(length + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:length].view(dtype)
 
 
 @kernel

@@ -9,13 +9,11 @@ The matrix comes as a triangular table of counts: cell i (i + 1) / 2 + j holds t
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numba import float32, float64, int32, uint64
+from numba import float32, float64, int32, uint32, uint64
 
 from texstore.descriptors.compiled import step
-from texstore.descriptors.lanes import LANES, convert, largest, load, store, total, view, zeros
+from texstore.descriptors.lanes import LANES, convert, largest, load, store, total, zeros
 
 STATISTICS = 8
 ROW = 2 * LANES  # the most levels
@@ -55,23 +53,12 @@ def _sum_n_log_n(counts: np.ndarray, size: int, top: int) -> float:
     result = 0.0
     if top < len(_N_LOG_N):
         for i in range(size):
-            result += _N_LOG_N[counts[i]]
+            result += _N_LOG_N[uint32(counts[i])]
     else:
         for i in range(size):
-            if counts[i] > 1:
-                result += counts[i] * np.log(np.float64(counts[i]))
+            n = uint32(counts[i])
+            result += _N_LOG_N[n] if n < len(_N_LOG_N) else n * np.log(float64(n))
     return result
-
-
-@step
-def _log(x: Any) -> Any:
-    """The logarithm of lanes, finite at 0: ln(2^e m) = e ln 2 + 2 atanh((m − 1) / (m + 1))."""
-    bits = view(x, int32)
-    e = (bits - 0x3F3504F3) >> 23  # the bits of √½, so that m is from √½ to √2
-    m = view(bits - (e << 23), float32)
-    r = (m - 1) / (m + 1)
-    square = r * r
-    return convert(e, float32) * np.log(2) + r * (((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2)
 
 
 @step
@@ -90,7 +77,7 @@ def summarise(table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, ou
     marginal_logs = _sum_n_log_n(marginal, span, 2 * pairs)
 
     used, centre = used_cells(span), moment / pairs
-    squares = inertia = homogeneity = rough_logs = zeros(float32)
+    squares = inertia = homogeneity = zeros(float32)
     tops = zeros(int32)
     for cell in range(0, used, LANES):
         counts = load(table, cell)
@@ -98,10 +85,8 @@ def summarise(table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, ou
         squares += n * n
         inertia += n * load(_GAP, cell)
         homogeneity += n * load(_NEARNESS, cell)
-        rough_logs += n * _log(n)
-    top, logs = largest(tops), np.float64(total(rough_logs))
-    if 2 * top > pairs:  # nearly flat: entropy is then a small difference of large terms
-        logs = _sum_n_log_n(table, used, np.int64(top))
+    top = np.int64(largest(tops))
+    logs = _sum_n_log_n(table, used, top)
 
     shade = prominence = zeros(float64)
     for cell in range(0, used, LANES):  # shade's terms cancel, so this takes float64
@@ -119,7 +104,7 @@ def summarise(table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, ou
     out[1] = 0.0 if flat else entropy
     out[2] = total(inertia) / pairs
     out[3] = total(homogeneity) / pairs
-    out[4] = max(np.int64(top), 2 * diagonal_top) / both
+    out[4] = max(top, 2 * diagonal_top) / both
     out[5] = total(shade) / pairs
     out[6] = total(prominence) / pairs
     out[7] = 0.0 if flat else entropy / (np.log(both) - marginal_logs / both) - 2

@@ -1,8 +1,8 @@
 """Vectors of 32 numbers for kernels, where a loop is too short for the compiler to vectorise well.
 
-They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * / &`,
-`<<`, `>>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
-The functions here work only inside kernels, and check no bounds.
+They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * &`,
+`>>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
+All here but `aligned_zeros` work only inside kernels, and check no bounds.
 """
 
 # Numba passes its own types and LLVM's values, which mypy does not know.
@@ -11,6 +11,7 @@ The functions here work only inside kernels, and check no bounds.
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -18,6 +19,13 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
 intrinsic: Any = extending.intrinsic  # its hints describe the definitions below, not calls of them
+
+
+def aligned_zeros(size: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    length = size * np.dtype(dtype).itemsize
+    raw = np.zeros(length + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:length].view(dtype)
 
 
 class Lanes(types.Type):
@@ -89,26 +97,15 @@ def zeros(_, dtype):
 
 @intrinsic
 def convert(_, lanes, dtype):
-    """The same values in another type: integers to floats, or to narrower or (if not negative) wider ones."""
+    """The same values as floats or, if not negative, as wider integers."""
     result = Lanes(dtype.instance_type)
 
     def generate(context, builder, signature, values):
-        if result.kind == "f":
-            operation = builder.sitofp if lanes.kind == "s" else builder.uitofp
-        else:
-            operation = builder.zext if result.dtype.bitwidth > lanes.dtype.bitwidth else builder.trunc
+        to_float = {"f": builder.fpext, "s": builder.sitofp, "u": builder.uitofp}
+        operation = to_float[lanes.kind] if result.kind == "f" else builder.zext
         return operation(values[0], context.get_value_type(result))
 
     return result(lanes, dtype), generate
-
-
-@intrinsic
-def view(_, lanes, dtype):
-    """The same bits as another type of the same size."""
-    result = Lanes(dtype.instance_type)
-    return result(lanes, dtype), lambda context, builder, _, values: builder.bitcast(
-        values[0], context.get_value_type(result)
-    )
 
 
 @intrinsic
@@ -170,9 +167,7 @@ for _function in operator.add, operator.iadd:
     _define(_function, _instruction("add", "fadd"))
 _define(operator.sub, _instruction("sub", "fsub"))
 _define(operator.mul, _instruction("mul", "fmul"))
-_define(operator.truediv, _instruction("", "fdiv"))
 _define(operator.and_, _instruction("and_"))
-_define(operator.lshift, _instruction("shl"))
 _define(operator.rshift, lambda builder, kind, a, b: (builder.ashr if kind == "s" else builder.lshr)(a, b))
 _define(min, _choice("<"))
 _define(max, _choice(">"))

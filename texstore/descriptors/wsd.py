@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import uint64
+from numba import float64, uint64
 from numpy.typing import ArrayLike
 
 from texstore.descriptors.checks import check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.compiled import kernel, step
+from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, store, zeros
 from texstore.descriptors.picture import RegionMap
 from texstore.descriptors.runs import Runs, list_runs, run_moments
 from texstore.errors import UsageError
@@ -42,9 +43,10 @@ def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "h
     if wavelet != "haar":
         check_wavelet(wavelet)
     if out.size and wavelet == "haar":
-        half = out.shape[1] * patch // 2
-        bands = np.empty((2, 4, patch // 2, half), np.float32)
-        _describe_patches(plane, patch, levels, bands, np.empty((2, half)), out)
+        half = (out.shape[1] * patch // 2 + LANES - 1) & -LANES  # rounded up to whole vectors
+        bands = aligned_zeros(4 * patch * half, np.float32).reshape(2, 4, patch // 2, half)
+        sums = aligned_zeros(2 * half, np.float64).reshape(2, half)
+        _describe_patches(plane, patch, levels, bands, sums, out)
     elif out.size:
         rows, columns = out.shape[:2]
         smooth = plane[: rows * patch, : columns * patch].reshape(rows, patch, columns, patch).swapaxes(1, 2)
@@ -144,14 +146,13 @@ def _describe_patches(
 @step
 def _add_squares(band: np.ndarray, side: int, columns: int, totals: np.ndarray, squares: np.ndarray) -> None:
     """Put the sum, and the sum of squares, of each square of the band at the start of the two arrays."""
-    width = side * columns
-    for x in range(width):
-        totals[x] = squares[x] = 0.0
-    for y in range(side):
-        for x in range(width):
-            value = np.float64(band[y, x])
-            totals[x] += value
-            squares[x] += value * value
+    for x in range(0, side * columns, LANES):
+        plain = squared = zeros(float64)
+        for y in range(side):
+            values = convert(load(band[y], x), float64)
+            plain, squared = plain + values, squared + values * values
+        store(totals, x, plain)
+        store(squares, x, squared)
     for column in range(columns):
         total = square = 0.0
         for x in range(uint64(column * side), uint64((column + 1) * side)):
