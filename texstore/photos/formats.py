@@ -48,7 +48,7 @@ def open_picture(data: bytes, name: str) -> ImageFile.ImageFile:
     file = io.BytesIO(data)
     image = _choose_format(data, name)(file)
     # A download that stopped in a file of full length leaves zeros, which decode as a grey lower half.
-    if image.format == "JPEG" and data.endswith(bytes(64)) and data.find(b"\xff\xd9", file.tell()) < 0:
+    if image.format == "JPEG" and data.endswith(bytes(64)) and data.rfind(b"\xff\xd9", file.tell()) < 0:
         raise EOFError("it ends in zeros")
     reducible = image.format == "JPEG" and not image.info.get("progressive")
     check_pixels(image.size, name, MAX_BASELINE_JPEG_PIXELS if reducible else MAX_PIXELS)

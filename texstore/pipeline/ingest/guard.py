@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from queue import SimpleQueue
 from typing import TypeVar
 
 from texstore.errors import ChangingError, PassingError, PathError
@@ -17,6 +20,9 @@ CRASHED = (
     "it crashed the worker that opened it. The file is probably damaged, or too big for the worker's memory."
 )
 
+# Threads are used again, as a new one often starts on a busy core. By process, as a fork takes none along.
+_idle: dict[int, list[SimpleQueue]] = defaultdict(list)
+
 
 def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
     return wait_for(start_step(step), seconds, error)
@@ -25,15 +31,26 @@ def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
 def start_step(step: Callable[[], R]) -> Future[R]:
     """Run a step on a thread that, unlike a pool's, cannot keep the process from ending."""
     future: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(step())
-        except BaseException as failure:
-            future.set_exception(failure)
-
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        inbox = _idle[os.getpid()].pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put((step, future))
     return future
+
+
+def _serve(inbox: SimpleQueue) -> None:
+    while True:
+        _run(*inbox.get())
+        _idle[os.getpid()].append(inbox)
+
+
+def _run(step: Callable[[], R], future: Future[R]) -> None:
+    try:
+        future.set_result(step())
+    except BaseException as failure:
+        future.set_exception(failure)
 
 
 def wait_for(future: Future[R], seconds: float, error: PathError) -> R:
