@@ -9,6 +9,12 @@ from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import Picture
 from texstore.errors import UsageError
 
+# JPEG's coefficients and offsets in 16-bit fixed point, whose sums are exact in float32.
+# Chroma's halves round down, so that 255.5 fits a byte.
+_Y = np.array([19595, 38470, 7471, 32768], np.float32) / 2**16
+_CB = np.array([-11059, -21709, 32768, (128 << 16) + 32767], np.float32) / 2**16
+_CR = np.array([32768, -27439, -5329, (128 << 16) + 32767], np.float32) / 2**16
+
 
 def planes(picture: Picture, space: str) -> np.ndarray:
     """Contiguous uint8 (channels, height, width) in `grey`, `rgb` or `ycbcr` (full range, as in JPEG).
@@ -44,9 +50,8 @@ def _ycbcr_planes(picture: Picture) -> np.ndarray:
 
 @kernel
 def _convert(rgb: np.ndarray, luma: np.ndarray, blue: np.ndarray, red: np.ndarray) -> None:
-    # JPEG's coefficients in 16-bit fixed point. Chroma's halves round down, so that 255.5 fits a byte.
     for i in range(luma.size):
-        r, g, b = np.int32(rgb[3 * i]), np.int32(rgb[3 * i + 1]), np.int32(rgb[3 * i + 2])
-        luma[i] = np.int32(19595 * r + 38470 * g + 7471 * b + 32768) >> 16
-        blue[i] = np.int32(-11059 * r - 21709 * g + 32768 * b + (128 << 16) + 32767) >> 16
-        red[i] = np.int32(32768 * r - 27439 * g - 5329 * b + (128 << 16) + 32767) >> 16
+        r, g, b = np.float32(rgb[3 * i]), np.float32(rgb[3 * i + 1]), np.float32(rgb[3 * i + 2])
+        luma[i] = np.int32(_Y[0] * r + _Y[1] * g + _Y[2] * b + _Y[3])
+        blue[i] = np.int32(_CB[0] * r + _CB[1] * g + _CB[2] * b + _CB[3])
+        red[i] = np.int32(_CR[0] * r + _CR[1] * g + _CR[2] * b + _CR[3])

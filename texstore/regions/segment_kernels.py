@@ -233,10 +233,10 @@ def enlarge_numbers(numbers: np.ndarray, small: np.ndarray, large: np.ndarray) -
             beside = min(j + 1, columns - 1)
             a, b, c, d = numbers[i, j], numbers[i, beside], numbers[below, j], numbers[below, beside]
             if (a == b) & (c == d) & (a == c):
-                for x in range(starts[j, 0], starts[j + 1, 0]):
+                for x in range(np.uint32(starts[j, 0]), np.uint32(starts[j + 1, 0])):
                     out[y, x] = a
                 continue
-            for x in range(starts[j, 0], starts[j + 1, 0]):
+            for x in range(np.uint32(starts[j, 0]), np.uint32(starts[j + 1, 0])):
                 va = vb = vc = vd = np.float32(600)  # differences within noise leave the vote to place
                 for k in range(3):
                     value = np.float32(large[y, x, k])
