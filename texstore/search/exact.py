@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,12 +28,17 @@ class Block(NamedTuple):
     def find(self, points: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each point, give at least its `k` nearest regions, with their squared distances."""
         step = max(1, min(SCORES_AT_ONCE // len(self.regions), POINTS_AT_ONCE))
-        last = min(k + SPARE, len(self.regions)) - 1
+        wanted = min(k + SPARE, len(self.regions))
+        depth = math.isqrt(len(self.regions) // wanted)
+        groups = len(self.regions) // depth
         for start in range(0, len(points), step):
             some = points[start : start + step]
             scores = (-2 * some) @ self.points.T
             scores += self.squares
-            for point, row in zip(some, scores, strict=True):
-                near = np.flatnonzero(row <= min(np.partition(row, last)[last], np.finfo(row.dtype).max))
+            # The best of each group are far fewer to rank, and their nth is no better than the nth of all.
+            best = scores[:, : depth * groups].reshape(len(some), depth, groups).min(axis=1)
+            bounds = np.partition(best, wanted - 1)[:, wanted - 1].clip(max=np.finfo(scores.dtype).max)
+            for point, passes in zip(some, scores <= bounds[:, None], strict=True):
+                (near,) = passes.nonzero()
                 # The product above loses small distances, so they are worked out again.
                 yield self.regions[near], np.square(self.points[near] - point).sum(axis=1)
