@@ -79,7 +79,7 @@ class Delivery:
 
 def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T]]:
     """Long runs get big batches, for few parts. They shrink near the end, so that workers finish together."""
-    largest = min(max(total // 600, 32), 256)
+    largest = min(max(total // 600, 64), 256)
     # A large cluster would finish tiny batches faster than its scheduler can hand them out.
     smallest = min(-(-len(items) // threads), max(6, threads // 16))
     start = 0
