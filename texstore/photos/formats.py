@@ -15,6 +15,7 @@ from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlug
 
 from texstore.errors import InputError, TexstoreError
 
+DECODER = 1  # raised when some files decode differently, so that stored photos are read again
 MAX_PIXELS = 260_000_000  # decoded whole, at up to four bytes each
 MAX_BASELINE_JPEG_PIXELS = 600_000_000  # decoded at an eighth of each side
 _STRIP_PIXELS = 2_000_000

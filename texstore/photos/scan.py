@@ -24,6 +24,8 @@ class Found(NamedTuple):
     path: str
     size: int
     mtime: int  # nanoseconds
+    ctime: int = 0
+    inode: int = 0
 
 
 class Unreadable(NamedTuple):

@@ -50,6 +50,7 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
     arrays = {
         name: create_array(group, name, column, dimension, part.rows, tables.tail(table, name))
         for name, column in columns.items()
+        if part.format >= column.since
     }
     if table in LEDGER and not is_spare_whole(tables.storage, part):
         finding.spare = _name_fault(tables.storage, part.spare)

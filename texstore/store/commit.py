@@ -15,7 +15,7 @@ from texstore.errors import DamagedError, StoreError
 from texstore.storage import Storage
 from texstore.store.manifest import Part, manifest_key, new_name, written_at
 from texstore.store.parts import write_part
-from texstore.store.schema import LEDGER, TABLES
+from texstore.store.schema import FORMAT, LEDGER, TABLES
 from texstore.store.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -85,6 +85,7 @@ class Change:
             self.add_part(table, part, self.base.rows(table))
         if self.manifest == self.base.manifest:
             return self.base
+        self.manifest.format = FORMAT
         self.manifest.version, self.manifest.time, self.manifest.note = self.version, time.time(), note
         if storage.create(manifest_key(self.version), self.manifest.encode()):
             return Snapshot(storage, self.manifest, self.base._cache)

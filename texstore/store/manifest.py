@@ -27,6 +27,7 @@ class Part(NamedTuple):
     start: int
     rows: int
     size: int
+    format: int = 1  # decides which columns it has
 
     @property
     def stop(self) -> int:

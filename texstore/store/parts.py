@@ -20,7 +20,7 @@ from zarr.storage import MemoryStore, StorePath
 from texstore.errors import DamagedError, TexstoreError
 from texstore.storage import Storage, is_url
 from texstore.store.manifest import Part, new_name
-from texstore.store.schema import LEDGER, MANTISSA, Column, describe_table
+from texstore.store.schema import FORMAT, LEDGER, MANTISSA, Column, describe_table
 from texstore.store.spare import pack_spare
 
 CHUNK_BYTES = 2**18
@@ -57,7 +57,7 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
     """Write rows that no manifest lists yet, a shard at a time. The commit gives the part its start."""
     dimension, schema = describe_table(table)
     (rows,) = {len(columns[name]) for name in schema}
-    part = Part(new_name(), 0, rows, 0)
+    part = Part(new_name(), 0, rows, 0, FORMAT)
     pending: dict[str, Buffer] = {}
     group = zarr.create_group(MemoryStore(pending), attributes={"table": table})
     size = 0

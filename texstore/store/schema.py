@@ -9,7 +9,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-FORMAT = 1
+FORMAT = 2
 PATCH = 32  # the side of the patches table's grid
 MANTISSA = 9  # bits kept of a feature: a relative error of at most 2⁻¹⁰
 NO_TIME = -(2**63)  # NaT, as an integer
@@ -37,6 +37,7 @@ class Column(NamedTuple):
     axis: str | None = None  # the second dimension, if any
     chunk: int | None = None  # rows in a chunk, where the type does not decide it
     rounded: bool = False
+    since: int = 1  # the format that added it; in older parts it reads as zeros or ""
 
 
 class Table(NamedTuple):
@@ -53,6 +54,9 @@ TABLES = {
             "key": Column("uint64", "hash of root and path, to find a photo without reading every path"),
             "size": Column("int64", "bytes"),
             "mtime": Column("int64", "time of last change, in nanoseconds"),
+            "ctime": Column("int64", "time of the inode's last change, in nanoseconds, or 0", since=2),
+            "inode": Column("uint64", "its number in its file system, or 0", since=2),
+            "decoder": Column("uint8", "version of the rules that it was decoded by", since=2),
             "content": Column("uint64", "128-bit hash of the bytes that gave the image", "word"),
             "image": Column("int64", "the image that it last decoded to, or -1"),
             "shows": Column("bool", "whether it keeps that image in the results"),

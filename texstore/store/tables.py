@@ -11,7 +11,7 @@ import numpy as np
 from texstore.errors import NotFoundError
 from texstore.storage import Storage
 from texstore.store.manifest import Manifest, Part
-from texstore.store.parts import as_column, read_rows
+from texstore.store.parts import as_column, blank_rows, read_rows
 from texstore.store.schema import AXES, describe_table
 
 T = TypeVar("T")
@@ -122,7 +122,11 @@ class Tables:
                 begin, end = np.searchsorted(ids, [part.start, part.stop])
                 rows = ids[begin:end] - part.start
             if end > begin:
-                block = read_rows(self.storage, part, name, rows)
+                block = (
+                    read_rows(self.storage, part, name, rows)
+                    if part.format >= column.since
+                    else blank_rows(column, (end - begin, *values.shape[1:]))
+                )
                 if end - begin == count:
                     return block
                 if fill is not None:

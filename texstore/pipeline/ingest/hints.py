@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.jobs import Job
 from texstore.store.files import find_files
 from texstore.store.schema import State
@@ -38,6 +39,7 @@ def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
     alike = np.isin(snapshot.column("files", "size"), sizes) & (
         snapshot.column("files", "state") == State.INDEXED
     )
+    alike &= snapshot.column("files", "decoder") == DECODER
     candidates: dict[Any, list[tuple[tuple[int, int], int]]] = defaultdict(list)
     rows = with_features(snapshot, np.flatnonzero(alike))
     for row in snapshot.records("files", rows[::-1], ("size", "mtime", "content", "stamp")):
@@ -58,7 +60,7 @@ def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
     }
 
     def hint(job: Job, place: tuple[int, str]) -> Job:
-        _, size, mtime = job.found
+        size, mtime = job.found.size, job.found.mtime
         options = [*candidates.get(size, ()), *candidates.get((size, mtime), ())]
         # A path that the store has may come back to an earlier annotation, which must then be drawn again.
         known = frozenset(

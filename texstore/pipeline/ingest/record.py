@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import Redrawn, carry_labels
 from texstore.pipeline.ingest.hints import with_features
 from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome
@@ -84,8 +85,8 @@ class _Recorder:
         undecoded = [outcome.content[0] for outcome in outcomes if outcome.seen is None]
         rows = with_features(base, find_hashes(base.column("files", "content")[:, 0], undecoded))
         self.known: dict[tuple[Digest, int], Row] = {}
-        for row in base.records("files", rows, [*NO_IMAGE, "state"]):
-            if row["state"] == State.INDEXED:
+        for row in base.records("files", rows, [*NO_IMAGE, "state", "decoder"]):
+            if row["state"] == State.INDEXED and row["decoder"] == DECODER:
                 self.known[tuple(row["content"]), row["stamp"]] = self.known[tuple(row["content"]), 0] = row
 
         digests = base.column("images", "digest")
@@ -136,10 +137,16 @@ class _Recorder:
         return parts["maps"]._replace(start=self.layout) if parts else None
 
     def _record_photo(self, outcome: Outcome, maps: Part | None) -> None:
-        root, (path, size, mtime) = self.roots[outcome.root], outcome.found
+        root, path = self.roots[outcome.root], outcome.found.path
         former = self.former.get((root, path))
-        row = {**NO_IMAGE, **(former or {}), "root": root, "path": path, "key": file_key(root, path)}
-        row |= {"size": size, "mtime": mtime, "state": outcome.state, "reason": outcome.reason}
+        row = {
+            **NO_IMAGE,
+            **(former or {}),
+            **outcome.found._asdict(),
+            "root": root,
+            "key": file_key(root, path),
+        }
+        row |= {"decoder": DECODER, "state": outcome.state, "reason": outcome.reason}
         image = self._find_image(outcome) if outcome.state == State.INDEXED else None
         verb = "changed" if former and former["image"] >= 0 and former["state"] != State.MISSING else "added"
         if image is None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from texstore.errors import PassingError
 from texstore.photos.exclusions import is_excluded
+from texstore.photos.formats import DECODER
 from texstore.photos.read import locate
 from texstore.photos.scan import Found, Unreadable, scan
 from texstore.pipeline.ingest.jobs import Job
@@ -119,7 +120,7 @@ class Survey:
         jobs = [self._make_job(scope, photo) for photo in photos] if self.annotations else None
         settled = np.zeros(len(photos), bool)
         if len(self._rows):
-            paths, sizes, mtimes = zip(*photos, strict=True)
+            paths, sizes, mtimes, *_ = zip(*photos, strict=True)
             keys = np.array([file_key(root, path) for path in paths], np.uint64)
             at = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
             rows, known = self._rows[at], self._keys[at] == keys
@@ -129,6 +130,7 @@ class Survey:
             )
             stamps = np.array([job.stamp for job in jobs] if jobs else 0)
             same = known & (size == sizes) & (mtime == mtimes)
+            same &= self.tables.column("files", "decoder")[rows] == DECODER
             # With no annotation in this run, the one that the photo had stays.
             indexed = same & (state == State.INDEXED) & ((stamps == 0) | (stamps == stamp))
             failed = same & (state == State.FAILED) & (stamps == stamp) & (not self.retry_failed)
