@@ -3,13 +3,12 @@
 import logging
 from dataclasses import dataclass, field
 
-from texstore.errors import NotReadyError, TexstoreError
+from texstore.errors import TexstoreError
 from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.concepts.train import TrainOptions, TrainReport, train_model
+from texstore.pipeline.concepts.retrain import RetrainReport, retrain_model
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.run import ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.store.snapshot import Snapshot
 
 from .archive import load_archive
 from .define import pipeline_flow
@@ -29,16 +28,6 @@ class SourcesReport:
         for photos, report in self.ingested:
             lines += [photos, *(f"  {line}" for line in report.summary())]
         return lines + (self.classify.summary() if self.classify else [])
-
-
-@dataclass
-class RetrainReport:
-    train: TrainReport | None = None
-    classify: ClassifyReport | None = None
-
-    def summary(self) -> list[str]:
-        lines = [line for report in (self.train, self.classify) if report for line in report.summary()]
-        return lines or ["There is no store yet, so there is nothing to learn from."]
 
 
 @pipeline_flow()
@@ -65,12 +54,5 @@ def update_archive(runner: Runner, archive: str, store: str | None = None) -> So
 
 @pipeline_flow()
 def retrain(runner: Runner, store: str) -> RetrainReport:
-    """If labels changed, train a model. If it is no worse than the current one, classify with it."""
-    try:
-        Snapshot.open(store)
-    except NotReadyError:
-        return RetrainReport()
-    trained = train_model(store, TrainOptions(only_if_changed=True, only_if_better=True), runner)
-    return RetrainReport(
-        trained, classify_regions(store, ClassifyOptions(), runner) if trained.current else None
-    )
+    """If labels changed, train again by the same method. If the new model is no worse, classify with it."""
+    return retrain_model(store, runner)

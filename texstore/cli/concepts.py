@@ -69,6 +69,12 @@ def train(
     only_if_better: Annotated[
         bool, typer.Option("--only-if-better", help="Keep the current model if the new one scores worse.")
     ] = False,
+    keep_method: Annotated[
+        bool, typer.Option("--keep-method", help="Use the method and options of the current model.")
+    ] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Train nothing, and go back to the starter. Labels stay.")
+    ] = False,
     space: Space = None,
     grid: Grid = None,
     levels: Levels = None,

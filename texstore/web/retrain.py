@@ -71,14 +71,16 @@ class Retrainer:
 
             # Whoever sees the starter's concepts must not lose them by adding one.
             shown = snapshot.manifest.models.get(snapshot.manifest.predicted_by or "", {})
-            options = TrainOptions(extend=shown.get("origin") == "starter" or None)
+            options = TrainOptions(extend=shown.get("origin") == "starter" or None, keep_method=True)
             with running(*self._cluster, progress=self._advance) as runner:
                 trained = train_model(self._store, options, runner)
                 classified = classify_regions(self._store, ClassifyOptions(), runner)
+            named = count_of(classified.classified, "region")
             report = [
-                f"It learned from {count_of(trained.photos, 'labelled photo')}, "
-                f"and named {count_of(classified.classified, 'region')}.",
-                f"It knows: {', '.join(trained.concepts)}.",
+                "No label is left, so the starter model names the regions again."
+                if trained.dropped
+                else f"It learned from {count_of(trained.photos, 'labelled photo')}, and named {named}.",
+                f"It knows: {', '.join(classified.concepts)}.",
             ]
             if trained.scores:
                 report.append(

@@ -108,7 +108,8 @@ def _load(snapshot: Snapshot, options: EvaluateOptions) -> tuple[Model, Labelled
 def _train(
     snapshot: Snapshot, options: EvaluateOptions, runner: Runner
 ) -> tuple[Model, Labelled, dict[str, Any]]:
-    labelled, base, lacking = plan_lesson(snapshot, options, load_current(snapshot))
+    settings = options.choose_settings()
+    labelled, base, lacking = plan_lesson(snapshot, settings, options.extend, load_current(snapshot))
     fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
     if fresh.sum() < 2:
         raise NotReadyError(
@@ -116,7 +117,7 @@ def _train(
         )
     tested = fresh.copy()
     tested[fresh] = split_photos(snapshot, labelled.select(fresh), options.test_share)
-    model = fit_model(snapshot, labelled.select(~tested), options.choose_settings(), runner, base=base).model
+    model = fit_model(snapshot, labelled.select(~tested), settings, runner, base=base).model
     facts = {
         "model": "",
         "trained_on": model.training["photos"],

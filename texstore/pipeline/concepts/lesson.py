@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.concepts.catalog import fold_name
-from texstore.concepts.methods import MethodOptions
+from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.pipeline.concepts.examples import (
@@ -36,15 +36,13 @@ class Lesson(NamedTuple):
     lacking: int  # labelled photos that are left out, as they await a backfill
 
 
-def plan_lesson(snapshot: Snapshot, options: MethodOptions, current: Model | None) -> Lesson:
+def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None) -> Lesson:
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
         raise NotReadyError(NO_LABELS)
-    base = (
-        _choose_base(snapshot, labels, options.extend, current) if options.method_name == "network" else None
-    )
+    base = _choose_base(snapshot, labels, extend, current) if isinstance(settings, NetworkSettings) else None
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
-    usable = keep_usable(snapshot, labelled, [options.choose_settings().features])
+    usable = keep_usable(snapshot, labelled, [settings.features])
     return Lesson(usable, base, len(labelled) - len(usable))
 
 

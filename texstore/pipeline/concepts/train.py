@@ -6,10 +6,10 @@ import contextlib
 import logging
 import os
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from texstore.concepts.methods import MethodOptions
+from texstore.concepts.methods import MethodOptions, NetworkSettings
 from texstore.concepts.model import Model
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
@@ -21,8 +21,10 @@ from texstore.pipeline.outputs import check_output, write_output
 from texstore.pipeline.runner import Runner
 from texstore.reports import count_of
 from texstore.storage import Location
-from texstore.store.commit import Change, commit
+from texstore.store.commit import Change, commit, read_object
 from texstore.store.gather import have_features
+from texstore.store.labels import active_labels
+from texstore.store.manifest import Manifest
 from texstore.store.models import list_model, load_model, write_model
 from texstore.store.snapshot import Snapshot
 
@@ -37,11 +39,19 @@ class TrainOptions(MethodOptions):
     hold_out: float = 0.1  # the share of the photos that it is scored on, not trained on
     only_if_changed: bool = False  # do nothing if the labels are those of the last training
     only_if_better: bool = False  # keep the current model if the new one is worse on held-out photos
+    keep_method: bool = False  # if the current model was trained here, use its method and options, not these
+    reset: bool = False  # train nothing, and go back to the starter; the labels stay
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 <= self.hold_out <= 0.5:
             raise UsageError(f"hold_out is {self.hold_out}; it must be from 0 to 0.5.")
+        given = [one.name for one in fields(self) if getattr(self, one.name) != one.default]
+        others = [
+            name for name in given if name != "reset" and (name != "method" or self.method != "network")
+        ]
+        if self.reset and others:
+            raise UsageError(f"--reset trains nothing, so it takes no --{others[0].replace('_', '-')}.")
 
 
 @dataclass
@@ -49,6 +59,7 @@ class TrainReport:
     model: str | None = None
     current: bool = False  # whether it became the store's current model
     skipped: str | None = None  # why nothing was trained
+    dropped: str | None = None  # the model that gave way to the starter
     method: str = ""
     concepts: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # labelled concepts that no region represents
@@ -64,6 +75,9 @@ class TrainReport:
     seconds: float = 0.0
 
     def summary(self) -> list[str]:
+        if self.dropped:
+            why = f"Nothing to train: {self.skipped} " if self.skipped else ""
+            return [f"{why}Dropped model {self.dropped}; `texstore classify` now applies the starter."]
         if self.skipped:
             return [f"Nothing to train: {self.skipped}"]
         lines = [
@@ -116,6 +130,8 @@ def train_model(store: Location, options: TrainOptions, runner: Runner) -> Train
         if len(run.held):
             runner.stage("score", run.score, retry=True)
         runner.stage("save", run.save, retry=True)
+    elif run.resets:
+        runner.stage("reset", run.reset, retry=True)
     run.report.version, run.report.seconds = run.snapshot.version, round(time.perf_counter() - started, 2)
     return run.report
 
@@ -127,10 +143,29 @@ def load_current(snapshot: Snapshot) -> Model | None:
     return None
 
 
+def _read_trained(snapshot: Snapshot) -> Model | None:
+    """The current model if it was trained here, even one that the store's features have outdated."""
+    manifest = snapshot.manifest
+    if _is_trained(manifest) and (key := manifest.objects.get(f"model/{manifest.model}")):
+        with contextlib.suppress(InputError, StoreError):
+            return Model.decode(read_object(snapshot.storage, key), key)
+    return None
+
+
+def _is_trained(manifest: Manifest) -> bool:
+    return manifest.models.get(manifest.model or "", {}).get("origin") == "trained"
+
+
+def _list_trained(manifest: Manifest) -> list[str]:
+    return [model for model, entry in manifest.models.items() if entry["origin"] == "trained"]
+
+
 class _Train:
     def __init__(self, store: Location, options: TrainOptions, runner: Runner) -> None:
         self.store, self.options, self.runner = store, options, runner
         self.report = TrainReport(method=options.method_name, current=True)
+        self.settings, self.extend, self.share = options.choose_settings(), options.extend, options.hold_out
+        self.resets = options.reset
 
     def plan(self) -> bool:
         snapshot = self.snapshot = Snapshot.open(self.store)
@@ -140,14 +175,22 @@ class _Train:
         self.current = load_current(snapshot)
         labels = live_labels(snapshot)
         self.fingerprint = take_fingerprint(snapshot, find_labelled(snapshot, labels, ()))
+        if options.reset:
+            return self._skip(None if snapshot.manifest.model else "the store uses the starter already.")
+        # A model outlives the photos that it learned from, but not the withdrawal of all its labels.
+        if _is_trained(snapshot.manifest) and not name_concepts(snapshot, active_labels(snapshot)):
+            self.resets = True
+            return self._skip("the store has no labels left.")
         if options.only_if_changed:
             if not name_concepts(snapshot, labels):
                 return self._skip("the store has no labels.")
             if self._has_trained():
                 return self._skip("the labels have not changed since the last training.")
-        self.lesson = plan_lesson(snapshot, options, self.current)
+        if options.keep_method and (former := _read_trained(snapshot)):
+            self._keep_method(former)
+        self.lesson = plan_lesson(snapshot, self.settings, self.extend, self.current)
         labelled, base = self.lesson.labelled, self.lesson.base
-        held = hold_out(snapshot, labelled, options.hold_out)
+        held = hold_out(snapshot, labelled, self.share)
         if base is not None:
             held &= ~base.has_seen(read_digests(snapshot, labelled))
         self.taught = labelled.select(~held)
@@ -155,28 +198,42 @@ class _Train:
         log.info("Training on %d photos; %d are held out.", len(self.taught), held.sum())
         return True
 
-    def _skip(self, reason: str) -> bool:
+    def _keep_method(self, former: Model) -> None:
+        self.settings = getattr(former.classifier, "settings", NetworkSettings())
+        self.extend = bool(former.training.get("base"))
+        self.share, self.report.method = former.training.get("hold_out", self.share), former.method
+
+    def _skip(self, reason: str | None) -> bool:
         self.report.skipped, self.report.current = reason, False
         return False
 
     def _has_trained(self) -> bool:
-        """Whether these labels gave the current model, or the last one that was turned down."""
-        models = self.snapshot.manifest.models
-        trained = [entry for entry in models.values() if entry["origin"] == "trained"]
-        return self.current is not None and any(
-            entry.get("labels") == self.fingerprint for entry in (models[self.current.id], *trained[-1:])
-        )
+        """Whether these labels gave the current model, or the last one that was turned down or reset."""
+        manifest = self.snapshot.manifest
+        last = _list_trained(manifest)[-1:]
+        if self.current is None:
+            return any(manifest.models[model].get("reset") == self.fingerprint for model in last)
+        return any(manifest.models[one].get("labels") == self.fingerprint for one in (self.current.id, *last))
+
+    def reset(self) -> None:
+        """Go back to the starter. Readers keep the model's predictions until the starter's are complete."""
+
+        def edit(change: Change) -> str | None:
+            manifest = change.manifest
+            dropped, manifest.model = manifest.model, None
+            # Without this note, the next scheduled run would learn the same labels again.
+            for model in _list_trained(manifest)[-1:]:
+                manifest.models[model] = manifest.models[model] | {"reset": self.fingerprint}
+            return dropped
+
+        self.snapshot, self.report.dropped = commit(self.snapshot, "reset model", edit)
 
     def fit(self) -> None:
         lesson, report = self.lesson, self.report
-        self.model, report.read, report.updated = fit_model(
-            self.snapshot,
-            self.taught,
-            self.options.choose_settings(),
-            self.runner,
-            base=lesson.base,
-            former=self.current,
+        model, report.read, report.updated = fit_model(
+            self.snapshot, self.taught, self.settings, self.runner, base=lesson.base, former=self.current
         )
+        self.model = replace(model, training=model.training | {"hold_out": self.share})
         report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
         report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
         report.extended, report.lacking = lesson.base is not None, lesson.lacking
@@ -185,8 +242,13 @@ class _Train:
         figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()
         self.report.scores = {"photos": len(self.held), **figures}
         self.model = replace(self.model, scores=self.report.scores)
-        if self.options.only_if_better and self.current is not None:
+        if self.options.only_if_better and self.current is not None and not self._is_outdated(self.current):
             self._compare(self.current)
+
+    def _is_outdated(self, model: Model) -> bool:
+        """Whether it was trained here on a concept that has since been withdrawn or renamed."""
+        taught = {concept for concept, count in model.training.get("regions", {}).items() if count}
+        return _is_trained(self.snapshot.manifest) and not taught <= set(self.taught.concepts)
 
     def _compare(self, rival: Model) -> None:
         """With no photo or concept to go by, the new model wins."""
