@@ -6,7 +6,6 @@ import colorsys
 import functools
 import os
 import re
-import unicodedata
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,14 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from texstore.errors import InputError
+from texstore.names import fold_name, tidy_name
 from texstore.toml_file import read_toml
 
 _EXAMPLE = 'Write each concept as [concepts.sea], then colour = "#1f6fb5" and classes = ["ocean"].'
-
-
-def fold_name(name: str) -> str:
-    """The form in which class names are compared."""
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
 
 
 @dataclass(frozen=True)
@@ -112,7 +107,7 @@ def _build_catalog(values: Mapping[str, Any], default_name: str) -> Catalog:
         concept = entry.get("name")
         if not isinstance(concept, str) or fold_name(concept) in ("", "unknown"):
             raise ValueError(f"{concept!r} cannot name a concept. {_EXAMPLE}")
-        concept = concept.strip()
+        concept = tidy_name(concept)
         if concept in classes:
             raise ValueError(f"the concept {concept!r} is there twice. Merge the two.")
         classes[concept] = _take_names(entry.get("classes", []), f"the classes of {concept!r}")

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from texstore.concepts.catalog import fold_name
 from texstore.concepts.classifier import Examples
+from texstore.names import fold_name
 
 MAJORITY = 0.5
 

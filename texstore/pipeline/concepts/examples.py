@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from texstore.concepts.catalog import Catalog, fold_name
+from texstore.concepts.catalog import Catalog
 from texstore.concepts.classifier import Examples
+from texstore.names import fold_name
 from texstore.regions.runs import decode_map, expand_runs, resize_map
 from texstore.store.gather import cut_layouts, gather_regions
 from texstore.store.labels import DRAWN, active_labels

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.concepts.catalog import fold_name
 from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
 from texstore.errors import NotReadyError, TexstoreError
+from texstore.names import fold_name
 from texstore.pipeline.concepts.examples import (
     Labelled,
     find_labelled,
