@@ -17,7 +17,7 @@ from texstore.photos.exif import read_exif, read_taken
 from texstore.photos.formats import TIFF_STARTS, TURNS, check_pixels, cut_strips, explain_damage, open_picture
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
 
-RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. Install it with: pip install 'texstore[raw]'"
+RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. In texstore's source folder, run: pip install '.[raw]'"
 
 _ORIENTATION_OF_LIBRAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
@@ -29,6 +29,7 @@ class Decoded:
     height: int
     orientation: int = 1  # the EXIF orientation that was undone
     taken: datetime | None = None  # on the camera's clock, with no time zone
+    scaled_from: tuple[float, float] | None = None  # black and white, if the data's own range set them
 
 
 def decode(data: bytes, name: str, *, size: int = 800) -> Decoded:
