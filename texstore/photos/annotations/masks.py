@@ -65,7 +65,7 @@ def list_masks(folder: str, classes: ClassList | None) -> Listing:
     suffixes = ("png",) if beside else _LOSSLESS
     entries = [
         Entry(name, locate(folder, path), Mask(folder, path, (size, mtime), classes), homes, strict=True)
-        for path, size, mtime in files
+        for path, size, mtime, *_ in files
         for name, suffix in [split_suffix(path)]
         if suffix in suffixes
     ]
