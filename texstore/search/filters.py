@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from texstore.errors import UsageError
+from texstore.names import fold_name
 from texstore.storage import Location
 
 Date = str | int | datetime.date | np.datetime64
@@ -94,8 +95,8 @@ def read_contents(contains: Contents, known: Iterable[str]) -> list[tuple[str, f
     if isinstance(contains, Mapping):
         pairs = list(contains.items())
     else:
-        whole = {name.casefold() for name in known}  # a concept's own name may hold a colon
+        whole = {fold_name(name) for name in known}  # a concept's own name may hold a colon
         for text in [contains] if isinstance(contains, str) else contains:
             concept, colon, share = text.rpartition(":")
-            pairs.append((concept, share) if colon and text.strip().casefold() not in whole else (text, 0))
+            pairs.append((concept, share) if colon and fold_name(text) not in whole else (text, 0))
     return [(concept, read_share(f"The share of {concept!r}", share)) for concept, share in pairs]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.concepts.catalog import Catalog, fold_name
+from texstore.concepts.catalog import Catalog
 from texstore.errors import NotFoundError, NotReadyError
+from texstore.names import fold_name
 from texstore.store.labels import UNKNOWN, active_labels, region_labels
 from texstore.store.predictions import UNCLASSIFIED, predicted_concepts, read_predictions, threshold
 from texstore.store.schema import predictions_table

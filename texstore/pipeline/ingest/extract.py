@@ -78,6 +78,7 @@ def _look_at(
     decoded = decode(data, job.found.path, size=recipe.size)
     digest = image_digest(decoded.width, decoded.height, decoded.pixels)
     outcome.seen = Seen(digest, decoded.width, decoded.height, _glimpse(decoded.pixels))
+    outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
     drawing = None if job.note is None else job.note.draw(decoded)
     if drawing is not None:

@@ -63,6 +63,7 @@ class Outcome:
     drawing: int = 0
     seen: Seen | None = None  # None if the content was known
     layout: Layout | None = None  # None if the pixels and the drawing were known
+    scaled: bool = False  # whether its values were scaled from the range that they use
 
     def __reduce__(self) -> tuple[type[Outcome], tuple[Any, ...]]:
         """The driver unpacks one for every photo, and by position that takes half the time."""

@@ -34,6 +34,7 @@ class Tally:
     problems: list[Outcome] = field(default_factory=list)
     unmatched: Counter[str] = field(default_factory=Counter)  # class names that no concept matches
     left_behind: int = 0  # labels that could not carry over
+    scaled: int = 0
 
 
 def record_deliveries(
@@ -185,6 +186,7 @@ class _Recorder:
             ):
                 verb = "moved" if outcome.root in self.moved_roots else "unchanged"
         self.tally.counts[verb] += 1
+        self.tally.scaled += outcome.scaled and image is not None
         if former is None or {**row, "content": list(row["content"])} != former:
             self.outdated += [former] if former else []
             self.added.append(row)

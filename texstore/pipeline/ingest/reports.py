@@ -23,6 +23,9 @@ class IngestReport:
     missing: int = 0
     failed: int = 0
     waiting: int = 0
+    reread: int = 0  # unchanged photos that an earlier texstore had decoded by other rules
+    scaled: int = 0  # photos whose values were scaled from the range that they use
+    unsupported: dict[str, int] = field(default_factory=dict)  # other pictures and videos, by suffix
     regions: int = 0  # new ones
     annotated: int | None = None  # photos that have a mask or annotation, if any were given
     unmatched_classes: dict[str, int] = field(default_factory=dict)  # regions, by name
@@ -37,6 +40,7 @@ class IngestReport:
         self.unmatched_classes = dict(
             (tally.unmatched + type(tally.unmatched)(self.unmatched_classes)).most_common()
         )
+        self.scaled += tally.scaled
         self.unplaced_labels += tally.left_behind
         self.problems += [
             Problem(roots[one.root], one.found.path, one.state.counted_as, one.reason)
@@ -49,6 +53,19 @@ class IngestReport:
             f"Photos: {counts or 'none found'}. "
             f"{count_of(self.regions, 'new region')} in {self.seconds:.1f} s."
         ]
+        if self.reread:
+            lines.append(
+                f"Read {count_of(self.reread, 'photo')} again, because this texstore decodes some files "
+                "differently. That happens once, and labels are kept."
+            )
+        if self.scaled:
+            lines.append(
+                "Scaled to 8 bits from the range of values that each uses: "
+                f"{count_of(self.scaled, 'photo')}. Their brightness cannot be compared."
+            )
+        if self.unsupported:
+            kinds = ", ".join(f"{count:,} .{suffix}" for suffix, count in self.unsupported.items())
+            lines.append(f"Passed over, as videos or formats that texstore does not read: {kinds}.")
         if self.annotated == 0:
             lines.append(
                 "No photo has a mask or annotation there. They must have the photos' relative names."
