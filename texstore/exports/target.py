@@ -15,6 +15,7 @@ import xxhash
 from texstore.errors import PathError, UsageError
 from texstore.photos.names import PHOTO_SUFFIXES, split_suffix, unescape
 from texstore.storage import Location, absolute, is_url
+from texstore.storage.folder import flush
 from texstore.store.manifest import MARKER
 
 DRAFT = ".texstore-draft-"  # hidden, so that no scan takes what is in it for photos
@@ -74,8 +75,7 @@ def replacing(
         yield draft
         check()
         if not folder:
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
+            flush(str(draft))
         elif out.exists():
             out.rename(former)
         try:

@@ -32,7 +32,7 @@ class Storage(Protocol):
         """Durably write objects that nothing refers to yet."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """Durably create an object, whole or not at all. False if it exists already."""
+        """Durably create an object, whole or not at all. False if it exists with other contents."""
 
     def replace(self, key: str, data: bytes) -> None:
         """Durably put an object, whole or not at all, over any that has its key."""

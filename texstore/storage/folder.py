@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -50,9 +51,7 @@ class FolderStorage:
                     folder = os.path.dirname(folder)
                 with open(path, "wb") as file:
                     file.write(data)
-            # Flushes that wait together share the journal's commits.
-            with ThreadPoolExecutor(16) as pool:
-                list(pool.map(_flush, [*paths, *folders]))
+            flush(*folders, *paths)
 
     @contextlib.contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[tuple[str, str]]:
@@ -63,7 +62,7 @@ class FolderStorage:
             with self._explained("write to"):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 yield self._path(draft), path
-                _flush(os.path.dirname(path))
+                flush(os.path.dirname(path))
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(self._path(draft))
@@ -73,7 +72,8 @@ class FolderStorage:
             try:
                 os.link(draft, path)
             except FileExistsError:
-                return False
+                # NFS repeats a request whose reply was lost, and the second link then meets the first.
+                return self.read(key) == data
             except OSError as error:
                 if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
                     raise
@@ -109,6 +109,24 @@ class FolderStorage:
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
+
+
+def flush(*paths: str) -> None:
+    """Make files and folders of one drive survive a power cut."""
+    with ThreadPoolExecutor(16) as pool:  # flushes that wait together share the journal's commits
+        list(pool.map(_flush, paths))
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There fsync stops at the drive's cache. This empties the whole cache, so one call serves all paths.
+        descriptor = os.open(paths[0], os.O_RDONLY)
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as network drives answer
+                raise
+        finally:
+            os.close(descriptor)
 
 
 def _flush(path: str) -> None:
