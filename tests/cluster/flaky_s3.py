@@ -3,31 +3,39 @@
 import collections
 import contextlib
 import http.client
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-PAGE = 5
 
 
 class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        path, listing = self.path, "list-type=2" in self.path
+        path = re.sub("^http://[^/]*", "", self.path)  # a client names the host to its proxy
+        listing = "list-type=2" in path
         kind = "create" if "If-None-Match" in self.headers else "list" if listing else self.command
         with proxy.lock:
             proxy.requests[kind] += 1
             proxy.requests["later page"] += "continuation-token" in path
             fails = proxy.requests[kind] % (2 if kind == "create" else proxy.period) == 0
             proxy.failures[kind] += fails
+        headers = dict(self.headers)
+        if listing:  # the signature would not hold for the changed query
+            path += f"&max-keys={proxy.page}"
+            headers = {}
+        if proxy.ignores_conditions:
+            del self.headers["If-None-Match"]
+            headers = {name: value for name, value in headers.items() if name in self.headers}
+        if kind == "create" and "/drafts/" not in path and proxy.conflicts:
+            proxy.conflicts -= 1
+            return self.refuse(409, "ConditionalRequestConflict")
         if proxy.denies:
             return self.refuse(403, "InvalidAccessKeyId")
         if fails and kind != "create":
             return self.refuse(503, "SlowDown")
         with contextlib.closing(http.client.HTTPConnection(proxy.target)) as connection:
-            connection.request(
-                self.command, path + (f"&max-keys={PAGE}" if listing else ""), body, dict(self.headers)
-            )
+            connection.request(self.command, path, body, headers)
             reply = connection.getresponse()
             data = reply.read()
         if fails:  # the worst case for a commit: it lands, and its reply is lost
@@ -57,7 +65,10 @@ class _Relay(BaseHTTPRequestHandler):
 class _Proxy(ThreadingHTTPServer):
     request_queue_size = 128
     period = 11  # of each kind of request, every so-manyth fails
+    page = 5
     denies = False
+    ignores_conditions = False
+    conflicts = 0  # so many conditional puts are told that another is under way
 
 
 @contextlib.contextmanager
