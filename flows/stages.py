@@ -33,7 +33,8 @@ def may_pass(error: object) -> bool:
         return isinstance(error, ConnectionError | TimeoutError) or error.errno in _PASSING
     if isinstance(error, GenericError):  # all of S3's failures but a few, its refusals among them
         return not re.search(r"status code: 40[0-4]", str(error))
-    return isinstance(error, PassingError)
+    # A drive that hangs has had its time already.
+    return isinstance(error, PassingError) and not isinstance(error.__cause__, TimeoutError)
 
 
 @contextlib.contextmanager
