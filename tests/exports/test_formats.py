@@ -119,6 +119,7 @@ def test_coco_has_each_region_at_the_original_size(source, tmp_path):
         )
         assert np.array_equal(coco.annToMask(annotation), inside) and annotation["area"] == inside.sum()
         assert coco.cats[annotation["category_id"]]["name"] == (region.label.item() or region.concept.item())
+    assert [one["id"] for one in coco.dataset["categories"]] == list(range(1, len(coco.cats) + 1))
     assert (333, 217) in {(image["width"], image["height"]) for image in coco.imgs.values()}
 
 

@@ -23,7 +23,8 @@ _OPENING = '{"info": {"description": "texstore export", '
 
 def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Advance) -> None:
     require_names(snapshot, "coco", or_labels=True)
-    categories = {name: number for number, name in enumerate([UNKNOWN, *predicted_concepts(snapshot)])}
+    # CVAT takes category 0 for no label.
+    categories = {name: number for number, name in enumerate([UNKNOWN, *predicted_concepts(snapshot)], 1)}
 
     def list_images() -> Iterator[dict[str, Any]]:
         for images in read_images(snapshot):
@@ -77,7 +78,7 @@ def _annotate(image: Image, numbers: np.ndarray, categories: dict[str, int]) -> 
                 "id": region + 1,  # COCOeval takes 0 for "no match"
                 "region": region,
                 "image_id": image.id,
-                "category_id": categories.setdefault(name, len(categories)),
+                "category_id": categories.setdefault(name, len(categories) + 1),
                 "source": "label" if labelled else "prediction",
                 "score": 1.0 if labelled else round(float(regions["confidence"][at]), 4),
                 "bbox": coco_masks.toBbox(mask).astype(int).tolist(),
