@@ -5,7 +5,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import texstore
+from texstore.descriptors.compiled import kernel
 
 
 def run(code, **options):
@@ -78,3 +81,24 @@ print(sum(cooccurrence._describe.stats.cache_misses.values()))
     with ThreadPoolExecutor(3) as pool:
         misses = pool.map(lambda _: run(code, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}), range(3))
     assert sorted(misses) == ["0", "0", "1"]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_file_is_made_again(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    def double(value):
+        return 2 * value
+
+    def is_loaded():
+        compiled = kernel(double)
+        assert compiled(21) == 42
+        return bool(compiled.stats.cache_hits)
+
+    assert not is_loaded()
+    [file] = tmp_path.rglob(f"*.{suffix}")
+    whole = file.read_bytes()
+    half = len(whole) // 2
+    for damaged in (b"", whole[:half], bytes(len(whole)), whole[:half] + bytes(64) + whole[half + 64 :]):
+        file.write_bytes(damaged)
+        assert [is_loaded(), is_loaded()] == [False, True]

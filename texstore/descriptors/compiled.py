@@ -5,6 +5,7 @@ Compiled code is kept beside the source or, where that folder is read-only, in t
 so a kernel may use the steps and constants of those files, and of no others.
 """
 
+import pickle
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -14,8 +15,9 @@ from typing import Any
 
 import locket
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 # Reordered sums let reductions vectorise. Full fastmath would also assume away infinities.
@@ -26,20 +28,45 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """Takes a damaged file for a missing one. Numba does not flush them, so a power cut can leave any."""
+
+    def _load_index(self) -> dict:
+        try:
+            return super()._load_index()
+        except Exception:  # unpickling damaged bytes can raise anything
+            return {}
+
+    def _dump(self, value: Any) -> bytes:
+        data = dumps(value)
+        return data + sha256(data).digest()  # unpickling stops before it
+
+    def _load_data(self, name: str) -> Any:
+        data = Path(self._data_path(name)).read_bytes()
+        # Damaged machine code would crash the process, or compute wrong values.
+        return pickle.loads(data) if sha256(data[:-32]).digest() == data[-32:] else None
+
+
 class _QuickCache(FunctionCache):
     """Loads compiled code without first setting up the compiler, which imports SciPy and takes 0.5 s.
 
     That set-up also links what hashing text needs, so a kernel must not hash strings.
     """
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
     def _index_key(self, sig: Any, codegen: Any) -> tuple:
         return *super()._index_key(sig, codegen), _sources(Path(self._py_func.__code__.co_filename).parent)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        with suppress(OSError):
-            return self._load_overload(sig, target_context)
-        return None
+        return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs only the next process's time
+            super().save_overload(sig, data)
 
 
 @cache
