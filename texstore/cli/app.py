@@ -3,16 +3,32 @@
 import json
 import signal
 import sys
-from typing import Annotated
+import traceback
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import texstore
 from texstore.cli import concepts, demo, exports, ingest, labels, papers, repair, search, serve, store
 from texstore.errors import TexstoreError, UsageError
 from texstore.terminal import say
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:  # Typer would take it for Ctrl-D at a prompt, and say only "Aborted!"
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise TexstoreError(
+                f"A file or a connection ended too early ({error!r}). "
+                f"It was being read by {place.name}, at {place.filename}:{place.lineno}."
+            ) from error
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Turn a photo archive into a searchable store of region features. Start with `texstore demo`.",
     no_args_is_help=True,
     add_completion=False,
