@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import dask
 import pytest
 
 import texstore
 from benchmarks.report import Row, main
 from tests.archives import contents, make_archive
+from tests.cluster.processes import sharing_key
 from tests.s3 import bucket_settings, make_bucket
 from texstore.pipeline import commits
 from texstore.pipeline.cluster.local import LocalCluster
@@ -57,6 +59,7 @@ def _drive(step: str, store: str, folder: Path, scheduler: str, env: dict[str, s
 
     os.environ.clear()
     os.environ.update(env)
+    dask.config.refresh()
     logging.getLogger("texstore").addHandler(Listener())
     logging.getLogger("texstore").setLevel(logging.INFO)
     commits.SECONDS = commits.REST = 0  # every batch is a commit, so that many kills land in one
@@ -171,7 +174,8 @@ def reviving_cluster() -> Iterator[LocalCluster]:
     thread = threading.Thread(target=revive)
     thread.start()
     try:
-        yield cluster
+        with sharing_key(cluster):
+            yield cluster
     finally:
         done.set()
         thread.join()

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import texstore
+from tests.cluster.processes import sharing_key
 from tests.s3 import s3, s3_endpoint  # noqa: F401
 from texstore.pipeline.cluster.local import LocalCluster
 
@@ -28,24 +29,27 @@ def shared_data():
 
 @pytest.fixture(autouse=True, scope="session")
 def own_settings(tmp_path_factory):
-    """Keep the developer's own store, Prefect server and AWS account out of the tests."""
+    """Keep the developer's own store, token, Prefect server and AWS account out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in (
             "TEXSTORE_STORE",
+            "TEXSTORE_TOKEN",
             "PREFECT_API_URL",
             "PREFECT_PROFILE",
             *(name for name in os.environ if name.startswith("AWS_")),
         ):
             patch.delenv(name, raising=False)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 
 @pytest.fixture(scope="session")
-def scheduler():
+def scheduler(own_settings):
     """The address of a real cluster of two worker processes, shared since starting one takes a second."""
     cluster = LocalCluster(2, ["texstore.pipeline.ingest.extract"])
-    yield cluster.address
+    with sharing_key(cluster):
+        yield cluster.address
     cluster.close()
 
 

@@ -8,10 +8,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import dask
+import distributed  # noqa: F401  (its settings must be loaded before they are changed)
 import psutil
+import pytest
 
 PROGRAMS = Path(sys.executable).parent  # texstore, dask and prefect
 
@@ -38,6 +42,19 @@ def read_log(process, pattern):
 def find_free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def sharing_key(cluster):
+    """Let this process, and those that it starts, use a local cluster by its address."""
+    with tempfile.TemporaryDirectory() as folder:
+        pem = Path(folder, "dask.pem")
+        pem.write_text(cluster.security.tls_client_cert + cluster.security.tls_client_key)
+        settings = {f"distributed.comm.tls.{name}": str(pem) for name in ("ca_file", "client.cert")}
+        with pytest.MonkeyPatch.context() as patch, dask.config.set(settings):
+            for name, value in settings.items():
+                patch.setenv(f"DASK_{name.upper().replace('.', '__')}", value)
+            yield
 
 
 class Processes(contextlib.ExitStack):

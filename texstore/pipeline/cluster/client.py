@@ -110,7 +110,11 @@ class Cluster:
         from distributed import Client
 
         try:
-            return Client(address, set_as_default=False, timeout=30 if self._local else 10)
+            if local := self._local:
+                return Client(
+                    address, security=local.security, loop=local.loop, set_as_default=False, timeout=30
+                )
+            return Client(address, set_as_default=False, timeout=10)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
             reason = (

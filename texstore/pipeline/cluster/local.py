@@ -1,5 +1,8 @@
 """A Dask scheduler in this process and worker processes beside it, all on loopback.
 
+Whoever joins a Dask cluster can run code in it, and loopback is open to every account on the machine. So
+each connection is TLS, on which both ends must show a key that is made for this one cluster.
+
 Dask's own process workers import the calling script again, which fails without a ``__main__`` guard.
 These are plain subprocesses, and are started again if a photo crashes them.
 """
@@ -7,14 +10,16 @@ These are plain subprocesses, and are started again if a photo crashes them.
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 
 from texstore.errors import TexstoreError
-from texstore.pipeline.cluster.local_worker import QUIET
+from texstore.pipeline.cluster.local_worker import QUIET, Invitation, without_http
 
 ONE_THREAD = dict.fromkeys(
     [
@@ -36,33 +41,53 @@ KEEP_MEMORY = {
 
 
 class LocalCluster:
+    """Running from the start. A client needs its `address` and its `security`, and may share its `loop`."""
+
     def __init__(self, workers: int, preload: Sequence[str] = ()) -> None:
         self._command = [sys.executable, "-P", "-m", "texstore.pipeline.cluster.local_worker", *preload]
-        self.processes = [self._spawn() for _ in range(workers)]
-        try:
-            self._start_scheduler()
-        except BaseException:
-            self._kill()
-            raise
-        for process in self.processes:
-            self._direct(process)
+        with contextlib.ExitStack() as stack:
+            self.processes = [self._spawn() for _ in range(workers)]
+            try:
+                self._start_scheduler(stack)
+            finally:
+                stack.callback(self._kill)
+            for process in self.processes:
+                self._invite(process)
+            self.close = stack.pop_all().close
 
-    def _start_scheduler(self) -> None:
+    def _start_scheduler(self, stack: contextlib.ExitStack) -> None:
         import dask
-        import distributed
+        from distributed import Scheduler, Security
+        from distributed.utils import LoopRunner, sync
 
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        # Retrying a task that killed its worker is `Cluster.map`'s job: it knows how to split one.
-        settings = QUIET | {"distributed.scheduler.allowed-failures": 0}
-        with dask.config.set(settings):
-            self._scheduler = distributed.LocalCluster(
-                n_workers=0,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,
-            )
-        self.address: str = self._scheduler.scheduler_address
+        self.security = Security.temporary()
+        # Dask puts its scratch folder on sys.path, and by default keeps it where another account may own it.
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="texstore-", ignore_cleanup_errors=True)
+        )
+
+        async def start() -> Scheduler:
+            with dask.config.set(QUIET | {"temporary-directory": scratch}):
+                return await without_http(Scheduler)(
+                    protocol="tls",
+                    host="127.0.0.1",
+                    port=0,
+                    security=self.security,
+                    dashboard=False,
+                    allowed_failures=0,  # `Cluster.map` retries a task that killed its worker, and splits it
+                )
+
+        runner = LoopRunner()
+        runner.start()
+        stack.callback(runner.stop)
+        self.loop = runner.loop
+        scheduler = sync(self.loop, start)
+        stack.callback(sync, self.loop, scheduler.close)
+        self.address: str = scheduler.address
+        self._invitation = Invitation(
+            self.address, self.security.tls_worker_cert, self.security.tls_worker_key, scratch, os.getpid()
+        )
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
@@ -74,15 +99,15 @@ class LocalCluster:
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
 
-    def _direct(self, process: subprocess.Popen[bytes]) -> None:
+    def _invite(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
-            os.write(process.stdin.fileno(), f"{self.address}\n".encode())
+            os.write(process.stdin.fileno(), f"{json.dumps(self._invitation)}\n".encode())
 
     def grow(self, workers: int) -> None:
         while len(self.processes) < workers:
             self.processes.append(self._spawn())
-            self._direct(self.processes[-1])
+            self._invite(self.processes[-1])
 
     def revive(self, *, patient: bool = True) -> None:
         """Replace the workers that have died. Before any has joined, a death is not worth repeating."""
@@ -94,7 +119,7 @@ class LocalCluster:
                     )
                 process.communicate()
                 self.processes[index] = self._spawn()
-                self._direct(self.processes[index])
+                self._invite(self.processes[index])
 
     def _kill(self) -> None:
         # Workers hold nothing that a commit needs, so they need no orderly stop.
@@ -102,7 +127,3 @@ class LocalCluster:
             process.kill()
         for process in self.processes:
             process.communicate()
-
-    def close(self) -> None:
-        self._kill()
-        self._scheduler.close()

@@ -1,18 +1,28 @@
 """A worker process of the local cluster: ``python -m texstore.pipeline.cluster.local_worker [MODULE...]``.
 
-It reads the scheduler's address from standard input, and exits when that closes, so it never outlives
-its driver.
+Its driver sends it an `Invitation` through standard input, which no other account can read. It exits as
+soon as the driver is gone.
 """
+
+from __future__ import annotations
 
 import asyncio
 import faulthandler
 import gc
 import importlib
+import json
 import logging
 import os
+import shutil
 import sys
 import threading
 import time
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import psutil
+
+if TYPE_CHECKING:
+    from distributed import Security
 
 STUCK_SECONDS = 300
 # Dask's measuring for its dashboard takes a few percent of a core in each process. There is no dashboard.
@@ -21,32 +31,66 @@ QUIET = {
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "1m",
     "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
 }
 
 
-def _exit_with_driver() -> None:
-    while os.read(0, 1024):
-        pass
+class Invitation(NamedTuple):
+    address: str
+    certificate: str
+    key: str
+    scratch: str  # the cluster's private folder
+    driver: int  # its process id
+
+    def security(self) -> Security:
+        from distributed import Security
+
+        pem = self.certificate
+        return Security(True, tls_ca_file=pem, tls_worker_cert=pem, tls_worker_key=self.key)
+
+
+def without_http(server: type[Any]) -> type[Any]:
+    """Derive a scheduler or worker class that opens no HTTP port.
+
+    Dask opens one even with no dashboard, and shows logs and tasks there to anyone, TLS or not.
+    """
+    return type(server.__name__, (server,), {"start_http_server": lambda *_, **__: None})
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _exit(invitation: Invitation) -> NoReturn:
+    if not _is_alive(invitation.driver):
+        shutil.rmtree(invitation.scratch, ignore_errors=True)
     os._exit(0)
 
 
-def _exit_if_stuck() -> None:
-    # A decoder that spins with the GIL held stops this thread too, and the timer then ends the process.
-    while True:
+def _watch(invitation: Invitation) -> None:
+    # This polls because, on Windows, a thread that blocks on standard input deadlocks the loading of DLLs.
+    while _is_alive(invitation.driver):
+        # A decoder that spins with the GIL held stops this thread too, and the timer then ends the process.
         faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
-        time.sleep(STUCK_SECONDS / 20)
+        time.sleep(0.5)
+    _exit(invitation)
 
 
-async def _work(address: str) -> None:
+async def _work(invitation: Invitation) -> None:
     import dask
     from distributed import Worker
 
     dask.config.set(QUIET)
-    async with Worker(
-        address,
+    async with without_http(Worker)(
+        invitation.address,
+        security=invitation.security(),
+        local_directory=invitation.scratch,
         nthreads=1,
         host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
         dashboard=False,
         memory_limit=0,
     ) as worker:
@@ -61,11 +105,11 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    address = sys.stdin.readline().strip()
-    if address:
-        threading.Thread(target=_exit_with_driver, daemon=True).start()
-        threading.Thread(target=_exit_if_stuck, daemon=True).start()
-        asyncio.run(_work(address))
+    if line := sys.stdin.readline():
+        invitation = Invitation(*json.loads(line))
+        threading.Thread(target=_watch, args=(invitation,), daemon=True).start()
+        asyncio.run(_work(invitation))
+        _exit(invitation)
 
 
 if __name__ == "__main__":
