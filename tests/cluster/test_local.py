@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import ssl
+import subprocess
 import sys
 from pathlib import Path
 
@@ -26,6 +27,26 @@ def work(batch):
 with Cluster(1) as cluster:
     cluster.start(None)
     list(cluster.map(work, [1]))
+"""
+CALLER = """
+import gc, logging, os, signal, sys, warnings
+import dask, distributed
+from texstore.pipeline.cluster.client import Cluster
+
+def describe():
+    loggers = [logging.getLogger(f"distributed{name}") for name in ("", ".scheduler", ".core", ".gc")]
+    return repr([
+        [(logger.level, logger.filters, logger.propagate) for logger in loggers],
+        dask.config.config, os.environ, sys.path, warnings.filters, gc.callbacks, gc.get_freeze_count(),
+        signal.getsignal(signal.SIGINT),
+    ])
+
+before = describe()
+with Cluster(1) as cluster:
+    cluster.start(None)
+    assert list(cluster.map(abs, [-1])) == [1]
+    logging.getLogger("distributed.scheduler").warning("The caller's own message")
+assert describe() == before
 """
 
 
@@ -97,3 +118,10 @@ def test_a_busy_worker_ends_with_its_killed_driver_and_leaves_no_folder(processe
     driver.kill()  # and not waited for, so it stays a zombie
     wait_for(lambda: not find_survivors(processes), 20)
     assert not list(scratch.iterdir())
+
+
+def test_the_callers_process_is_left_as_it_was_and_hears_only_its_own_messages():
+    done = subprocess.run([sys.executable, "-c", CALLER], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    [line] = done.stderr.splitlines()
+    assert line.endswith("The caller's own message")

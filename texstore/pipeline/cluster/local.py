@@ -16,7 +16,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from texstore.errors import TexstoreError
 from texstore.pipeline.cluster.local_worker import QUIET, Invitation, without_http
@@ -40,6 +41,23 @@ KEEP_MEMORY = {
 }
 
 
+@contextlib.contextmanager
+def _muting_dask() -> Iterator[set[int]]:
+    """Give a set of threads whose Dask messages are dropped. The caller's own use of Dask logs as before."""
+    threads: set[int] = set()
+
+    def passes(record: logging.LogRecord) -> bool:
+        # A scheduler also times the collector, and reports on it from whichever thread set it off.
+        return threading.get_ident() not in threads and record.name != "distributed.gc"
+
+    with contextlib.ExitStack() as stack:
+        for name, logger in list(logging.root.manager.loggerDict.items()):
+            if name.startswith("distributed") and isinstance(logger, logging.Logger):
+                logger.addFilter(passes)
+                stack.callback(logger.removeFilter, passes)
+        yield threads
+
+
 class LocalCluster:
     """Running from the start. A client needs its `address` and its `security`, and may share its `loop`."""
 
@@ -60,14 +78,16 @@ class LocalCluster:
         from distributed import Scheduler, Security
         from distributed.utils import LoopRunner, sync
 
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         self.security = Security.temporary()
         # Dask puts its scratch folder on sys.path, and by default keeps it where another account may own it.
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="texstore-", ignore_cleanup_errors=True)
         )
 
+        muted = stack.enter_context(_muting_dask())
+
         async def start() -> Scheduler:
+            muted.add(threading.get_ident())
             with dask.config.set(QUIET | {"temporary-directory": scratch}):
                 return await without_http(Scheduler)(
                     protocol="tls",
