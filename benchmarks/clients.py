@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 import texstore
+from benchmarks.inputs import authorize
 from benchmarks.report import Row, main
 
 CLIENTS = 16
@@ -46,7 +47,7 @@ def use_service(url: str, seed: int, upload: bytes, stop: threading.Event) -> li
         log.append((kind, "", time.perf_counter() - started))
         return reply
 
-    with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
+    with httpx.Client(base_url=url, headers=authorize(), timeout=30, trust_env=False) as client:
         while not stop.is_set():
             try:
                 images = ask("status", "/api/status").json()["images"]
@@ -87,7 +88,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     ):
         try:
             url = server.stderr.readline().split()[-1]
-            complaints = pool.submit(server.stderr.read)
+            complaints = pool.submit(lambda: "".join(line for line in server.stderr if "token" not in line))
             clients = [
                 pool.submit(use_service, url, seed, scenes[-1].read_bytes(), stop) for seed in range(CLIENTS)
             ]

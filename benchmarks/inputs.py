@@ -95,3 +95,10 @@ def folder_bytes(folder: Path) -> int:
     return sum(
         os.path.getsize(os.path.join(parent, name)) for parent, _, names in os.walk(folder) for name in names
     )
+
+
+def authorize() -> dict[str, str]:
+    """The header with which a client gets into this user's `texstore serve`."""
+    from texstore.web.server import read_token
+
+    return {"Authorization": f"Bearer {read_token()}"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 
 import texstore
-from benchmarks.inputs import prefect_settings, run_texstore
+from benchmarks.inputs import authorize, prefect_settings, run_texstore
 from benchmarks.report import Row, best_time, main
 from benchmarks.synthetic import build_store, make_real_store
 from texstore.web.server import serving_http
@@ -29,7 +29,7 @@ def time_queries(store: Path, photo: Path, scratch: Path) -> Timings:
     hundred = opened.features(images=range(7), fields=[])["region"][:100].tolist()
     with (
         serving_http(store, port=0) as url,
-        httpx.Client(base_url=f"{url}/api", timeout=600, trust_env=False) as client,
+        httpx.Client(base_url=f"{url}/api", headers=authorize(), timeout=600, trust_env=False) as client,
     ):
 
         def post(path: str, **request: object) -> Work:
@@ -135,7 +135,10 @@ def time_pictures(photos: Path, store: Path) -> Timings:
         for route in ("thumbnail", "overlay", "outlines")
     }
     routes["a region's thumbnail"] = [f"/regions/{region}/thumbnail" for region in regions]
-    with serving_http(store, port=0) as url, httpx.Client(base_url=f"{url}/api", trust_env=False) as client:
+    with (
+        serving_http(store, port=0) as url,
+        httpx.Client(base_url=f"{url}/api", headers=authorize(), trust_env=False) as client,
+    ):
         for route, paths in routes.items():
             yield (
                 route,

@@ -17,7 +17,7 @@ import psutil
 import pyarrow as pa
 
 import texstore
-from benchmarks.inputs import run_texstore
+from benchmarks.inputs import authorize, run_texstore
 from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store, perturb_vectors
 from texstore.search.exact import Block
@@ -112,7 +112,7 @@ def serving(store: Path) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stderr.readline().split()[-1]
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+            with httpx.Client(base_url=url, headers=authorize(), timeout=120, trust_env=False) as client:
                 yield client, psutil.Process(server.pid)
         finally:
             server.terminate()

@@ -22,5 +22,5 @@ ENV PATH=/opt/texstore/bin:$PATH \
 USER 10001
 WORKDIR /data
 EXPOSE 8000
-# It refuses to start on this address without TEXSTORE_TOKEN.
+# Without TEXSTORE_TOKEN it makes a token, and prints a link that carries it.
 CMD ["texstore", "serve", "--host", "0.0.0.0"]

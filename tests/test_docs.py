@@ -80,18 +80,17 @@ def test_the_other_commands_parse(words):
 
 
 def test_the_requests_are_answered(prepared, tmp_path):
-    requests = [words for words in prompts(PROJECT / "docs" / "http.md", "curl") if "localhost" in words[1]]
-    assert len(requests) == 4
+    page = (PROJECT / "docs" / "http.md").read_text("utf-8")
+    lines = re.findall(r"^\$ (auth\(\).*|curl .*localhost.*)", page, re.MULTILINE)
+    assert len(lines) == 5
     if not shutil.which("curl"):
         pytest.skip("curl is not installed")
     shutil.copy(prepared[1] / "beach.jpg", tmp_path)
     with serving_http(prepared[1] / "texstore.zarr", port=0) as url:
-        for words in requests:
-            local = [word.replace("localhost:8000", url) for word in words]
-            done = subprocess.run(
-                [*local, "--fail-with-body", "--noproxy", "*"], cwd=tmp_path, capture_output=True
-            )
-            assert done.returncode == 0, done.stdout
+        script = "\n".join(lines).replace("localhost:8000", url).replace("~/.local/state", "$XDG_STATE_HOME")
+        script = script.replace("curl", "curl --fail-with-body --noproxy '*'")
+        done = subprocess.run(["bash", "-eu", "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_toml_examples_load(tmp_path):

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 import texstore
-from tests.archives import make_archive, run_command
-from tests.cluster.processes import PROGRAMS, Processes, find_free_port, find_survivors, wait_for
+from tests.archives import make_archive
+from tests.cluster.processes import PROGRAMS, Processes, find_free_port, find_survivors, read_log, wait_for
 from tests.flows.records import Records
 from texstore.flows.archive import load_archive
 from texstore.storage import open_storage
@@ -55,13 +55,14 @@ def test_hadolint_passes_the_dockerfile():
     validate("hadolint", DEPLOY / "Dockerfile")
 
 
-def test_the_image_runs_as_a_user_and_serves_only_with_a_token():
+def test_the_image_runs_as_a_user_and_serves_only_with_a_token(tmp_path):
     *_, last_stage = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
     assert int(re.findall(r"^USER (\S+)", last_stage, re.MULTILINE)[-1]) > 0
-    program, *arguments = json.loads(re.search(r"^CMD (.*)", last_stage, re.MULTILINE)[1])
-    assert program == "texstore"
-    refused = run_command(*arguments, status=2, env=os.environ | {"TEXSTORE_TOKEN": ""}, timeout=120)
-    assert "TEXSTORE_TOKEN" in refused.stderr
+    command = json.loads(localise(re.search(r"^CMD (.*)", last_stage, re.MULTILINE)[1], {})[0])
+    with Processes(tmp_path) as processes:
+        url, token = read_log(processes.start(*command, "--port", 0), r"Open (\S+)/#token=(\S+)\n").groups()
+        assert not answers(f"{url}/metrics")
+        assert answers(f"{url}/metrics", headers={"Authorization": f"Bearer {token}"})
 
 
 def test_compose_takes_the_file_publishes_on_loopback_only_and_wants_secrets(tmp_path):

@@ -73,7 +73,8 @@ def test_a_dropped_photo_is_classified_and_a_kill_leaves_no_process(processes, s
 
     with Records(f"{prefect}/api", Path(password).read_text().strip()) as records:
         wait_for(lambda: any(run["auto_scheduled"] for run in records.runs(store, "COMPLETED")))
-    wait_for(lambda: httpx.get(f"{url}/api/status", trust_env=False).json().get("images") == 2)
+    token = {"Authorization": f"Bearer {read_log(serve, '#token=(.+)')[1]}"}
+    wait_for(lambda: httpx.get(f"{url}/api/status", headers=token, trust_env=False).json().get("images") == 2)
     make_archive(tmp_path / "photos", [2])
     family = lambda: psutil.Process(serve.pid).children(recursive=True)  # noqa: E731
     wait_for(lambda: any("local_worker" in command for command in find_survivors(processes)))

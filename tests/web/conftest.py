@@ -6,7 +6,7 @@ import pytest
 
 import texstore
 from tests.archives import make_archive, make_beach, save
-from texstore.web.server import serving_http
+from texstore.web.server import read_token, serving_http
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +26,20 @@ def seaside(tmp_path_factory, scheduler):
     return store
 
 
+@contextlib.contextmanager
+def serving_client(store, **options):
+    """A client of a real server. It sends the token unless the test chooses one."""
+    headers = {} if "token" in options else {"Authorization": f"Bearer {read_token()}"}
+    with (
+        serving_http(store, port=0, **options) as url,
+        httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client,
+    ):
+        yield client
+
+
 @pytest.fixture(scope="session")
 def client(seaside):
-    with (
-        serving_http(seaside, port=0) as url,
-        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
-    ):
+    with serving_client(seaside) as client:
         yield client
 
 
@@ -39,12 +47,7 @@ def client(seaside):
 def serve():
     """Start a real server on a store, and give a client of it."""
     with contextlib.ExitStack() as stack:
-
-        def serve(store, **options):
-            url = stack.enter_context(serving_http(store, port=0, **options))
-            return stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
-
-        yield serve
+        yield lambda store, **options: stack.enter_context(serving_client(store, **options))
 
 
 @pytest.fixture

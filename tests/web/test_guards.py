@@ -1,29 +1,36 @@
 import http.client
 import logging
-import signal
+import os
 import socket
-import subprocess
-import sys
+from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.cluster.processes import Processes, read_log
+from tests.web.conftest import serving_client
 from texstore.errors import TexstoreError
 from texstore.web import limits
-from texstore.web.server import serving_http
+from texstore.web.server import find_token_file, read_token, serving_http
 
 TOKEN = "correct-horse-battery"
 
 
+@pytest.fixture(scope="module")
+def tokenless(seaside):
+    with serving_client(seaside, token=False) as client:
+        yield client
+
+
 @pytest.mark.parametrize("host", ["localhost:8000", "LOCALHOST", "127.0.0.1:1", "[::1]:8000", "[::1]"])
-def test_loopback_names_are_served(client, host):
-    assert client.get("/api/status", headers={"Host": host}).status_code == 200
+def test_loopback_names_are_served(tokenless, host):
+    assert tokenless.get("/api/status", headers={"Host": host}).status_code == 200
 
 
 @pytest.mark.parametrize("host", ["photos.example", "localhost.example:8000", "127.0.0.1.example", ""])
 @pytest.mark.parametrize("path", ["/", "/api/status"])
-def test_other_host_names_are_refused(client, host, path):
-    reply = client.get(path, headers={"Host": host})
+def test_other_host_names_are_refused_without_a_token(tokenless, host, path):
+    reply = tokenless.get(path, headers={"Host": host})
     assert reply.status_code == 403
     assert "token" in reply.json()["detail"]
 
@@ -85,9 +92,8 @@ def test_a_token_guards_every_route_but_health(serve, seaside, caplog):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"host": "0.0.0.0"}, "needs a token"),
-        ({"host": "0.0.0.0", "token": ""}, "needs a token"),
-        ({"host": "::"}, "needs a token"),
+        ({"host": "0.0.0.0", "token": False}, "needs a token"),
+        ({"host": "::", "token": False}, "needs a token"),
         ({"token": "short"}, "at least 16"),
         ({"port": 70000}, "70000"),
     ],
@@ -109,7 +115,7 @@ def test_a_busy_port_is_named(client, store):
 )
 def test_a_long_body_is_refused_before_any_of_it_is_sent(client, path, limit):
     connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=20)
-    connection.request("POST", path, headers={"Content-Length": str(limit + 1)})
+    connection.request("POST", path, headers={**client.headers, "Content-Length": str(limit + 1)})
     reply = connection.getresponse()
     assert reply.status == 413
     assert f"{limit >> 20} MiB" in reply.read().decode()
@@ -126,7 +132,7 @@ def test_a_long_body_of_unstated_length_is_refused(client, path, monkeypatch):
 def test_an_upload_that_stalls_gives_up_its_place(client, monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.05)
     connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=20)
-    connection.request("POST", "/api/preview", b"half", {"Content-Length": "8"})
+    connection.request("POST", "/api/preview", b"half", {**client.headers, "Content-Length": "8"})
     assert connection.getresponse().status == 408
     connection.close()
 
@@ -136,13 +142,46 @@ def test_no_file_is_served_by_its_name(client, path):
     assert client.get(path).status_code == 404
 
 
-def test_the_serve_command_prints_its_address_and_stops_on_a_signal(store):
-    command = [sys.executable, "-m", "texstore", "serve", "--store", store, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stderr.readline().split()[-1]
-            assert httpx.get(f"{url}/health", trust_env=False, timeout=60).json()["status"] == "ok"
-        finally:
+@pytest.mark.parametrize("options", [{}, {"token": None}, {"token": ""}])
+def test_a_server_has_a_token_unless_told_otherwise(store, options):
+    with serving_http(store, port=0, **options) as url:
+        assert httpx.get(f"{url}/metrics", trust_env=False).status_code == 401
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_the_token_file_is_private_and_a_faulty_one_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    first, file = read_token(), find_token_file()
+    assert [path.stat().st_mode & 0o777 for path in (file.parent, file)] == [0o700, 0o600]
+    file.write_text("")
+    assert first != read_token() == file.read_text().strip()
+    file.write_bytes(b"\xff" * 20)
+    with pytest.raises(TexstoreError, match=f"{file}: a token needs"):
+        read_token()
+    file.chmod(0o644)
+    with pytest.raises(TexstoreError, match=f"{file}: other accounts"):
+        read_token()
+    monkeypatch.setenv("XDG_STATE_HOME", str(file))
+    with pytest.raises(TexstoreError, match=r"cannot keep the token .* TEXSTORE_TOKEN"):
+        read_token()
+
+
+def test_the_serve_command_keeps_its_token_and_prints_no_token_that_it_is_given(store, tmp_path):
+    def serve(*options, token=None, **env):
+        """Give all that it printed, and the status of a request."""
+        with Processes(tmp_path, {"XDG_STATE_HOME": str(tmp_path)} | env) as processes:
+            server = processes.start("texstore", "serve", "--store", store, "--port", 0, *options)
+            url = read_log(server, r"Serving .* at (\S+)\n")[1]
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            status = httpx.get(f"{url}/metrics", headers=headers, trust_env=False, timeout=60).status_code
             server.terminate()
-        assert server.stderr.read() == ""
-    assert server.returncode in (0, -signal.SIGTERM)
+            assert server.wait(60) == 0
+            return server.log.read_text().replace(url, "URL").splitlines()[1:], status
+
+    lines, status = serve()
+    token = Path(lines[1].removeprefix("Scripts find the token in ")).read_text().strip()
+    assert (lines[0], len(lines), status) == (f"Open URL/#token={token}", 2, 401)
+    assert serve(token=token) == (lines, 200)
+    assert serve("--no-token")[1] == 200
+    lines, status = serve(token=TOKEN, TEXSTORE_TOKEN=TOKEN)
+    assert status == 200 and TOKEN not in str(lines)

@@ -13,13 +13,14 @@ MANUAL = Path(__file__).parents[2] / "docs" / "http.md"
 
 
 def test_schemathesis_finds_no_fault(copy, serve, tmp_path):
-    url = serve(copy).base_url.join("/openapi.json")
+    token = "a-token-for-this-test"
+    url = serve(copy, token=token).base_url.join("/openapi.json")
     options = (
         f"--checks {CHECKS} --phases examples,fuzzing --max-examples 12 --seed 6 --generation-database none"
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", str(url), *options.split()]
     # Retraining takes no input to vary.
-    command += ["--exclude-operation-id", "start_retraining"]
+    command += ["--exclude-operation-id", "start_retraining", "--header", f"Authorization: Bearer {token}"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 100

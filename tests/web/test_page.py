@@ -46,6 +46,8 @@ def visit(browser):
             "request",
             lambda asked: asked.url.removeprefix("blob:").startswith(url) or faults.append(asked.url),
         )
+        if token := client.headers.get("Authorization", "").removeprefix("Bearer "):
+            page.add_init_script(f"localStorage.setItem('texstore-token', '{token}')")
         page.goto(url + route)
         return page
 
@@ -254,6 +256,22 @@ def test_it_asks_for_the_token_then_waits_for_the_store(visit, serve, tmp_path, 
     expect(page.locator("tbody th")).to_have_text(f"photos/{MARKUP}.jpg")
     page.get_by_role("button", name="Forget the token").click()
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_the_printed_link_opens_the_page_and_bookmarks_work_from_then_on(visit, serve, seaside):
+    client, link = serve(seaside, token="correct+horse&battery"), "#token=correct%2Bhorse%26battery"
+    page = visit(client, link, refusals=[401])
+    expect(page.locator(".wall .loaded").first).to_be_visible()
+    assert page.url == f"{client.base_url}/#/"
+
+    page = visit(client, "#token=an-outdated-token", refusals=[401])
+    expect(page.locator(".wall .loaded").first).to_be_visible()
+
+    page = visit(client, "#/status", refusals=[401])
+    page.get_by_role("button", name="Forget the token").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    page.goto(f"{client.base_url}/{link}")  # pasted into the open tab, which does not load again
+    expect(page.locator(".wall .loaded").first).to_be_visible()
 
 
 def test_every_view_fits_a_phone(visit, client):

@@ -30,15 +30,15 @@ from texstore.web.service import Service
 _DESCRIPTION = (
     "Search a store's regions, fetch their features and pictures, and teach it concepts. Every request sees "
     "the newest commit. Boxes are `[x, y, width, height]` in the upright original's pixels. A JSON body may "
-    f"have {limits.BODY_BYTES >> 20} MiB, and a photo {limits.UPLOAD_BYTES >> 20} MiB. A server that has a "
-    'token wants `Authorization: Bearer TOKEN`. An error is a 4xx status with `{"detail": "what to do"}`.'
+    f"have {limits.BODY_BYTES >> 20} MiB, and a photo {limits.UPLOAD_BYTES >> 20} MiB. Send the server's "
+    'token as `Authorization: Bearer TOKEN`. An error is a 4xx status with `{"detail": "what to do"}`.'
 )
 # Not from `mimetypes`, which on Windows may call a script plain text.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def create_app(
-    store: str, *, token: str | None = None, workers: int | None = None, scheduler: str | None = None
+    store: str, *, token: str | None, workers: int | None = None, scheduler: str | None = None
 ) -> FastAPI:
     service = Service(LiveStore(store), Retrainer(store, workers, scheduler))
 

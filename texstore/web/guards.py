@@ -96,7 +96,8 @@ class Guards:
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._token):
                 return refuse(
                     401,
-                    "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.",
+                    "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`; "
+                    "`texstore serve` says where the token is when it starts.",
                     {"WWW-Authenticate": "Bearer"},
                 )
         return None

@@ -4,18 +4,49 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import os
 import socket
 import threading
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
 
 import uvicorn
 
 from texstore.errors import TexstoreError, UsageError
+from texstore.private import find_state_folder, keep_secret
 from texstore.storage import Location, choose_store
 from texstore.web.app import create_app
 from texstore.web.guards import is_loopback
 
 MIN_TOKEN_LENGTH = 16
+
+
+def find_token_file() -> Path:
+    return find_state_folder() / "token"
+
+
+def read_token() -> str:
+    """Give the token of this user's servers: TEXSTORE_TOKEN, or else one that is made once and kept."""
+    if given := os.environ.get("TEXSTORE_TOKEN"):
+        return _check_token(given, "TEXSTORE_TOKEN")
+    file = find_token_file()
+    try:
+        return _check_token(keep_secret(file), str(file))
+    except OSError as error:
+        raise TexstoreError(
+            f"{file}: cannot keep the token there ({error.strerror}). "
+            "Set XDG_STATE_HOME to a folder of your own, or TEXSTORE_TOKEN to a long secret."
+        ) from error
+
+
+def _check_token(token: str, source: str) -> str:
+    if len(token) < MIN_TOKEN_LENGTH or not all("!" <= letter <= "~" for letter in token):
+        raise UsageError(
+            f"{source}: a token needs at least {MIN_TOKEN_LENGTH} ASCII letters, digits or signs, and no "
+            "spaces. `openssl rand -hex 24` makes one."
+        )
+    return token
 
 
 @contextlib.contextmanager
@@ -24,16 +55,18 @@ def serving_http(
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
-    token: str | None = None,
+    token: str | Literal[False] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[str]:
     """Serve from a thread for the length of the block, and give the address. Port 0 picks a free one.
 
-    `workers` or `scheduler` is where retraining runs.
+    Clients need the `token`, which is `read_token()` by default. False, on loopback only, lets in every
+    account on the machine. `workers` or `scheduler` is where retraining runs.
     """
-    with _listen(host, port, token) as listener:
-        server = _configure(store, token, workers, scheduler)
+    secret = None if token is False else _check_token(token, "token") if token else read_token()
+    with _listen(host, port, secret) as listener:
+        server = _configure(store, secret, workers, scheduler)
         address = _address_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), name="texstore-http", daemon=True)
         thread.start()
@@ -68,11 +101,6 @@ def _configure(
 
 
 def _listen(host: str, port: int, token: str | None) -> socket.socket:
-    if token and not (len(token) >= MIN_TOKEN_LENGTH and all("!" <= letter <= "~" for letter in token)):
-        raise UsageError(
-            f"A token needs at least {MIN_TOKEN_LENGTH} ASCII letters, digits or signs, and no spaces. "
-            "`openssl rand -hex 24` makes one."
-        )
     if not 0 <= port < 2**16:
         raise UsageError(f"port is {port}; it must be from 0 to 65535.")
     try:
@@ -80,7 +108,7 @@ def _listen(host: str, port: int, token: str | None) -> socket.socket:
         if not token and not is_loopback(str(address[0])):
             raise UsageError(
                 f"{host} can be reached from other machines, so it needs a token. "
-                "Set TEXSTORE_TOKEN to a long secret, or serve on 127.0.0.1."
+                "Leave out --no-token, or serve on 127.0.0.1."
             )
         listener = socket.create_server(address, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:
@@ -96,4 +124,5 @@ def _listen(host: str, port: int, token: str | None) -> socket.socket:
 
 def _address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)  # browsers do not open "every interface"
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -6,6 +6,20 @@ export const hasToken = () => localStorage.getItem(TOKEN) !== null;
 export const keepToken = (token) => localStorage.setItem(TOKEN, token);
 export const forgetToken = () => localStorage.removeItem(TOKEN);
 
+/** Take the token from the link that `texstore serve` prints, and clear it from the address and the history. */
+export async function acceptLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  history.replaceState(null, "", "#/");
+  if (!/^[!-~]+$/.test(token)) return;
+  // An outdated link must not displace a token that works.
+  const isRefused = () =>
+    call("api/status", { headers: { Authorization: `Bearer ${token}` } }).then(
+      () => false,
+      (error) => error.status === 401,
+    );
+  if (!hasToken() || !(await isRefused())) keepToken(token);
+}
+
 export function query(values) {
   const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
   const text = String(new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")));

@@ -3,6 +3,7 @@
 // A view is an async function of {id, params, signal}. It gives a title and an element, and perhaps `update`
 // (to follow new parameters in place), `focus`, or `awaited` (to be drawn again until the store has photos).
 
+import { acceptLink } from "./api.js";
 import { browse } from "./browse.js";
 import { loadConcepts } from "./concepts.js";
 import { keepingFocus, put } from "./dom.js";
@@ -31,6 +32,10 @@ async function build(name, context) {
 }
 
 async function show({ afresh = false } = {}) {
+  if (location.hash.startsWith("#token=")) {
+    await acceptLink();
+    afresh = true;
+  }
   const { path, params } = here();
   if (!history.state) history.replaceState(Math.random(), "");
   left.set(current.entry, { top: scrollY, focused: document.activeElement.id });

@@ -18,9 +18,9 @@ function tokenView() {
     redraw();
   };
   const text = hasToken()
-    ? "That token is not right. Try again."
-    : "Enter the token that the server was started with.";
-  const element = notice("This store needs a token", text);
+    ? "That token is not right. Open the link that `texstore serve` printed, or try again."
+    : "Open the link that `texstore serve` printed, or enter its token.";
+  const element = notice("This store needs a token", prose(text));
   element.append(form({ class: "row" }, enter, input, h("button", { class: "primary" }, "Open")));
   return { title: "Token", element, focus: input };
 }
