@@ -19,6 +19,7 @@ from prefect.settings import get_current_settings
 
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 from texstore.pipeline.ingest.recipe import choose_recipe
+from texstore.private import find_state_folder
 from texstore.storage import absolute
 from texstore.store.snapshot import Snapshot
 from texstore.terminal import say
@@ -57,8 +58,7 @@ def name_after(store: str) -> str:
 def serve_schedules(file: str, archive: Archive) -> NoReturn:
     """Run until interrupted. However this process ends, those that it started end too."""
     name = name_after(archive.store)
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    home = Path(archive.prefect.home or state / "texstore" / name)
+    home = Path(archive.prefect.home or find_state_folder() / name)
     home.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
