@@ -11,7 +11,7 @@ COPY . .
 RUN uv sync --frozen --no-dev --extra raw --no-editable
 
 FROM python:3.11-slim-bookworm
-RUN useradd --uid 10001 --create-home texstore && install -d -o texstore -g texstore /data
+RUN useradd --uid 10001 --create-home texstore && install -d -o texstore -g texstore /data /keys
 COPY --from=build /opt/texstore /opt/texstore
 # Work is spread over processes, so the numerical libraries get one thread each.
 ENV PATH=/opt/texstore/bin:$PATH \

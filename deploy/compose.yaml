@@ -1,9 +1,8 @@
 # Prefect, a Dask cluster and texstore on one machine. See docs/deploy.md.
 name: texstore
 
+# No `image`: builds that write one tag at once can fail. Each service gets its own, and they share all layers.
 x-common: &common
-  image: texstore:local
-  pull_policy: never # it is built here; an image of this name in a registry is someone else's
   build:
     context: ..
     dockerfile: deploy/Dockerfile
@@ -18,7 +17,28 @@ x-photos: &photos
   target: /photos
   read_only: true
 
+# Whoever joins a Dask cluster can run code in it, and on Linux every account can reach a container's address.
+x-tls: &tls
+  DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+  DASK_DISTRIBUTED__COMM__TLS__CA_FILE: &key /keys/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: *key
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: *key
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: *key
+
 services:
+  # Makes the cluster's key and certificate, once.
+  keys:
+    <<: *common
+    restart: "no"
+    command:
+      - sh
+      - -c
+      - >-
+        cd /keys && umask 077 && test -s dask.pem || {
+        openssl req -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN=texstore -keyout - > new.pem
+        && mv new.pem dask.pem; }
+    volumes: ["keys:/keys"]
+
   prefect:
     <<: *common
     command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
@@ -36,18 +56,22 @@ services:
       interval: 10s
       start_period: 3m
 
-  # Whoever reaches a Dask port can run code in the cluster, so none is published.
   scheduler:
     <<: *common
-    command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --dashboard-address, "127.0.0.1:8787"]
+    command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786", --dashboard-address, "127.0.0.1:8787"]
     environment:
+      <<: *tls
       # texstore itself retries a batch that kills its worker, and splits it to find the photo.
       DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES: "0"
+    volumes: ["keys:/keys:ro"]
+    depends_on:
+      keys: { condition: service_completed_successfully }
 
   worker:
     <<: *common
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --memory-limit, "0", --dashboard-address, "127.0.0.1:0"]
-    volumes: [*photos, "store:/data"]
+    command: [dask, worker, "tls://scheduler:8786", --nthreads, "1", --memory-limit, "0", --dashboard-address, "127.0.0.1:0"]
+    environment: *tls
+    volumes: [*photos, "store:/data", "keys:/keys:ro"]
     depends_on: [scheduler]
     deploy:
       replicas: ${WORKERS:-2}
@@ -56,10 +80,11 @@ services:
     <<: *common
     command: [texstore, serve, /etc/texstore/archive.toml, --host, 0.0.0.0, --port, "8000"]
     environment:
+      <<: *tls
       TEXSTORE_TOKEN: ${TEXSTORE_TOKEN:?Set TEXSTORE_TOKEN to a long secret}
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: texstore:${PREFECT_PASSWORD}
-    volumes: [*photos, "store:/data", "./archive.toml:/etc/texstore/archive.toml:ro"]
+    volumes: [*photos, "store:/data", "keys:/keys:ro", "./archive.toml:/etc/texstore/archive.toml:ro"]
     ports: ["127.0.0.1:8000:8000"]
     stop_grace_period: 30s
     depends_on:
@@ -71,5 +96,6 @@ services:
       start_period: 1m
 
 volumes:
+  keys:
   prefect:
   store:

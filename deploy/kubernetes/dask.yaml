@@ -48,7 +48,8 @@ spec:
         - name: worker
           image: *image
           # The operator sets DASK_WORKER_NAME and DASK_SCHEDULER_ADDRESS.
-          args: [dask, worker, --name, "$(DASK_WORKER_NAME)", --nthreads, "1", --dashboard-address, "127.0.0.1:0"]
+          # Dask's automatic memory limit is the pod's divided by the node's cores. The pod's own is enough.
+          args: [dask, worker, --name, "$(DASK_WORKER_NAME)", --nthreads, "1", --memory-limit, "0", --dashboard-address, "127.0.0.1:0"]
           envFrom:
             - secretRef: { name: texstore-s3 }
           resources:

@@ -74,6 +74,8 @@ def test_compose_takes_the_file_publishes_on_loopback_only_and_wants_secrets(tmp
     assert ports == {("127.0.0.1", 4200), ("127.0.0.1", 8000)}
     mounts = [mount for service in services for mount in service.get("volumes", [])]
     assert [mount["read_only"] for mount in mounts if mount["source"] == str(tmp_path)] == [True, True]
+    tags = [service["image"] for service in services if "image" in service and "build" in service]
+    assert len(tags) == len(set(tags)), "builds that write one tag at once can fail"
     for name in SECRETS:
         assert f"Set {name}" in validate(*command, status=1, env=env | {name: ""}).stderr
 
@@ -81,7 +83,7 @@ def test_compose_takes_the_file_publishes_on_loopback_only_and_wants_secrets(tmp
 def test_composes_commands_keep_an_archive_and_prefect_deploys_to_its_server(tmp_path):
     make_archive(tmp_path / "photos", range(2))
     places = {"/data": tmp_path, "/photos": tmp_path / "photos", "/etc/texstore": tmp_path}
-    places |= {"//prefect:": "//127.0.0.1:", "//scheduler:": "//127.0.0.1:"}
+    places |= {"/keys": tmp_path, "//prefect:": "//127.0.0.1:", "//scheduler:": "//127.0.0.1:"}
     both = (DEPLOY / "compose.yaml").read_text() + "\0" + (DEPLOY / "archive.toml").read_text()
     both, ports = localise(re.sub(r"\$\{(\w+)[^}]*}", lambda match: SECRETS.get(match[1], "1"), both), places)
     compose, archive = both.split("\0")
@@ -97,7 +99,11 @@ def test_composes_commands_keep_an_archive_and_prefect_deploys_to_its_server(tmp
         def is_healthy(name):
             return processes.start(*services[name]["healthcheck"]["test"][1:]).wait() == 0
 
-        start("prefect"), start("scheduler"), start("worker", "--host", "127.0.0.1")
+        assert start("keys").wait() == 0
+        key = (tmp_path / "dask.pem").read_text()
+        assert start("keys").wait() == 0 and (tmp_path / "dask.pem").read_text() == key
+        start("prefect"), start("scheduler")
+        read_log(start("worker", "--host", "127.0.0.1"), "Registered to: +tls://")
         wait_for(lambda: answers(f"http://127.0.0.1:{ports['4200']}/api/health"))
         assert is_healthy("prefect")
         start("texstore")
@@ -173,6 +179,15 @@ def test_the_dask_cluster_fits_the_operators_schema():
     jsonschema.Draft7Validator(close(version["schema"]["openAPIV3Schema"]["properties"]["spec"])).validate(
         cluster["spec"]
     )
+
+
+def test_no_worker_takes_dasks_automatic_memory_limit():
+    """It is a one-thread worker's share of the machine's cores: 128 MiB of a 4 GiB pod on 32 cores."""
+    cluster = read_manifests((DEPLOY / "kubernetes/dask.yaml").read_text())["DaskCluster"]
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    [container] = cluster["spec"]["worker"]["spec"]["containers"]
+    for command in (container["args"], compose["services"]["worker"]["command"]):
+        assert command[command.index("--memory-limit") + 1] == "0"
 
 
 def test_kubernetes_commands_ingest_from_s3(s3, tmp_path):
