@@ -23,6 +23,7 @@ from texstore.pipeline.runner import running
 from texstore.storage import absolute, is_url
 from texstore.terminal import showing_progress
 
+from .own_server import ensuring_server
 from .stages import forwarding_logs, publish_summary, run_stage, spelling_out_errors
 
 R = TypeVar("R")
@@ -39,11 +40,12 @@ class PipelineFlow(Flow[..., R]):
         defaults: dict[Any, Any] = {
             # Prefect has read the environment already if it was imported before this package.
             settings.PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: False,
-            # For the temporary server of a run with no API. Prefect would let any web page read it.
-            settings.PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: "http://127.0.0.1",
-            settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: 180,
         }
-        with settings.temporary_settings(set_defaults=defaults), explaining_server_errors():
+        with (
+            settings.temporary_settings(set_defaults=defaults),
+            ensuring_server(),
+            explaining_server_errors(),
+        ):
             return super().__call__(*arguments, **options)
 
     def with_options(self, **changes: Any) -> Flow[..., R]:
