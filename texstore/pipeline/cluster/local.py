@@ -3,8 +3,9 @@
 Whoever joins a Dask cluster can run code in it, and loopback is open to every account on the machine. So
 each connection is TLS, on which both ends must show a key that is made for this one cluster.
 
-Dask's own process workers import the calling script again, which fails without a ``__main__`` guard.
-These are plain subprocesses, and are started again if a photo crashes them.
+The workers are plain subprocesses, and are started again if a photo crashes them. Those of Dask's
+`LocalCluster` import the calling script again, which fails without a ``__main__`` guard. Its
+`SubprocessCluster` outlives a killed driver, and refuses Windows. `benchmarks.clusters` compares the three.
 """
 
 from __future__ import annotations
