@@ -1,4 +1,4 @@
-"""Bring pixels of any depth, transparency and colour profile to 8-bit sRGB."""
+"""Bring 8-bit pixels of any transparency and colour profile to sRGB."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from PIL import Image
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
-_PQ, _HLG = 16, 18
+_LINEAR, _PQ, _HLG = 8, 16, 18
 # From linear BT.2020 and Display P3 to linear sRGB.
 _TO_SRGB = {
     9: ((1.6605, -0.5876, -0.0729), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1188)),
@@ -25,23 +25,8 @@ def is_flat(image: Image.Image) -> bool:
     return image.mode in ("RGB", "L", "CMYK") and "transparency" not in image.info
 
 
-def find_white(image: Image.Image) -> float:
-    """The value of white in a grey picture of more than 8 bits."""
-    if image.mode not in ("I", "F"):
-        bits = getattr(image, "tag_v2", {}).get(258, (16,))[0]  # a TIFF may have 12
-        return 2**bits - 1
-    # These types have no agreed range, so take the smallest usual one that holds the values.
-    top = float(image.getextrema()[1])  # type: ignore[arg-type]
-    if image.mode == "F" and not top > 16:
-        return 1  # highlights may pass it
-    return next((white for white in (255, 65535, 2**31 - 1) if top <= white), top)
-
-
-def flatten(image: Image.Image, white: float) -> Image.Image:
-    """Scale deep values to 8 bits, look up a palette, and lay what is transparent on white."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32) * np.float32(255 / white))
-        return Image.fromarray(np.rint(values.clip(0, 255)).astype(np.uint8))
+def flatten(image: Image.Image) -> Image.Image:
+    """Look up a palette, and lay what is transparent on white."""
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
         return image.convert(mode)
@@ -56,6 +41,14 @@ def convert_to_srgb(image: Image.Image, profile: object) -> Image.Image:
     if transform is not None:
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@functools.cache
+def make_adobe_rgb_profile() -> bytes:
+    """Cameras name Adobe RGB in EXIF, and leave its profile out."""
+    import imagecodecs
+
+    return bytes(imagecodecs.cms_profile("adobergb"))
 
 
 @functools.lru_cache(maxsize=16)
@@ -76,8 +69,8 @@ def _build_transform(profile: bytes, mode: str) -> ImageCmsTransform | None:
 
 
 def convert_coded_colours(image: Image.Image, primaries: int, transfer: int) -> Image.Image:
-    """Convert from the colour space that HEIC and AVIF name by ITU-T H.273 codes in place of a profile."""
-    if primaries not in _TO_SRGB and transfer not in (_PQ, _HLG):
+    """Convert from the colour space that a file names by ITU-T H.273 codes in place of a profile."""
+    if primaries not in _TO_SRGB and transfer not in (_LINEAR, _PQ, _HLG):
         return image
     code = np.arange(256) / 255
     if transfer == _PQ:  # diffuse white is at 203 of 10,000 cd/m²
@@ -88,6 +81,8 @@ def convert_coded_colours(image: Image.Image, primaries: int, transfer: int) -> 
             code <= 0.5, code**2 / 3, (np.exp((code - 0.55991073) / 0.17883277) + 0.28466892) / 12
         )
         curve /= 0.265
+    elif transfer == _LINEAR:
+        curve = code
     else:
         curve = np.where(code <= 0.04045, code / 12.92, ((code + 0.055) / 1.055) ** 2.4)
     light = curve.astype(np.float32)[np.asarray(image)]

@@ -5,19 +5,29 @@ from __future__ import annotations
 import contextlib
 import io
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image
+from PIL.ExifTags import Base
 
 from texstore.errors import InputError
-from texstore.photos.colour import convert_coded_colours, convert_to_srgb, find_white, flatten, is_flat
-from texstore.photos.exif import read_exif, read_taken
-from texstore.photos.formats import TIFF_STARTS, TURNS, check_pixels, cut_strips, explain_damage, open_picture
+from texstore.photos.colour import (
+    convert_coded_colours,
+    convert_to_srgb,
+    flatten,
+    is_flat,
+    make_adobe_rgb_profile,
+)
+from texstore.photos.exif import TIFF_STARTS, read_metadata, read_tags
+from texstore.photos.formats import TURNS, check_pixels, cut_strips, explain_damage, find_format, open_picture
+from texstore.photos.jpeg import read_header, read_jpeg
+from texstore.photos.jpeg2000 import read_jpeg2000
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
+from texstore.photos.samples import convert_samples
 
-RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. In texstore's source folder, run: pip install '.[raw]'"
+RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. Install it with: pip install rawpy"
 
 _ORIENTATION_OF_LIBRAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
@@ -33,11 +43,14 @@ class Decoded:
 
 
 def decode(data: bytes, name: str, *, size: int = 800) -> Decoded:
-    """Decode a file so that its long side is at most `size`. Any failure is an `InputError` about `name`."""
+    """Decode a file so that its long side is at most `size`.
+
+    A fault in the file is an `InputError` about `name`, and a lack of memory is a `PassingError`.
+    """
     with explain_damage(name):
         if _is_raw(data, name):
             return _decode_raw(data, name, size)
-        return _decode_picture(open_picture(data, name), data, size)
+        return _decode_picture(data, name, size)
 
 
 def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
@@ -46,25 +59,67 @@ def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _decode_picture(image: ImageFile.ImageFile, data: bytes, size: int) -> Decoded:
-    width, height = image.size
-    target = fit_size(width, height, size)
-    extent: tuple[float, float] = image.size
-    if image.format == "JPEG" and (drafted := image.draft(None, target)):
-        extent = drafted[1][2:]
-    elif image.format == "PNG":
-        image.load()  # its EXIF may follow the pixels, and `read_exif` would hide a failure to load them
-    orientation, taken = read_exif(image)
-    small = convert_to_srgb(_shrink(image, extent, target), image.info.get("icc_profile"))
-    if not image.info.get("icc_profile") and (codes := _find_colour_codes(image, data)):
-        small = convert_coded_colours(small, *codes)
-    if image.format in ("HEIF", "TIFF"):  # their decoders have turned the pixels already
-        orientation = image.info.get("original_orientation") or orientation
-        return Decoded(np.array(small), width, height, orientation if orientation in TURNS else 1, taken)
-    return _turn_upright(small, width, height, orientation, taken)
+def _decode_picture(data: bytes, name: str, size: int) -> Decoded:
+    kind = find_format(data, name)
+    if kind == "JPEG XL":
+        from texstore.photos.jpegxl import restore_jpeg
+
+        if jpeg := restore_jpeg(data):
+            kind, data = "JPEG", jpeg
+    if kind == "JPEG":
+        header = read_header(data)
+        width, height = header.size
+        image, divisor = read_jpeg(data, header, name, fit_size(width, height, size))
+    else:
+        image, divisor = _read_whole(data, name, kind), 1
+        width, height = image.size
+    info = image.info
+    exif = data if kind == "TIFF" else info.get("exif") or b""
+    orientation, taken, is_adobe_rgb = read_metadata(exif, b"" if kind == "TIFF" else info.get("xmp") or b"")
+
+    small = _shrink(image, (width / divisor, height / divisor), fit_size(width, height, size))
+    if profile := info.get("icc_profile"):
+        small = convert_to_srgb(small, profile)
+    elif codes := _find_colour_codes(image, data):
+        small = convert_coded_colours(convert_to_srgb(small, None), *codes)
+    else:
+        small = convert_to_srgb(small, make_adobe_rgb_profile() if is_adobe_rgb else None)
+
+    if kind in ("HEIF", "TIFF", "JPEG XL"):  # their decoders have turned the pixels already
+        orientation = info.get("original_orientation") or orientation
+        decoded = Decoded(np.array(small), width, height, orientation if orientation in TURNS else 1, taken)
+    else:
+        decoded = _turn_upright(small, width, height, orientation, taken)
+    return replace(decoded, scaled_from=info.get("scaled_from"))
+
+
+def _read_whole(data: bytes, name: str, kind: str) -> Image.Image:
+    """Decode at full size, to 8 bits. The libraries for rarer formats are loaded when one is met."""
+    if kind == "TIFF":
+        from texstore.photos.tiff import read_tiff
+
+        return read_tiff(data, name, read_metadata(data).orientation)
+    if kind == "JPEG XL":
+        from texstore.photos.jpegxl import read_jpegxl
+
+        return read_jpegxl(data, name)
+    if kind == "JPEG 2000":
+        return read_jpeg2000(data, name)
+    image = open_picture(data, name)
+    if (
+        kind == "PNG" and data[24] == 16
+    ):  # Pillow would drop the low byte of colours, which may be all they use
+        import imagecodecs
+
+        deep = convert_samples(imagecodecs.png_decode(data))
+        deep.info |= {key: value for key, value in image.info.items() if key != "transparency"}
+        return deep
+    return image
 
 
 def _find_colour_codes(image: Image.Image, data: bytes) -> tuple[int, int] | None:
+    if codes := image.info.get("colour_codes"):
+        return codes
     if codes := image.info.get("nclx_profile"):
         return codes["color_primaries"], codes["transfer_characteristics"]
     # Pillow does not report an AVIF's codes. They start the first colour box of its header.
@@ -88,8 +143,7 @@ def _shrink(image: Image.Image, extent: tuple[float, float], target: tuple[int, 
     image.load()
     factor = max(1, int(max(extent) / max(target) / 2))
     if not is_flat(image):
-        white = find_white(image)
-        strips = [np.asarray(flatten(strip, white).reduce(factor)) for strip in cut_strips(image, factor)]
+        strips = [np.asarray(flatten(strip).reduce(factor)) for strip in cut_strips(image, factor)]
         image = Image.fromarray(np.concatenate(strips))
     elif factor > 1:
         image = image.reduce(factor)
@@ -103,17 +157,9 @@ def _is_raw(data: bytes, name: str) -> bool:
         return bool(data) and not data.startswith(b"\xff\xd8\xff")  # photo services export JPEGs so named
     if not data.startswith(TIFF_STARTS):
         return False
-    with contextlib.suppress(Exception):
-        tags = _read_tiff_tags(data)
-        is_dng, has_more, is_reduced = 50706 in tags, 330 in tags, tags.get(254, 0) & 1
-        return bool(is_dng or (has_more and is_reduced) or data[8:10] == b"CR")
-    return False
-
-
-def _read_tiff_tags(data: bytes) -> Image.Exif:
-    tags = Image.Exif()
-    tags.load(data)
-    return tags
+    tags = read_tags(data)
+    has_more, is_reduced = Base.SubIFDs in tags, tags.get(Base.NewSubfileType) in (1, 3)
+    return Base.DNGVersion in tags or (has_more and is_reduced) or data[8:10] == b"CR"
 
 
 def _decode_raw(data: bytes, name: str, size: int) -> Decoded:
@@ -122,9 +168,7 @@ def _decode_raw(data: bytes, name: str, size: int) -> Decoded:
     except ImportError:
         raise InputError(name, RAW_NEEDS_EXTRA) from None
 
-    taken = None
-    with contextlib.suppress(Exception):
-        taken = read_taken(_read_tiff_tags(data))
+    taken = read_metadata(data).taken
     try:
         with rawpy.imread(io.BytesIO(data)) as raw:
             width, height, flip = raw.sizes.width, raw.sizes.height, raw.sizes.flip
@@ -135,6 +179,8 @@ def _decode_raw(data: bytes, name: str, size: int) -> Decoded:
             if taken is None:
                 with contextlib.suppress(Exception):
                     taken = raw.other.timestamp if raw.other.timestamp.year > 1970 else None
+    except rawpy.LibRawUnsufficientMemoryError as error:
+        raise MemoryError from error
     except rawpy.LibRawError as error:
         reason = "the RAW file is cut off, damaged or from a camera that rawpy does not know."
         raise InputError(name, f"{reason} Export it as JPEG or DNG.") from error

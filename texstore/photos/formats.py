@@ -1,4 +1,4 @@
-"""Open picture files by their content, under texstore's own limits on pixels.
+"""Tell a picture's format from its content, and keep texstore's own limits on pixels.
 
 `PIL.Image.open` refuses a 200-megapixel phone photo unless its limit is lifted for the whole process. Calling
 each format's class leaves that limit in place for everyone else, and exposes no other parser to the files.
@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator
 
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import Image, ImageFile, TiffImagePlugin
 
-from texstore.errors import InputError, TexstoreError
+from texstore.errors import InputError, PassingError, TexstoreError
+from texstore.photos.boxes import check_coded_items
+from texstore.photos.exif import TIFF_STARTS
+from texstore.photos.png import open_png
 
 DECODER = 1  # raised when some files decode differently, so that stored photos are read again
 MAX_PIXELS = 260_000_000  # decoded whole, at up to four bytes each
@@ -30,7 +34,24 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_STARTS = {
+    "JPEG": b"\xff\xd8\xff",  # an MPO's first picture is an ordinary JPEG
+    "PNG": b"\x89PNG",
+    "TIFF": TIFF_STARTS,
+    "GIF": b"GIF8",
+    "BMP": b"BM",
+    "JPEG XL": (b"\xff\x0a", b"\0\0\0\x0cJXL "),
+    "JPEG 2000": (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "),
+}
+# MP4 and QuickTime, AVI, Matroska and WebM, MPEG program and transport streams, Flash, Windows Media.
+_VIDEO = re.compile(
+    rb".{4}(ftyp|moov|mdat|wide)|RIFF.{4}AVI |\x1aE\xdf\xa3|\0\0\x01[\xba\xb3]|G(.{187}G){3}"
+    rb"|.{4}G(.{191}G){3}|FLV\x01|0&\xb2u",
+    re.DOTALL,
+)
+# How the decoders word failures that are no fault of the file's bytes.
+_NO_MEMORY = re.compile(r"(out of|insufficient|not enough) memory|memory allocation|bad_alloc", re.IGNORECASE)
+_NOT_SUPPORTED = re.compile(r"unsupported (BMP|feature|codec)|no decoding plugin|no codec", re.IGNORECASE)
 
 # Damaged EXIF is common and harmless, and Pillow's warning about it does not even name the file.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
@@ -44,15 +65,41 @@ class _Tiff(TiffImagePlugin.TiffImageFile):
         super().load_prepare()
 
 
+def find_format(data: bytes, name: str) -> str:
+    """Name the format of a file's content, or say why it is no picture that texstore reads."""
+    if data[4:8] == b"ftyp":
+        brands = data[8 : min(int.from_bytes(data[:4]), 256)]
+        if re.search(rb"avi[fs]", brands):
+            return "AVIF"
+        if re.search(rb"mif[12]|msf1|hei[cxms]|hev[cxms]", brands):
+            return "HEIF"
+    elif data[8:12] == b"WEBP":
+        return "WEBP"
+    for kind, starts in _STARTS.items():
+        if data.startswith(starts):
+            return kind
+    if data.count(0) == len(data):
+        raise InputError(
+            name, f"the file {'holds only zeros' if data else 'is empty'}. Restore it from a copy."
+        )
+    if _VIDEO.match(data):
+        raise InputError(
+            name, "the content is a video, which texstore does not read. Give it a video's suffix."
+        )
+    raise InputError(
+        name,
+        "the content is not JPEG, PNG, TIFF, WebP, AVIF, HEIC, JPEG XL, JPEG 2000, GIF or BMP. "
+        "Convert it to one of them.",
+    )
+
+
 def open_picture(data: bytes, name: str) -> ImageFile.ImageFile:
-    """Read a picture's header. Call it, and load the pixels, inside `explain_damage`."""
-    file = io.BytesIO(data)
-    image = _choose_format(data, name)(file)
-    # A download that stopped in a file of full length leaves zeros, which decode as a grey lower half.
-    if image.format == "JPEG" and data.endswith(bytes(64)) and data.rfind(b"\xff\xd9", file.tell()) < 0:
-        raise EOFError("it ends in zeros")
-    reducible = image.format == "JPEG" and not image.info.get("progressive")
-    check_pixels(image.size, name, MAX_BASELINE_JPEG_PIXELS if reducible else MAX_PIXELS)
+    """Read a picture's header with Pillow. Call it, and load the pixels, inside `explain_damage`."""
+    kind = find_format(data, name)
+    if kind in ("AVIF", "HEIF"):
+        check_coded_items(data)
+    image = open_png(data) if kind == "PNG" else _choose_class(kind, name)(io.BytesIO(data))
+    check_pixels(image.size, name)
     return image
 
 
@@ -75,53 +122,55 @@ def cut_strips(image: Image.Image, multiple: int = 1) -> Iterator[Image.Image]:
 
 @contextlib.contextmanager
 def explain_damage(name: str) -> Iterator[None]:
-    """Decoders raise errors of every type for bad bytes; make each an `InputError`."""
+    """Decoders raise errors of every type. Tell bad bytes from the other causes, and name the file."""
     try:
         yield
     except TexstoreError:
         raise
-    except (MemoryError, Image.DecompressionBombError) as error:
-        raise InputError(name, "the picture is too large to decode. Save a smaller copy.") from error
     except Exception as error:
         detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        if isinstance(error, Image.DecompressionBombError) or "Security limit" in detail:
+            raise InputError(name, "the picture is too large to decode. Save a smaller copy.") from error
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(detail):
+            raise PassingError(name, "memory ran out while decoding it. Try again with more free.") from error
+        if isinstance(error, ImportError):
+            raise PassingError(name, f"its decoder did not load ({detail}). Install it again.") from error
+        if isinstance(error, NotImplementedError) or _NOT_SUPPORTED.search(detail):
+            reason = f"texstore does not read this kind of file ({detail}). Save it as a standard PNG."
+            raise InputError(name, reason) from error
         raise InputError(
             name, f"the file is cut off or damaged ({detail}). Restore it from a copy."
         ) from error
 
 
-def _choose_format(data: bytes, name: str) -> type[ImageFile.ImageFile]:
-    if data.startswith(b"\xff\xd8\xff"):
-        return JpegImagePlugin.JpegImageFile  # an MPO's first picture is an ordinary JPEG
-    if data.startswith(b"\x89PNG"):
-        return PngImagePlugin.PngImageFile
-    if data.startswith(TIFF_STARTS):
+def _choose_class(kind: str, name: str) -> type[ImageFile.ImageFile]:
+    """Workers fill the cores already, so each decoder gets one thread."""
+    if kind == "TIFF":
         return _Tiff
-    if data.startswith(b"GIF8"):
+    if kind == "GIF":
         from PIL.GifImagePlugin import GifImageFile
 
         return GifImageFile
-    if data.startswith(b"BM"):
+    if kind == "BMP":
         from PIL.BmpImagePlugin import BmpImageFile
 
         return BmpImageFile
-    if data[8:12] == b"WEBP":
+    if kind == "WEBP":
         from PIL.WebPImagePlugin import WebPImageFile
 
         return WebPImageFile
-    if data[4:8] == b"ftyp":
-        # Workers fill the cores already, so these decoders get one thread.
-        brands = data[8 : min(int.from_bytes(data[:4]), 256)]
-        if b"avif" in brands or b"avis" in brands:
-            from PIL import AvifImagePlugin
+    if kind == "JPEG 2000":
+        from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
-            AvifImagePlugin.DEFAULT_MAX_THREADS = 1
-            return AvifImagePlugin.AvifImageFile
+        return Jpeg2KImageFile
+    if kind == "AVIF":
+        from PIL import AvifImagePlugin
+
+        AvifImagePlugin.DEFAULT_MAX_THREADS = 1
+        return AvifImagePlugin.AvifImageFile
+    if kind == "HEIF":
         import pillow_heif
 
         pillow_heif.options.DECODE_THREADS = 1
         return pillow_heif.HeifImageFile
-    if not data:
-        raise InputError(name, "the file is empty. Restore it from a copy.")
-    raise InputError(
-        name, "the content is not JPEG, PNG, TIFF, WebP, AVIF, HEIC, GIF or BMP. Convert it to one of them."
-    )
+    raise InputError(name, f"the content is {kind}, which cannot serve here. Export it as PNG.")

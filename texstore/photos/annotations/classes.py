@@ -6,8 +6,8 @@ import csv
 import re
 from typing import Any, NamedTuple
 
-from texstore.concepts.catalog import fold_name
 from texstore.errors import InputError
+from texstore.names import fold_name
 from texstore.photos.annotations.documents import read_json, read_text, read_yaml
 from texstore.photos.names import split_suffix
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,11 +10,12 @@ from PIL import Image
 from texstore.concepts.catalog import Catalog
 from texstore.descriptors.picture import RegionMap
 from texstore.errors import InputError, PassingError
+from texstore.names import tidy_name
 from texstore.photos.annotations.classes import ClassList, is_void
 from texstore.photos.annotations.figures import fill_figures
 from texstore.photos.annotations.note import Mask, Note, Problem, Size, Sketch
 from texstore.photos.decode import Decoded
-from texstore.photos.formats import TURNS, cut_strips, explain_damage, open_picture
+from texstore.photos.formats import TURNS, cut_strips, explain_damage, find_format, open_picture
 from texstore.photos.read import read_file
 from texstore.regions.drawn import (
     MAX_REGIONS,
@@ -72,7 +72,7 @@ def _fit(size: Size, decoded: Decoded, what: str) -> tuple[tuple[int, int], bool
 def _label(class_name: str, catalog: Catalog | None) -> Label | None:
     """None for a class that marks no region."""
     name = class_name.replace("\0", "").encode(errors="replace").decode()  # JSON can hold lone surrogates
-    name = unicodedata.normalize("NFC", name.strip())
+    name = tidy_name(name)
     concept = catalog.concept_of(name) if catalog else None
     if concept is None and is_void(name):
         return None
@@ -104,10 +104,16 @@ def _draw_sketch(
 
 def _draw_mask(mask: Mask, decoded: Decoded, catalog: Catalog | None) -> tuple[np.ndarray, list[Label], bool]:
     data = read_file(mask.folder, mask.path)
-    with explain_damage(mask.path):
-        image = open_picture(data, mask.path)
-    if image.format == "JPEG":
+    kind = find_format(data, mask.path)
+    if kind == "JPEG":
         raise DrawingError("the mask is a JPEG, which blurs its values. Export it again as PNG.")
+    with explain_damage(mask.path):
+        if kind == "TIFF":
+            from texstore.photos.tiff import read_tiff_mask
+
+            image = read_tiff_mask(data, mask.path)
+        else:
+            image = open_picture(data, mask.path)
     shape, turned = _fit(image.size, decoded, "mask")
     with explain_damage(mask.path):
         image.load()
