@@ -247,6 +247,51 @@ def test_bad_yolo_lines_are_named(tmp_path, line, reason):
         draw(tmp_path, annotations=tmp_path)
 
 
+BOX_LINE = "0 0.3 0.4 0.4 0.2"
+POSE_LINE = f"{BOX_LINE} 0.2 0.3 0.9 0.4 0.5 0.8"
+
+
+def draw_yolo(folder, line, *, others="", settings=""):
+    put(folder / "a.jpg"), put(folder / "b.jpg"), put(folder / "data.yaml", f"names: [sky]\n{settings}")
+    put(folder / "a.txt", line), put(folder / "b.txt", others)
+    return draw(folder, decoded=blank(200, 100), annotations=folder).regions.numbers
+
+
+@pytest.mark.parametrize(
+    ("line", "settings"),
+    [
+        (f"{BOX_LINE} 0.9 1", ""),
+        (f"{BOX_LINE} 0.9 37", ""),
+        (f"{BOX_LINE} 0.2 0.3 2 0 0 0", ""),
+        (POSE_LINE, "kpt_shape: [2, 3]"),
+        (POSE_LINE, "task: detect"),
+    ],
+)
+def test_what_follows_a_yolo_box_is_no_outline(tmp_path, line, settings):
+    numbers = draw_yolo(tmp_path, line, settings=settings)
+    assert numbers[30:50, 20:100].all() and numbers.sum() == 80 * 20
+
+
+@pytest.mark.parametrize("line", [POSE_LINE, f"{BOX_LINE} 0.2 0.3 0.4 0.5", f"{BOX_LINE} 0.9 0"])
+def test_a_yolo_line_that_reads_both_ways_is_refused(tmp_path, line):
+    with pytest.raises(InputError, match=r"line 1 of .*may be an outline, or a box.*task: segment"):
+        draw_yolo(tmp_path, line, others=f"{line}\n{BOX_LINE} 0.9 1")
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "area"),
+    [
+        ("0 .4 .4 .6 .4 .6 .6", {"settings": "task: segment"}, 400),
+        ("0 .4 .4 .6 .4 .6 .6", {"others": POSE_LINE}, 400),  # lines of several lengths
+        ("0 .8 .4 .6 .4 .6 .6", {}, 400),  # as a box, it would leave the photo
+        ("0 .4 .4 .6 .4 .6 .6 .4 .6", {}, 800),  # a rectangle
+        ("0 .4 .4 .6 .4 .6 .5 .5 .5 .5 .6 .4 .6", {}, 600),  # six points, and no crossing
+    ],
+)
+def test_a_yolo_data_set_shows_that_it_holds_outlines(tmp_path, line, options, area):
+    assert draw_yolo(tmp_path, line, **options).sum() == pytest.approx(area, rel=0.06)
+
+
 def test_annotations_in_a_bucket(s3, tmp_path):
     document = put(tmp_path / "c.json", coco(BOX)).read_bytes()
     files = {

@@ -17,7 +17,7 @@ from texstore.photos.annotations.labelme import is_labelme, read_labelme
 from texstore.photos.annotations.masks import VOC_CLASSES, Listing, list_files, list_masks
 from texstore.photos.annotations.match import Entry, spell, stem_of
 from texstore.photos.annotations.note import Problem
-from texstore.photos.annotations.yolo import is_yolo, place_yolo, read_yolo
+from texstore.photos.annotations.yolo import holds_outlines, is_yolo, place_yolo, read_yolo
 from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix
 from texstore.photos.read import locate
 from texstore.storage import is_url, open_storage
@@ -146,12 +146,15 @@ def _read_yolo(
         return Listing([])
     if classes is None:
         classes, settings = _find_classes(folder)
+    elif settings is None:
+        with contextlib.suppress(InputError):  # the names are given, but the YAML may state the task
+            settings = _find_classes(folder)[1]
     if classes is None:
         raise InputError(
             folder, "these YOLO labels come with no class names. Give the data set's YAML file, or --classes."
         )
     home = spell(folder)
-    boxes_only = isinstance(settings, dict) and "kpt_shape" in settings
+    outlines = holds_outlines((text for _, _, text in texts if isinstance(text, str)), settings)
     entries = []
     for path, location, text in texts:
         if isinstance(text, PassingError):
@@ -159,7 +162,7 @@ def _read_yolo(
         if isinstance(text, InputError):
             entries.append(place_yolo(home, path, location, Problem(str(text))))
         elif is_yolo(text) or "/labels/" in f"{home}/{path}" or split_suffix(path)[0] in photos:
-            content = read_yolo(text, location, classes, boxes_only=boxes_only)
+            content = read_yolo(text, location, classes, outlines=outlines)
             entries.append(place_yolo(home, path, location, content))
     return Listing(entries)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from texstore.photos.annotations.classes import ClassList
 from texstore.photos.annotations.match import Entry
@@ -10,6 +14,7 @@ from texstore.photos.annotations.note import Content, Figure, Instance, Problem,
 from texstore.photos.names import split_suffix
 
 _LINE = re.compile(r"^[ \t]*\d[\d.]*([ \t,;]+-?[\d.][\d.eE+-]*){4}", re.MULTILINE)
+_SAMPLE_LINES, _SAMPLE_POINTS = 200, 100  # that a data set's kind is judged from
 
 
 def is_yolo(text: str) -> bool:
@@ -28,35 +33,108 @@ def place_yolo(home: str, path: str, location: str, content: Content) -> Entry:
     return Entry(name, location, content, tuple(homes))
 
 
-def read_yolo(text: str, location: str, classes: ClassList, *, boxes_only: bool) -> Content:
-    """`boxes_only` is for pose data, where key points follow each box."""
+def holds_outlines(texts: Iterable[str], settings: object) -> bool | None:
+    """Whether a data set's long lines are outlines, rather than boxes followed by key points.
+
+    One line can be read both ways, so the set's YAML decides, or else its lines together. None means that
+    neither shows it.
+    """
+    stated = settings if isinstance(settings, dict) else {}
+    if "kpt_shape" in stated or stated.get("task") in ("pose", "detect"):
+        return False
+    if stated.get("task") in ("segment", "obb"):
+        return True
+    sample: list[list[float]] = []
+    for text in texts:
+        for _, line in _split_lines(text):
+            with contextlib.suppress(ValueError):
+                numbers = _read_numbers(line)[1:]
+                if len(numbers) >= 6 and not _is_box_with_extras(numbers):
+                    # Every line of a pose set has the same key points, give or take a track's id.
+                    if sample and abs(len(numbers) - len(sample[0])) > 1:
+                        return True
+                    if len(sample) < _SAMPLE_LINES:
+                        sample.append(numbers)
+    return True if sum(map(_looks_like_outline, sample)) > len(sample) / 4 else None
+
+
+def read_yolo(text: str, location: str, classes: ClassList, *, outlines: bool | None) -> Content:
+    """Read one photo's lines. `outlines` is what `holds_outlines` says of its data set."""
     instances = []
-    for number, line in enumerate(text.splitlines(), 1):
-        line = line.partition("#")[0].strip(" \t\xa0,;\x1a")
-        if not line:
-            continue
+    for number, line in _split_lines(text):
         try:
-            instances.append(_take_line(line, classes, boxes_only))
+            instances.append(_take_line(line, classes, outlines))
         except ValueError as error:
             return Problem(f"line {number} of {location} is not valid YOLO: {error}. Correct it.")
+        except _AmbiguousError:
+            return Problem(
+                f"line {number} of {location} may be an outline, or a box with key points or scores. "
+                "Say which in the data set's YAML file, with `task: segment` or `task: detect`."
+            )
     return Sketch(tuple(dict.fromkeys(instances)), relative=True)
 
 
-def _take_line(line: str, classes: ClassList, boxes_only: bool) -> Instance:
+class _AmbiguousError(Exception):
+    """A line can be read in two ways."""
+
+
+def _split_lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(text.splitlines(), 1):
+        if line := line.partition("#")[0].strip(" \t\xa0,;\x1a"):
+            yield number, line
+
+
+def _read_numbers(line: str) -> list[float]:
     # A comma among other separators is a decimal comma; alone, or before a space, it separates.
     words = line.replace(";", " ").replace(", ", " ").split()
     words = words[0].split(",") if len(words) == 1 else [word.replace(",", ".") for word in words]
-    value, *numbers = map(float, words)
+    return [float(word) for word in words]
+
+
+def _take_line(line: str, classes: ClassList, outlines: bool | None) -> Instance:
+    value, *numbers = _read_numbers(line)
     if not value.is_integer() or int(value) not in classes.by_value:
-        raise ValueError(f"the class list does not name {words[0]}")
+        raise ValueError(f"the class list does not name {value:g}")
     if len(numbers) < 4:
         raise ValueError(f"{len(numbers)} coordinates make neither a box nor an outline")
-    numbers = numbers[: 4 if boxes_only else len(numbers) // 2 * 2]  # an odd one out is a confidence
+    is_box = len(numbers) < 6 or outlines is False or (outlines is None and _is_box_with_extras(numbers))
+    numbers = numbers[: 4 if is_box else len(numbers) // 2 * 2]  # an odd one out is a confidence
     if min(numbers) < -0.5 or max(numbers) > 1.5:
         raise ValueError(f"coordinates run from 0 to 1, not to {max(numbers, key=abs):g}")
-    if len(numbers) == 4:
+    if is_box:
         x, y, width, height = numbers
         figure = make_box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    else:
+    elif outlines:
         figure = Figure("polygon", pack(numbers))
+    else:
+        raise _AmbiguousError
     return Instance(classes.by_value[int(value)], (figure,))
+
+
+def _starts_with_box(numbers: list[float]) -> bool:
+    """Whether the first four numbers make a box that lies within the photo."""
+    x, y, width, height = numbers[:4]
+    return min(width, height) > 0 and max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) <= 0.55
+
+
+def _is_box_with_extras(numbers: list[float]) -> bool:
+    """Whether whole numbers stand where no outline would have them: a track's id, or visibility flags."""
+    extras = numbers[4:]
+    is_tracked = len(extras) == 2 and extras[1] >= 1 and extras[1].is_integer()
+    has_flags = len(extras) >= 3 and 2 in extras[2::3] and set(extras[2::3]) <= {0, 1, 2}
+    return (is_tracked and _starts_with_box(numbers)) or has_flags
+
+
+def _looks_like_outline(numbers: list[float]) -> bool:
+    """Whether the line cannot start with a box, or its points make a shape that chance seldom would."""
+    if not _starts_with_box(numbers):
+        return True
+    points = np.array(numbers[: len(numbers) // 2 * 2]).reshape(-1, 2)
+    if len(points) == 4:  # a rotated box, whose diagonals halve each other
+        return bool(np.abs(points[0] + points[2] - points[1] - points[3]).max() < 0.002)
+    points = points[:: -(-len(points) // _SAMPLE_POINTS)]
+    edges = np.roll(points, -1, axis=0) - points
+    offsets = points[None] - points[:, None]
+    sides = edges[:, None, 0] * offsets[..., 1] - edges[:, None, 1] * offsets[..., 0]
+    straddles = sides * np.roll(sides, -1, axis=1) < -1e-12  # edge j's ends lie either side of edge i
+    return len(points) >= 6 and not (straddles & straddles.T).any()
