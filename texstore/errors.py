@@ -17,6 +17,10 @@ class NotReadyError(TexstoreError):
     """A step was run before the one that it needs."""
 
 
+class ConflictError(TexstoreError):
+    """A change would erase what someone else has done since."""
+
+
 class PathError(TexstoreError):
     """A failure that concerns one file, folder or URL."""
 

@@ -18,7 +18,7 @@ from texstore.search.searcher import Searcher
 from texstore.storage import Location
 from texstore.store.fields import holding_regions, read_fields, row_fields
 from texstore.store.history import Changes, find_changes, pin_version, unpin_version
-from texstore.store.label_edits import label_regions
+from texstore.store.label_edits import label_regions, rename_concept
 from texstore.store.lookup import find_photo
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
@@ -188,4 +188,9 @@ class Store:
 
     def label(self, regions: Ids, concept: str | None, *, source: str = "python") -> Store:
         """Give regions a concept, or with None withdraw their labels. Returns the store with that done."""
-        return Store(label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source), self)
+        edit = label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source)
+        return Store(edit.after, self)
+
+    def rename_concept(self, old: str, new: str) -> Store:
+        """Rename a concept in all its labels, or merge it into another. Returns the store with that done."""
+        return Store(rename_concept(self.snapshot, old, new)[0], self)

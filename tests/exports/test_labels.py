@@ -40,7 +40,7 @@ def write_lines(path, lines):
 
 def test_the_file_holds_each_labels_pixels(source):
     header, *lines = read_lines(source / "labels.jsonl")
-    assert header == {"format": "texstore-labels", "version": 1}
+    assert header == {"format": "texstore-labels", "version": 2}
     last = lines[-1]
     assert (last["name"], last["source"], last["photo"]["path"]) == ("Nebel über", "python", "beach-0.jpg")
     inside = np.repeat(np.arange(len(last["shape"]["runs"])) % 2, last["shape"]["runs"])
@@ -116,7 +116,7 @@ def test_files_as_editors_save_them_and_faulty_ones(source, store, ingest, tmp_p
         (text[:-20], "line 10"),
         (text.replace('"runs":[0,', '"runs":[1,'), "runs must add up"),
         (text.replace('Z"', '"'), "line 2, time"),
-        (text.replace('"version": 1', '"version": 2'), "version 2"),
+        (text.replace('"version": 2', '"version": 3'), "version 3"),
         ("path,label\n", "starts with the line"),
         ("", "starts with the line"),
     ]:

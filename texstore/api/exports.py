@@ -9,7 +9,7 @@ from texstore.storage import Location, choose_store
 
 if TYPE_CHECKING:
     from texstore.exports.report import ExportReport
-    from texstore.pipeline.label_import import ImportReport
+    from texstore.pipeline.label_transfer import ImportReport
 
 
 def export(
@@ -31,8 +31,11 @@ def export(
 def export_labels(
     store: Location | None = None, *, out: Location, version: int | None = None
 ) -> ExportReport:
-    """Write every active label, with its shape and its photo's identity, to a text file."""
-    from texstore.exports.formats import export_label_file
+    """Write the labels and withdrawals, with their shapes and their photos' identities, to a text file.
+
+    An earlier export is replaced only if the store has, or has withdrawn, every label in it.
+    """
+    from texstore.pipeline.label_transfer import export_label_file
     from texstore.store.snapshot import Snapshot
 
     return export_label_file(Snapshot.open(choose_store(store), version), out)
@@ -40,6 +43,6 @@ def export_labels(
 
 def import_labels(file: Location, store: Location | None = None) -> ImportReport:
     """Add the labels of such a file to the photos that the store has. Doing so twice adds nothing."""
-    from texstore.pipeline.label_import import import_label_file
+    from texstore.pipeline.label_transfer import import_label_file
 
     return import_label_file(file, choose_store(store))

@@ -10,7 +10,7 @@ from texstore.cli.output import emit
 from texstore.errors import UsageError
 
 commands = typer.Typer()
-labels = typer.Typer(help="List, give, withdraw, export and import labels.", no_args_is_help=True)
+labels = typer.Typer(help="List, give, withdraw, rename, export and import labels.", no_args_is_help=True)
 commands.add_typer(labels, name="labels")
 
 SOURCE = "command line"
@@ -86,6 +86,22 @@ def withdraw(
     emit({"withdrawn": count, "version": after.version}, as_json, [f"Withdrew {count_of(count, 'label')}."])
 
 
+@labels.command()
+def rename(
+    old: Annotated[str, typer.Argument(help="A concept that some labels have.")],
+    new: Annotated[str, typer.Argument(help="Its new name, or another concept to merge it into.")],
+    store: Store = STORE,
+    as_json: Json = False,
+) -> None:
+    """Rename a concept in all its labels."""
+    from texstore.reports import count_of
+    from texstore.store.label_edits import rename_concept
+
+    after, (name, count) = rename_concept(texstore.open(store).snapshot, old, new)
+    line = f"Renamed {count_of(count, 'label')} to {name}. `texstore train` gives the model the new name."
+    emit({"concept": name, "renamed": count, "version": after.version}, as_json, [line])
+
+
 @labels.command("export")
 def export_(
     out: Annotated[str, typer.Option(metavar="FILE", help="Such as labels.jsonl.")],
@@ -93,7 +109,7 @@ def export_(
     version: Version = None,
     as_json: Json = False,
 ) -> None:
-    """Write all active labels to a file, as a backup or for another store."""
+    """Write all labels and withdrawals to a file, as a backup or for another store."""
     emit(texstore.export_labels(store, out=out, version=version), as_json)
 
 

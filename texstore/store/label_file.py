@@ -1,10 +1,11 @@
-"""The file that labels are exported to: JSON Lines, a header and then a label a line (docs/labels.md)."""
+"""The file that labels are exported to: JSON Lines, a header and then a statement a line (docs/labels.md)."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -12,12 +13,16 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_val
 
 from texstore.errors import InputError
 from texstore.regions.runs import decode_map, encode_shapes
+from texstore.store.commit import Change
+from texstore.store.label_history import SECOND, Histories, Statement, read_statements
 from texstore.store.label_list import find_last_files, format_time
-from texstore.store.labels import active_labels
+from texstore.store.labels import DRAWN, leading_images
+from texstore.store.likeness import Look, read_looks
+from texstore.store.schema import NO_TIME
 from texstore.store.snapshot import Snapshot
 
 KIND = "texstore-labels"
-VERSION = 1
+VERSION = 2
 HEADER = json.dumps({"format": KIND, "version": VERSION})
 MAX_SIDE = 4096  # the largest working size
 MAX_LINE = 2**26
@@ -26,6 +31,14 @@ BATCH = 1024
 _Hash = Annotated[str, Field(pattern="^[0-9a-fA-F]{32}$")]
 _Text = Annotated[str, Field(max_length=4096)]
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+
+
+class Form(BaseModel, frozen=True):
+    """One of the images that a photo has had."""
+
+    file_hash: _Hash
+    pixel_digest: _Hash
+    turn: int = Field(ge=0, le=3)
 
 
 class Photo(BaseModel, frozen=True):
@@ -37,6 +50,18 @@ class Photo(BaseModel, frozen=True):
     width: int = Field(gt=0, lt=2**31)
     height: int = Field(gt=0, lt=2**31)
     glimpse: str = Field(pattern="^[0-9a-fA-F]{128}$")
+    fingerprint: str = Field("", pattern="^([0-9a-fA-F]{2048})?$")
+    taken: int | None = None
+    forms: tuple[Form, ...] = ()
+
+    @property
+    def all_forms(self) -> tuple[Form, ...]:
+        return (Form(file_hash=self.file_hash, pixel_digest=self.pixel_digest, turn=0), *self.forms)
+
+    @property
+    def look(self) -> Look:
+        taken = NO_TIME if self.taken is None else self.taken
+        return Look(self.width, self.height, *map(bytes.fromhex, (self.glimpse, self.fingerprint)), taken)
 
 
 class Shape(BaseModel):
@@ -57,52 +82,108 @@ class Shape(BaseModel):
 
 class _Line(BaseModel):
     concept: _Text
-    name: _Text = Field(min_length=1)
+    name: _Text
+    withdrawn: bool = False
     source: _Text
     time: AwareDatetime = Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+    delay: int | None = Field(None, gt=-(2**60), lt=2**60)
+    confirmed: bool = False
     photo: Photo
     shape: Shape
 
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if not self.name and not self.withdrawn:
+            raise ValueError("its name is empty, but it is no withdrawal")
+        return self
+
+    def to_statement(self, number: int) -> Statement:
+        seconds = int(self.time.timestamp())
+        # Version 1 has whole seconds. Within one, the store's own word stands, and then the later line.
+        delay = min(number - SECOND, -1) if self.delay is None else self.delay
+        names = ("", "") if self.withdrawn else (self.concept, self.name)
+        firm, said = self.confirmed or self.source != DRAWN, max(seconds * SECOND + delay, 1)
+        return Statement(firm, said, *names, self.source, seconds, self.shape.encode(), image=-1)
+
 
 class Entry(NamedTuple):
-    """A label as read: `values` are its columns of the labels table."""
-
     photo: Photo
-    values: dict[str, Any]
+    statement: Statement
 
 
 def parse_hash(text: str) -> tuple[int, int]:
     return divmod(int(text, 16), 2**64)
 
 
-def format_labels(snapshot: Snapshot) -> Iterator[str]:
-    """Give a line for every active label, oldest first."""
-    ids = active_labels(snapshot)
-    for start in range(0, len(ids), BATCH):
-        labels = snapshot.records("labels", ids[start : start + BATCH])
-        images = [label["image"] for label in labels]
-        files = snapshot.records("files", snapshot.derive(find_last_files)[images])
-        for label, image, file in zip(labels, snapshot.records("images", images), files, strict=True):
-            photo = {
-                "root": snapshot.manifest.roots[file["root"]]["name"],
-                "path": file["path"],
-                "size": file["size"],
-                "file_hash": "{:016x}{:016x}".format(*file["content"]),
-                "pixel_digest": "{:016x}{:016x}".format(*image["digest"]),
-                "width": image["width"],
-                "height": image["height"],
-                "glimpse": bytes(image["glimpse"]).hex(),
-            }
-            inside = decode_map(label["shape"]) != 0
+def format_labels(snapshot: Snapshot) -> Iterator[tuple[str, bool]]:
+    """Give a line for every statement that holds, oldest first, and whether it is a label."""
+    histories, leading = Histories(Change(snapshot)), snapshot.derive(leading_images)
+    standing = sorted(
+        (one.said, one.row, image)
+        for history in histories.read(np.unique(snapshot.column("labels", "image")).tolist())
+        for image in history.turns
+        if leading[image]
+        for one in history.standing(image)
+    )
+    for start in range(0, len(standing), BATCH):
+        _, rows, images = zip(*standing[start : start + BATCH], strict=True)
+        photos = _describe_photos(histories, set(images))
+        for one, image in zip(read_statements(snapshot, rows), images, strict=True):
+            inside = np.rot90(decode_map(one.shape) != 0, histories.turns[image] - histories.turns[one.image])
             shape = {"width": inside.shape[1], "height": inside.shape[0], "runs": _count_runs(inside.ravel())}
-            line = {name: label[name] for name in ("concept", "name", "source")}
-            line |= {"time": format_time(label["time"]), "photo": photo, "shape": shape}
-            yield json.dumps(line, separators=(",", ":"))
+            line: dict[str, Any] = {"concept": one.concept, "name": one.name}
+            line |= {} if one.name else {"withdrawn": True}
+            line |= {
+                "source": one.source,
+                "time": format_time(one.time),
+                "delay": one.said - one.time * SECOND,
+            }
+            line |= {"confirmed": True} if one.firm and one.source == DRAWN else {}
+            line |= {"photo": photos[image], "shape": shape}
+            yield json.dumps(line, separators=(",", ":")), bool(one.name)
+
+
+def _describe_photos(histories: Histories, images: set[int]) -> dict[int, dict[str, Any]]:
+    snapshot = histories.change.base
+    ids = sorted({other for image in images for other in histories.images(image)})
+    files = dict(zip(ids, snapshot.records("files", snapshot.derive(find_last_files)[ids]), strict=True))
+    hashes = {
+        image: {"file_hash": _format_hash(files[image]["content"]), "pixel_digest": _format_hash(digest)}
+        for image, digest in zip(ids, snapshot.read("images", "digest", ids).tolist(), strict=True)
+    }
+    return {
+        image: {
+            "root": snapshot.manifest.roots[files[image]["root"]]["name"],
+            "path": files[image]["path"],
+            "size": files[image]["size"],
+            **hashes[image],
+            "width": look.width,
+            "height": look.height,
+            "glimpse": look.glimpse.hex(),
+            "fingerprint": look.fingerprint.hex(),
+            "taken": None if look.taken == NO_TIME else look.taken,
+            "forms": [
+                hashes[other] | {"turn": int(histories.turns[other] - histories.turns[image]) % 4}
+                for other in histories.images(image)
+                if other != image
+            ],
+        }
+        for image, look in read_looks(snapshot, sorted(images)).items()
+    }
+
+
+def _format_hash(words: list[int]) -> str:
+    return "{:016x}{:016x}".format(*words)
 
 
 def _count_runs(inside: np.ndarray) -> list[int]:
     """The lengths of the runs outside and inside by turns, starting outside."""
     return np.diff(np.flatnonzero(np.diff(inside, prepend=False)), prepend=0, append=len(inside)).tolist()
+
+
+def is_label_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return KIND.encode() in file.read(200)
 
 
 def read_labels(path: str) -> list[Entry]:
@@ -120,9 +201,7 @@ def read_labels(path: str) -> list[Entry]:
                     has_header = True
                     continue
                 line = _parse_line(path, number, text)
-                values = line.model_dump(include={"concept", "name", "source"})
-                values |= {"time": int(line.time.timestamp()), "shape": line.shape.encode()}
-                entries.append(Entry(photos.setdefault(line.photo, line.photo), values))
+                entries.append(Entry(photos.setdefault(line.photo, line.photo), line.to_statement(number)))
     except UnicodeDecodeError:
         raise InputError(path, "this is not UTF-8 text. Save it as UTF-8, or export it again.") from None
     if not has_header:
@@ -142,10 +221,11 @@ def _check_header(path: str, text: str) -> None:
             f"a label file starts with the line {HEADER}, and has one label on each further line. "
             "`texstore labels export` writes one; for annotations, use `texstore ingest --annotations`.",
         )
-    if str(version) != str(VERSION):
+    if str(version) not in map(str, range(1, VERSION + 1)):
         raise InputError(
             path,
-            f"it has version {version!r} of the format, and this texstore reads {VERSION}. Upgrade texstore.",
+            f"it has version {version!r} of the format, and this texstore reads up to {VERSION}. "
+            "Upgrade texstore.",
         )
 
 

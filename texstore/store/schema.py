@@ -13,7 +13,8 @@ FORMAT = 2
 PATCH = 32  # the side of the patches table's grid
 MANTISSA = 9  # bits kept of a feature: a relative error of at most 2⁻¹⁰
 NO_TIME = -(2**63)  # NaT, as an integer
-AXES = {"word": 2, "xywh": 4, "cell": 64}
+GLIMPSE, FINGERPRINT = 8, 32  # the sides of the two grey reductions that an image is recognised by
+AXES = {"word": 2, "xywh": 4, "cell": GLIMPSE**2, "fine_cell": FINGERPRINT**2}
 
 
 class State(IntEnum):
@@ -79,6 +80,21 @@ TABLES = {
             "version": Column("int64", "the store version that added it"),
         },
     ),
+    "fingerprints": Table(
+        "fingerprint",
+        {
+            "image": Column("int64", "the image that it is of"),
+            "cells": Column("uint8", "a 32×32 grey reduction, to recognise an edited photo", "fine_cell"),
+        },
+    ),
+    "histories": Table(
+        "link",
+        {
+            "image": Column("int64", "an image that was found to be another form of a photo"),
+            "first": Column("int64", "the image that names that photo's history from then on"),
+            "turn": Column("int8", "quarter turns anticlockwise from that image to this one"),
+        },
+    ),
     "layouts": Table(
         "layout",
         {
@@ -133,6 +149,15 @@ TABLES = {
             "shape": Column("str", "its own pixels, run-length coded", chunk=256),
             "replaces": Column("int64", "the earlier label that this one outdates, or -1"),
             "origin": Column("int64", "the label of the unedited image that it was copied from, or -1"),
+            "said": Column("int64", "when it was given or last restored, in microseconds", since=2),
+            "confirmed": Column("bool", "whether it is a drawing's label that a person restored", since=2),
+        },
+    ),
+    "renames": Table(
+        "rename",
+        {
+            "old": Column("str", "a concept that was renamed, in the form in which names are compared"),
+            "new": Column("str", "its name from then on"),
         },
     ),
 }

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import NotReadyError
-from texstore.store.label_edits import restore_labels
+from texstore.store import label_edits
 from texstore.store.labels import active_labels, region_labels
 from texstore.store.snapshot import Snapshot
 from texstore.web import limits
@@ -35,6 +35,7 @@ class Labelling(Asked):
 class Undoing(Asked):
     regions: Ids = Field(max_length=limits.HITS)
     version: Id = Field(description="The version whose labels these regions get back")
+    until: Id | None = Field(None, description="The version that the change made; by default, the next one")
 
 
 class Labelled(BaseModel):
@@ -60,8 +61,9 @@ def list_labelled(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     return regions, region_labels(snapshot, regions)
 
 
-def _report(before: Snapshot, after: Snapshot, regions: list[int]) -> Labelled:
-    undo = Undoing(regions=regions, version=before.version)
+def _report(edit: label_edits.Edit, regions: list[int]) -> Labelled:
+    after = edit.after
+    undo = Undoing(regions=regions, version=edit.before, until=after.version)
     return Labelled(regions=describe_regions(after, np.array(regions)), version=after.version, undo=undo)
 
 
@@ -80,18 +82,19 @@ def list_labels(query: Annotated[LabelQuery, Query()], service: Served) -> Label
 def label_regions(labelling: Labelling, service: Served) -> Labelled:
     """Give regions a concept, in the place of the labels that they had."""
     with service.labelling:
-        store = service.live.newest()
-        labelled = store.label(labelling.regions, labelling.concept, source=SOURCE)
-    return _report(store.snapshot, labelled.snapshot, labelling.regions)
+        snapshot = service.live.newest().snapshot
+        edit = label_edits.label_regions(snapshot, labelling.regions, labelling.concept, SOURCE)
+    return _report(edit, labelling.regions)
 
 
 @router.post("/labels/undo")
 def undo_labels(undoing: Undoing, service: Served) -> Labelled:
-    """Give regions the labels that they had in an earlier version."""
+    """Take a change of labels back. 409 if any of its regions has been labelled otherwise since."""
     with service.labelling:
-        before = service.live.newest().snapshot
-        after = restore_labels(before, undoing.regions, undoing.version, SOURCE)
-    return _report(before, after, undoing.regions)
+        snapshot = service.live.newest().snapshot
+        until = min(undoing.version + 1, snapshot.version) if undoing.until is None else undoing.until
+        edit = label_edits.undo_edit(snapshot, undoing.regions, undoing.version, until, SOURCE)
+    return _report(edit, undoing.regions)
 
 
 @router.post("/retrain", status_code=202)

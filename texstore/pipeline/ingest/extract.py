@@ -28,7 +28,7 @@ from texstore.regions.segmenters import find_regions
 from texstore.storage import open_storage
 from texstore.store.digests import digest_of, image_digest
 from texstore.store.parts import write_part
-from texstore.store.schema import NO_TIME, PATCH, features_table
+from texstore.store.schema import FINGERPRINT, GLIMPSE, NO_TIME, PATCH, features_table
 
 Rows = dict[str, dict[str, np.ndarray]]  # by table and column
 
@@ -77,7 +77,7 @@ def _look_at(
 ) -> tuple[Outcome, Rows]:
     decoded = decode(data, job.found.path, size=recipe.size)
     digest = image_digest(decoded.width, decoded.height, decoded.pixels)
-    outcome.seen = Seen(digest, decoded.width, decoded.height, _glimpse(decoded.pixels))
+    outcome.seen = Seen(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
     outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
     drawing = None if job.note is None else job.note.draw(decoded)
@@ -90,9 +90,12 @@ def _look_at(
     return outcome, rows
 
 
-def _glimpse(pixels: np.ndarray) -> bytes:
-    step = max(1, min(pixels.shape[:2]) // 64)
-    return Image.fromarray(pixels[::step, ::step, 1]).resize((8, 8), Image.Resampling.BOX).tobytes()
+def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
+    """Give a picture's glimpse and its fingerprint, both of its green channel."""
+    green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
+    glimpse = Image.fromarray(green[::step, ::step]).resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX)
+    fingerprint = Image.fromarray(green.copy()).resize((FINGERPRINT, FINGERPRINT), Image.Resampling.BOX)
+    return glimpse.tobytes(), fingerprint.tobytes()
 
 
 def _lay_out(

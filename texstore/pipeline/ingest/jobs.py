@@ -39,6 +39,7 @@ class Seen(NamedTuple):
     width: int
     height: int
     glimpse: bytes
+    fingerprint: bytes
 
 
 class Layout(NamedTuple):

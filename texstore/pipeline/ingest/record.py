@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from texstore.photos.formats import DECODER
-from texstore.pipeline.ingest.carry import Redrawn, carry_labels
+from texstore.pipeline.ingest.carry import Arrivals, Redrawn, carry_labels
 from texstore.pipeline.ingest.hints import with_features
 from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome
 from texstore.store.commit import Change
 from texstore.store.files import file_key, find_files, keep_current, showing_files
+from texstore.store.likeness import Look
 from texstore.store.manifest import Part
 from texstore.store.schema import NO_TIME, PATCH, State, features_table
 from texstore.store.tables import find_hashes
@@ -50,18 +51,21 @@ def record_gone(change: Change, gone: np.ndarray) -> int:
     for row in rows:
         state = State.MISSING if row["image"] >= 0 else State.FORGOTTEN
         change.add_row("files", **row | {"state": state, "shows": False, "reason": "", "replaces": row["id"]})
-    switch_images(change, rows, [], {})
+    carry_labels(change, Arrivals(switch_images(change, rows, [], {})))
     return sum(row["image"] >= 0 for row in rows)
 
 
 def switch_images(
     change: Change, outdated: Sequence[Row], added: Sequence[Row], layouts: dict[int, int]
-) -> None:
-    """Show an image while any photo shows it. `layouts` are the new ones of the images that get one."""
+) -> dict[int, bool]:
+    """Show an image while any photo shows it, and tell which of the rows' stored images are shown then.
+
+    `layouts` are the new ones of the images that get one.
+    """
     base = change.base
     images = sorted({row["image"] for row in (*outdated, *added) if 0 <= row["image"] < base.rows("images")})
     if not images:
-        return
+        return {}
     remaining = np.setdiff1d(showing_files(base), [row["id"] for row in outdated], assume_unique=True)
     wanted = np.isin(images, base.column("files", "image")[remaining])
     wanted |= np.isin(images, [row["image"] for row in added if row["shows"]])
@@ -70,6 +74,7 @@ def switch_images(
             change.add_row(
                 "switches", image=image, layout=layouts.get(image, layout), shown=show, version=change.version
             )
+    return dict(zip(images, wanted.tolist(), strict=True))
 
 
 class _Recorder:
@@ -106,7 +111,7 @@ class _Recorder:
             self.unseen[row["image"]].append(row)
 
         self.tally = Tally()
-        self.redrawn: dict[int, Redrawn] = {}
+        self.arrivals = Arrivals()
         self.outdated: list[Row] = []
         self.added: list[Row] = []
         self.layout = base.rows("layouts")
@@ -118,11 +123,10 @@ class _Recorder:
             maps = self._attach(delivery.parts)
             for outcome in delivery.outcomes:
                 self._record_photo(outcome, maps)
-        switch_images(
-            self.change, self.outdated, self.added, {image: new.layout for image, new in self.redrawn.items()}
-        )
-        self.tally.left_behind = carry_labels(self.change, self.redrawn)
-        for new in self.redrawn.values():
+        layouts = {image: new.layout for image, new in self.arrivals.redrawn.items()}
+        self.arrivals.shown = switch_images(self.change, self.outdated, self.added, layouts)
+        self.tally.left_behind = carry_labels(self.change, self.arrivals)
+        for new in self.arrivals.redrawn.values():
             self.tally.counts["regions"] += new.drawn.regions
             self.tally.unmatched.update(name for _, concept, name, _ in new.drawn.labels if not concept)
         return self.tally
@@ -164,6 +168,11 @@ class _Recorder:
         else:
             if former is None and self.unseen.get(image):
                 former, verb = self._claim(image, path), "moved"
+            if former and former["image"] not in (-1, image):
+                self.arrivals.successors.append((image, former["image"]))
+            if outcome.seen:
+                self.arrivals.looks[image] = Look(*outcome.seen[1:], outcome.taken)
+                self.arrivals.contents[outcome.content] = image
             same = former if former and former["image"] == image else NO_IMAGE
             source = (
                 same | {"taken": outcome.taken}
@@ -230,9 +239,8 @@ class _Recorder:
         had = former["drawing"] if former and former["image"] == image else 0
         if image not in self.drawings or outcome.drawing not in (0, had, self.drawings[image]):
             self.drawings[image] = outcome.drawing
-            before = former["image"] if former and image >= self.base.rows("images") else -1
-            self.redrawn[image] = Redrawn(
-                self.layout, first_region, maps, layout, outcome.drawing != 0, outcome.seen, before
+            self.arrivals.redrawn[image] = Redrawn(
+                self.layout, first_region, maps, layout, outcome.drawing != 0
             )
         self.layout += 1
         for grid in self.next_rows:
