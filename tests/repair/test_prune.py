@@ -8,7 +8,7 @@ from texstore.errors import NotFoundError, UsageError
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner, running
 from texstore.pipeline.upkeep import prune as pruning
-from texstore.store.cleanup import RETENTION, clean_up
+from texstore.store.cleanup import DAY, clean_up
 from texstore.store.snapshot import Snapshot
 
 
@@ -48,7 +48,7 @@ def test_deleted_and_replaced_data_goes_and_labels_stay(photos, store, ingest, t
     assert texstore.prune(store).summary() == ["There is nothing to prune."]
     snapshot = Snapshot.open(store)
     assert snapshot.version == report.version
-    assert clean_up(snapshot, now=snapshot.manifest.time + RETENTION + 1).objects
+    assert clean_up(snapshot, now=snapshot.manifest.time + 7 * DAY + 1).objects
     assert texstore.verify(store).ok
 
     texstore.open(store).label(texstore.open(store).regions.region.values[0], "haze")

@@ -82,7 +82,7 @@ def test_each_harmed_file_is_found_and_no_other(copy, seed):
     """Over the three seeds, every file is deleted, truncated and flipped."""
     snapshot = Snapshot.open(copy)
     paths = [path for key in snapshot.manifest.keys() for path in (copy / key, *(copy / key).rglob("*"))]  # noqa: SIM118
-    paths = sorted([*filter(Path.is_file, paths), *sorted((copy / "manifests").iterdir())[:-1]])
+    paths = sorted([*filter(Path.is_file, paths), *(copy / "manifests").glob("0*")])
     harm_all(paths, seed)
     report = texstore.verify(copy)
     assert not report.ok
@@ -227,4 +227,4 @@ def test_command(copy):
     assert "is whole" in command("--repair").stdout
     truncate(max((copy / "manifests").iterdir()), random.Random(0))
     report = texstore.verify(copy, repair=True)
-    assert not report.ok and "backup" in report.advice[0]
+    assert report.ok and [one.holds for one in report.repaired] == [f"version {report.version}"]

@@ -10,7 +10,7 @@ from tests.archives import contents, make_archive
 from texstore.errors import NotFoundError, StoreError, UsageError
 from texstore.storage import open_storage
 from texstore.store import manifest as manifests
-from texstore.store.cleanup import DAY, clean_up
+from texstore.store.cleanup import DAY, clean_up, set_retention
 from texstore.store.commit import commit, write_object
 from texstore.store.parts import write_part
 from texstore.store.snapshot import Snapshot
@@ -68,7 +68,7 @@ def test_a_live_writers_parts_are_spared_and_orphans_are_cleared(store, grown):
     snapshot = Snapshot.open(store)
     part = write_part(snapshot.storage, "patches", {"number": np.zeros(3)})
     (store / "parts/.DS_Store").touch()
-    clean_up(snapshot, 3600, now=time.time() + DAY / 2)
+    clean_up(set_retention(snapshot, 1 / 24), now=time.time() + DAY / 2)
     assert (store / part.key).exists()
     clean_up(snapshot, now=time.time() + 1.1 * DAY)
     assert not (store / part.key).exists()

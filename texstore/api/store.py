@@ -56,11 +56,14 @@ def backfill(
 def compact(
     store: Location | None = None,
     *,
-    keep_days: float = 7,
+    keep_days: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> CompactReport:
-    """Merge small parts, expire the versions older than `keep_days`, and delete what nothing needs."""
+    """Merge small parts, expire old versions, and delete what nothing needs.
+
+    The store remembers `keep_days`, the time for which a replaced version is kept. It is 7 at first.
+    """
     from texstore.pipeline.runner import running
     from texstore.pipeline.upkeep.compact import compact_store
 

@@ -64,8 +64,12 @@ def unpin(name: str, store: Store = STORE, as_json: Json = False) -> None:
 def compact(
     store: Store = STORE,
     keep_days: Annotated[
-        float, typer.Option(help="Keep the versions of this many days; at least an hour.")
-    ] = 7,
+        float | None,
+        typer.Option(
+            help="From now on, keep the versions of this many days; at least an hour.  "
+            "[default: as last given, or 7]"
+        ),
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,

@@ -62,7 +62,8 @@ class _Recent:
 class Searcher:
     def __init__(self, snapshot: Snapshot, earlier: Searcher | None = None) -> None:
         """`earlier` searches another version of the store. What it has loaded is not read again."""
-        same = earlier is not None and earlier.snapshot.manifest.identity == snapshot.manifest.identity
+        old, new = earlier.snapshot.manifest if earlier else None, snapshot.manifest
+        same = old is not None and (old.identity, old.revision) == (new.identity, new.revision)
         self.snapshot: Snapshot = snapshot
         self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
         self._selector = Selector(snapshot, self._memory.columns)

@@ -14,13 +14,14 @@ from zarr.storage import MemoryStore
 from texstore.errors import DamagedError, StoreError
 from texstore.storage import Storage
 from texstore.store.commit import read_object
-from texstore.store.manifest import EXPIRED, Part, manifest_key, read_manifest
-from texstore.store.parts import create_array
+from texstore.store.manifest import EXPIRED, NEWEST, Part, is_sealed, manifest_key
+from texstore.store.merge import find_set_version
+from texstore.store.parts import create_array, describe_part
 from texstore.store.schema import LEDGER, describe_table
-from texstore.store.spare import is_spare_whole
+from texstore.store.spare import is_spare_whole, read_spare
 from texstore.store.tables import Tables
 
-MISSING, DAMAGED = "missing", "damaged"
+MISSING, DAMAGED, OUTDATED = "missing", "damaged", "outdated"
 _OPTIONAL = ("storage_transformers", "consolidated_metadata")
 
 
@@ -45,7 +46,9 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
     """A zarr.json has no checksum, but it follows from the schema and the manifest, so it is made again."""
     finding = Finding(table, part)
     expected: dict[str, Buffer] = {}
-    group = zarr.create_group(MemoryStore(expected), attributes={"table": table})
+    claimed = find_set_version(tables, table, [part])
+    version = None if claimed is None else tables.manifest.sets[table.partition("/")[2]]["version"]
+    group = zarr.create_group(MemoryStore(expected), attributes=describe_part(table, part, version))
     dimension, columns = describe_table(table)
     arrays = {
         name: create_array(group, name, column, dimension, part.rows, tables.tail(table, name))
@@ -88,7 +91,20 @@ def check_part(tables: Tables, table: str, part: Part) -> Finding:
             note(name, data, not lost)
             if lost:
                 finding.lost[name] = [range(part.start + run.start, part.start + run.stop) for run in lost]
+    if claimed != version:  # its rows are sound, but cannot be compared with the set's others
+        finding.faults["zarr.json"] = OUTDATED
+        finding.lost["zarr.json"] = [range(part.start, part.stop)]
+        del finding.metadata["zarr.json"]
     return finding
+
+
+def is_part_lost(tables: Tables, table: str, part: Part) -> bool:
+    """Tell whether some rows of a part of the ledger are neither in it nor in its spare."""
+    if is_spare_whole(tables.storage, part):
+        return False
+    if not tables.storage.names(part.key):
+        return True
+    return not read_spare(tables.storage, part.key).keys() >= check_part(tables, table, part).lost.keys()
 
 
 def _describes_the_same(data: bytes | None, right: bytes) -> bool:
@@ -136,14 +152,24 @@ def _name_fault(storage: Storage, key: str) -> str:
 
 
 def check_manifests(tables: Tables) -> Iterator[tuple[int, str]]:
-    """Give each earlier version whose manifest is at fault, with the fault."""
+    """Give each version up to this one whose manifest is at fault, with the fault."""
     sizes = {entry.key: entry.size for entry in tables.storage.walk("manifests")}
-    for version in range(1, tables.manifest.version):
-        if sizes.get(manifest_key(version)) == len(EXPIRED):  # on S3, reading each would take minutes
-            continue
-        try:
-            read_manifest(tables.storage, version)
-        except FileNotFoundError:
-            yield version, MISSING
-        except DamagedError:
-            yield version, DAMAGED
+    for version in range(1, tables.manifest.version + 1):
+        key = manifest_key(version)
+        # On S3, reading each expired one would take minutes.
+        if version == tables.manifest.version or sizes.get(key) != len(EXPIRED):
+            try:
+                data = tables.storage.read(key)
+            except FileNotFoundError:
+                yield version, MISSING
+            else:
+                if not is_sealed(data) and (data != EXPIRED or version == tables.manifest.version):
+                    yield version, DAMAGED
+
+
+def is_spare_manifest_damaged(storage: Storage) -> bool:
+    """One that is missing or behind is no fault: a writer may be just about to write it."""
+    try:
+        return not is_sealed(storage.read(NEWEST))
+    except FileNotFoundError:
+        return False

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import operator
 import random
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import xxhash
 
 from texstore.errors import DamagedError, StoreError
 from texstore.storage import Storage
-from texstore.store.manifest import Part, manifest_key, new_name, written_at
-from texstore.store.parts import write_part
+from texstore.store.manifest import Part, keep_spare, manifest_key, new_name, read_if_sound, written_at
+from texstore.store.parts import as_column, write_part
 from texstore.store.schema import FORMAT, LEDGER, TABLES
 from texstore.store.snapshot import Snapshot
 
@@ -22,6 +24,11 @@ T = TypeVar("T")
 
 # Clean-up takes an uncommitted part for an orphan at this age. A commit refuses one of half that age.
 ORPHAN_AGE = 24 * 3600.0
+
+# Labels come one at a time, so a commit writes them together with the last few, in the place of their part.
+FEW_LABELS = 128
+MOST_FOLDED = 4 * 2**20  # bytes of a part that such a commit may write again
+DRAFT_VERSIONS = 32  # a replaced part of few labels is deleted this many versions later
 
 _IN_ORDER = {table: operator.itemgetter(*TABLES[table].columns) for table in LEDGER}
 
@@ -79,19 +86,81 @@ class Change:
         """Give the new snapshot, or None if another writer has taken the version."""
         storage = self.base.storage
         for table, rows in self._rows.items():
-            columns = dict(zip(TABLES[table].columns, zip(*rows, strict=True), strict=True))
-            part = write_part(storage, table, columns)
-            self._written += [part.key, part.spare]
-            self.add_part(table, part, self.base.rows(table))
+            self._write_rows(table, rows)
         if self.manifest == self.base.manifest:
             return self.base
         self.manifest.format = FORMAT
         self.manifest.version, self.manifest.time, self.manifest.note = self.version, time.time(), note
-        if storage.create(manifest_key(self.version), self.manifest.encode()):
-            return Snapshot(storage, self.manifest, self.base._cache)
+        try:
+            # The edit may have taken long, and a free number proves nothing in a store that was made anew.
+            is_overtaken = self.base.refresh() is not self.base
+        except StoreError:
+            self._discard()
+            raise
+        if is_overtaken:
+            self._discard()
+            return None
+        key = manifest_key(self.version)
+        if not storage.create(key, self.manifest.encode()):
+            # A request that is sent twice loses to itself, so only another's manifest proves a loss.
+            winner = read_if_sound(storage, key)
+            if winner is None or winner.encode() != self.manifest.encode():
+                if winner is not None:
+                    self._discard()
+                return None
+        with contextlib.suppress(StoreError):  # the commit stands, even if the disk has just filled up
+            keep_spare(storage, self.manifest)
+            if "labels" in self._rows:
+                self._delete_label_draft()
+        return self.base.moved_to(self.manifest)
+
+    def _write_rows(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+        schema, start = TABLES[table].columns, self.base.rows(table)
+        columns: dict[str, Any] = dict(zip(schema, zip(*rows, strict=True), strict=True))
+        if table == "labels" and (folded := self._choose_folded(len(rows))):
+            with contextlib.suppress(DamagedError):  # damage to earlier labels must not keep out a new one
+                earlier = slice(folded[0].start, start)
+                columns = {
+                    name: np.concatenate(
+                        [self.base.read(table, name, earlier), as_column(values, schema[name])]
+                    )
+                    for name, values in columns.items()
+                }
+                start = earlier.start
+                del self.manifest.tables[table][-len(folded) :]
+        part = write_part(self.base.storage, table, columns, start=start)
+        self._written += [part.key, part.spare]
+        self.add_part(table, part, start)
+
+    def _choose_folded(self, rows: int) -> list[Part]:
+        """Choose the last parts of labels to write again with some new rows.
+
+        Each part that stays is twice as long as the next, so there are few, and a row is seldom rewritten.
+        """
+        parts = self.manifest.tables.get("labels", [])
+        at = len(parts)
+        if rows < FEW_LABELS:
+            while at and parts[at - 1].rows < max(FEW_LABELS, 2 * rows) and parts[at - 1].size < MOST_FOLDED:
+                at -= 1
+                rows += parts[at].rows
+        return parts[at:]
+
+    def _delete_label_draft(self) -> None:
+        """Delete the small part of labels that was folded into another a while ago.
+
+        Each is some twenty files. The delay lets a backup that is under way find those that it has listed.
+        """
+        storage, then = self.base.storage, self.version - DRAFT_VERSIONS
+        before, after = (read_if_sound(storage, manifest_key(version)) for version in (then - 1, then))
+        if before and after and after.revision == self.manifest.revision:
+            for part in set(before.tables.get("labels", [])).difference(after.tables.get("labels", [])):
+                if part.rows < FEW_LABELS and part not in self.manifest.tables["labels"]:
+                    storage.delete(part.key)
+                    storage.delete(part.spare)
+
+    def _discard(self) -> None:
         for key in self._written:
-            storage.delete(key)
-        return None
+            self.base.storage.delete(key)
 
 
 def write_object(snapshot: Snapshot, data: bytes, suffix: str) -> str:

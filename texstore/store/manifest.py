@@ -1,9 +1,11 @@
-"""Manifests: the numbered, create-only lists of a store's parts."""
+"""Manifests: the numbered, create-only lists of a store's parts, and the spare copy of the newest."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
+import operator
 import secrets
 import time
 from collections.abc import Iterator
@@ -17,7 +19,10 @@ from texstore.storage import Storage
 from texstore.store.schema import FORMAT, LEDGER
 
 MARKER = "texstore.json"
+# A copy of the newest manifest. It lies among the others, so that a backup takes them together.
+NEWEST = "manifests/.newest"
 EXPIRED = b"{}"  # what is left of an expired manifest: its number is never free again
+MOST_MENDED = 2**18  # bytes; the time to mend a manifest grows with the square of its size
 
 
 class Part(NamedTuple):
@@ -58,6 +63,8 @@ class Manifest:
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # by id; each has its `concepts`
     predicted_by: str | None = None  # the model whose predictions readers get
     min_confidence: float | None = None  # None for that model's own `threshold`
+    keep_days: float = 7  # how long a version is kept after it was replaced
+    revision: int = 0  # rises when rows are erased or taken back, so that what was read before is dropped
     pins: dict[str, int] = field(default_factory=dict)
     objects: dict[str, str] = field(default_factory=dict)  # what each file under objects/ is for
     tables: dict[str, list[Part]] = field(default_factory=dict)
@@ -74,12 +81,18 @@ class Manifest:
             yield from (part.spare for part in parts if table in LEDGER)
 
     def encode(self) -> bytes:
-        return _seal(json.dumps(vars(self), separators=(",", ":")).encode()[:-1])
+        fields = {"identity": self.identity, "version": self.version} | vars(self)
+        return _seal(json.dumps(fields, separators=(",", ":")).encode()[:-1])
 
 
 def _seal(opening: bytes) -> bytes:
     """Close a JSON object with the checksum of all that comes before."""
     return b'%s,"checksum":"%s"}' % (opening, xxhash.xxh3_64_hexdigest(opening).encode())
+
+
+def is_sealed(data: bytes) -> bool:
+    """Tell whether an encoded manifest passes its checksum."""
+    return _seal(data.rpartition(b',"checksum":')[0]) == data
 
 
 def new_name() -> str:
@@ -100,13 +113,13 @@ def list_versions(storage: Storage) -> list[int]:
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
-def read_manifest(storage: Storage, version: int) -> Manifest | None:
-    """Read a manifest; None if it has expired. `FileNotFoundError` if there never was one."""
-    key = manifest_key(version)
+def _decode(storage: Storage, key: str) -> Manifest | None:
     data = storage.read(key)
     if data == EXPIRED:
         return None
     try:
+        if not is_sealed(data):
+            raise ValueError("it fails its checksum")
         fields = json.loads(data)
         if fields["format"] > FORMAT:
             raise StoreError(
@@ -114,33 +127,135 @@ def read_manifest(storage: Storage, version: int) -> Manifest | None:
                 f"the store has format {fields['format']}, and this texstore reads up to format {FORMAT}. "
                 "Upgrade texstore.",
             )
-        if _seal(data.rpartition(b',"checksum":')[0]) != data:
-            raise ValueError("it fails its checksum")
         del fields["checksum"]
         tables = {table: [Part(*part) for part in parts] for table, parts in fields.pop("tables").items()}
         return Manifest(**fields, tables=tables)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedError(
-            f"{storage.url}/{key}",
-            f"this manifest is damaged ({error}). Restore it from a backup, "
-            "or delete it to go back to the version before.",
+            f"{storage.url}/{key}", f"this manifest is damaged ({error}). Run `texstore verify --repair`."
         ) from error
 
 
-def find_manifest(storage: Storage, version: int | None = None) -> Manifest:
-    """Read the given version's manifest, or the newest."""
+def read_manifest(storage: Storage, version: int) -> Manifest | None:
+    """Read a manifest; None if it has expired. `FileNotFoundError` if there is none."""
+    return _decode(storage, manifest_key(version))
+
+
+def read_if_sound(storage: Storage, key: str) -> Manifest | None:
+    """Read a manifest; None if it has expired, is missing or is damaged."""
+    with contextlib.suppress(FileNotFoundError, DamagedError):
+        return _decode(storage, key)
+    return None
+
+
+def mend_manifest(storage: Storage, version: int) -> bool:
+    """Put right a manifest of which one byte is wrong, by trying each until the checksum agrees."""
+    key = manifest_key(version)
+    data = storage.read(key)
+    if len(data) > MOST_MENDED:
+        return False
+    opening = bytearray(data[: -len(_seal(b""))])
+    resealed = _seal(bytes(opening))
+    if len(resealed) == len(data) and sum(map(operator.ne, resealed, data)) <= 1:
+        storage.replace(key, resealed)
+        return True
+    checksum = data[-18:-2].decode("latin-1")
+    for at, byte in enumerate(opening):
+        for guess in range(32, 128):  # a manifest is ASCII
+            opening[at] = guess
+            if xxhash.xxh3_64_hexdigest(opening) == checksum:
+                storage.replace(key, _seal(bytes(opening)))
+                return True
+        opening[at] = byte
+    return False
+
+
+def walk_back(storage: Storage) -> Iterator[Manifest]:
+    """Give every manifest that is sound and has not expired, newest first."""
+    keys = [entry.key for entry in storage.walk("manifests") if entry.size > len(EXPIRED)]
+    for key in sorted(keys, reverse=True):
+        if key != NEWEST and (manifest := read_if_sound(storage, key)):
+            yield manifest
+
+
+def _begins_with(storage: Storage, key: str, opening: str) -> bool | None:
+    """Compare the start of an object with some text. None if there is no such object."""
+    try:
+        return storage.read(key, 0, max(1, len(opening))).startswith(opening.encode())
+    except FileNotFoundError:
+        return None
+
+
+def has_version(storage: Storage, version: int) -> bool:
+    return _begins_with(storage, manifest_key(version), "") is not None
+
+
+def is_newest(storage: Storage, manifest: Manifest) -> bool:
+    """Tell in two small reads that this is still the store, and that nothing was committed since."""
+    identity = f'{{"identity":"{manifest.identity}",'
+    same = _begins_with(storage, NEWEST, f'{identity}"version":{manifest.version},')
+    if same is None:
+        same = _begins_with(storage, manifest_key(manifest.version), identity)
+    return bool(same) and not has_version(storage, manifest.version + 1)
+
+
+def keep_spare(storage: Storage, manifest: Manifest | None) -> None:
+    """Write the spare copy. A writer that was overtaken may have undone a later one's, so it makes up."""
+    while manifest is not None:
+        storage.replace(NEWEST, manifest.encode())
+        manifest = read_if_sound(storage, manifest_key(manifest.version + 1))
+
+
+def _find_newest(storage: Storage) -> Manifest:
+    manifest = read_if_sound(storage, NEWEST)
+    if manifest is not None and not has_version(storage, manifest.version + 1):
+        return manifest
     versions = list_versions(storage)
     if not versions:
+        if storage.names("parts") and MARKER in storage.names(""):
+            raise DamagedError(storage.url, "manifests/ is missing or empty. Restore it from a backup.")
         raise NotReadyError(f"{storage.url}: there is no store here. Run `texstore ingest PHOTOS` first.")
-    if version is not None and version not in versions:
-        raise NotFoundError(f"{storage.url}: there is no version {version}; the newest is {versions[-1]}.")
-    manifest = read_manifest(storage, versions[-1] if version is None else version)
-    if manifest is None:
-        raise NotFoundError(
-            f"{storage.url}: version {version or versions[-1]} has expired. "
-            "`texstore pin` keeps a version for good."
+    manifest = read_manifest(storage, versions[-1])
+    if manifest is None:  # the newest never expires, so a later one is gone
+        raise DamagedError(
+            f"{storage.url}/{manifest_key(versions[-1] + 1)}",
+            "this manifest is missing. Restore it from a backup.",
         )
     return manifest
+
+
+def find_manifest(storage: Storage, version: int | None = None) -> Manifest:
+    """Read the given version's manifest, or the newest. The spare copy stands in for a lost newest one."""
+    if version is not None and (manifest := read_if_sound(storage, manifest_key(version))):
+        return manifest
+    newest = _find_newest(storage)
+    if version in (None, newest.version):
+        return newest
+    try:
+        manifest = read_manifest(storage, version)
+    except FileNotFoundError:
+        raise NotFoundError(
+            f"{storage.url}: there is no version {version}; the newest is {newest.version}."
+        ) from None
+    if manifest is None:
+        raise NotFoundError(
+            f"{storage.url}: version {version} has expired; the newest is {newest.version}. "
+            "Open the store again or call `refresh`. `texstore pin` keeps a version for good."
+        )
+    return manifest
+
+
+def follow_manifest(storage: Storage, known: Manifest) -> Manifest:
+    """Give the newest manifest of the store that `known` belongs to: itself if nothing was committed."""
+    if is_newest(storage, known):
+        return known
+    with contextlib.suppress(NotReadyError):
+        newest = _find_newest(storage)
+        if newest.identity == known.identity and newest.version >= known.version:
+            return known if newest == known else newest
+    raise StoreError(
+        storage.url, "the store that was opened here has been deleted or replaced. Open it again."
+    )
 
 
 def create_store(storage: Storage, recipe: dict[str, Any]) -> None:
@@ -153,4 +268,5 @@ def create_store(storage: Storage, recipe: dict[str, Any]) -> None:
         )
     storage.create(MARKER, b'{"what": "a texstore store; its state is in the newest file of manifests/"}\n')
     first = Manifest(new_name(), recipe, version=1, time=time.time(), note="create")
-    storage.create(manifest_key(1), first.encode())
+    if storage.create(manifest_key(1), first.encode()):
+        keep_spare(storage, first)

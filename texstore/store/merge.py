@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.store.manifest import Part
-from texstore.store.parts import write_part
+from texstore.store.parts import read_attributes, write_part
 from texstore.store.schema import describe_table
 from texstore.store.tables import Tables
 
@@ -60,4 +60,13 @@ def write_merged(tables: Tables, merge: Merge) -> Part:
     columns = {
         name: ColumnRun(tables, merge.table, name, ids) for name in describe_table(merge.table).columns
     }
-    return write_part(tables.storage, merge.table, columns)._replace(start=ids.start)
+    version = find_set_version(tables, merge.table, merge.parts)
+    return write_part(tables.storage, merge.table, columns, start=ids.start, version=version)
+
+
+def find_set_version(tables: Tables, table: str, parts: Sequence[Part]) -> int | None:
+    """Give the lowest version of a feature set that some parts claim, so that no rewrite hides a mix."""
+    if not table.startswith("features/"):
+        return None
+    claims = (read_attributes(tables.storage, part.key).get("version") for part in parts)
+    return min((claim for claim in claims if isinstance(claim, int)), default=None)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from texstore.concepts.model import MAX_BYTES, Model
 from texstore.descriptors.sets import feature_set
-from texstore.errors import InputError, NotFoundError, NotReadyError
+from texstore.errors import DamagedError, InputError, NotFoundError, NotReadyError
 from texstore.storage import Location, open_storage
 from texstore.store.commit import Change, read_object, write_object
 from texstore.store.schema import predictions_table
@@ -38,7 +38,11 @@ def load_stored_model(snapshot: Snapshot, model_id: str) -> Model:
     key = snapshot.manifest.objects.get(f"model/{model_id}")
     if key is None:
         raise NotFoundError(f"{snapshot.storage.url} has no model {model_id}. Run `texstore classify`.")
-    model = _read_object(snapshot.storage.url, key)
+    try:
+        model = _read_object(snapshot.storage.url, key)
+    except DamagedError:
+        snapshot.check_unexpired()
+        raise
     check_model(model, snapshot, f"model {model_id}")
     return model
 

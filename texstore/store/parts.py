@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import json
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
@@ -17,16 +18,17 @@ from zarr.codecs import BloscCodec, Crc32cCodec, TransposeCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
-from texstore.errors import DamagedError, TexstoreError
+from texstore.errors import DamagedError, StoreError, TexstoreError
 from texstore.storage import Storage, is_url
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import FORMAT, LEDGER, MANTISSA, Column, describe_table
-from texstore.store.spare import pack_spare
+from texstore.store.spare import pack_spare, read_spare
 
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
 TEXT_ROWS = 4096
 DENSE = 4  # rows read for each that is wanted, at most
+_UNREADABLE = (FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError, IndexError)
 
 # Zarr's own default, one chunk at a time, spends a fifth of a long read on scheduling. A user's setting wins.
 zarr.config.update_defaults({"codec_pipeline": {"batch_size": 16}})
@@ -53,13 +55,36 @@ def round_features(values: np.ndarray) -> np.ndarray:
     return BitRound(MANTISSA).encode(np.ascontiguousarray(values, np.float32)).view(np.float32)
 
 
-def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Part:
-    """Write rows that no manifest lists yet, a shard at a time. The commit gives the part its start."""
+def describe_part(table: str, part: Part, version: int | None = None) -> dict[str, Any]:
+    """Give a part's attributes. A part of labels says where it starts, as it may outlive its manifest."""
+    attributes: dict[str, Any] = {"table": table}
+    if table == "labels" and part.format > 1:
+        attributes["start"] = part.start
+    return attributes if version is None else attributes | {"version": version}
+
+
+def read_attributes(storage: Storage, key: str) -> dict[str, Any]:
+    """Read what the part at `key`, or else its spare, says of itself: nothing, if both are unreadable."""
+    unreadable = contextlib.suppress(*_UNREADABLE, StoreError)
+    with unreadable:
+        return dict(json.loads(storage.read(f"{key}/zarr.json"))["attributes"])
+    with unreadable:
+        return dict(json.loads(read_spare(storage, key)["zarr.json"])["attributes"])
+    return {}
+
+
+def write_part(
+    storage: Storage, table: str, columns: Mapping[str, Rows], *, start: int = 0, version: int | None = None
+) -> Part:
+    """Write rows that no manifest lists yet, a shard at a time.
+
+    The commit gives a worker's part its start. `version` is that of the feature set that gave the rows.
+    """
     dimension, schema = describe_table(table)
     (rows,) = {len(columns[name]) for name in schema}
-    part = Part(new_name(), 0, rows, 0, FORMAT)
+    part = Part(new_name(), start, rows, 0, FORMAT)
     pending: dict[str, Buffer] = {}
-    group = zarr.create_group(MemoryStore(pending), attributes={"table": table})
+    group = zarr.create_group(MemoryStore(pending), attributes=describe_part(table, part, version))
     size = 0
 
     def flush() -> int:
@@ -77,11 +102,11 @@ def write_part(storage: Storage, table: str, columns: Mapping[str, Rows]) -> Par
     for name, column in schema.items():
         array = arrays[name]
         step = (array.shards or array.chunks)[0]
-        for start in range(0, rows, step):
-            if start and table not in LEDGER:  # those are narrow, and their spare needs all of them
+        for first in range(0, rows, step):
+            if first and table not in LEDGER:  # those are narrow, and their spare needs all of them
                 size += flush()
-            values = as_column(columns[name][start : start + step], column)
-            array[start : start + step] = round_features(values) if column.rounded else values
+            values = as_column(columns[name][first : first + step], column)
+            array[first : first + step] = round_features(values) if column.rounded else values
     return part._replace(size=size + flush())
 
 
@@ -149,7 +174,7 @@ def _damage_explained(storage: Storage, part: Part, name: str) -> Iterator[None]
         yield
     except TexstoreError:
         raise
-    except (FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError, IndexError) as error:
+    except _UNREADABLE as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error})"
         raise DamagedError(
             f"{storage.url}/{part.key}/{name}", f"stored data {cause}. Run `texstore verify`."
@@ -177,6 +202,27 @@ def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray)
         else:
             values = np.asarray(array.oindex[rows])
     return values.astype(object) if values.dtype.kind == "T" else values
+
+
+def read_unlisted(storage: Storage, key: str, table: str, format: int) -> dict[str, list[Any]] | None:
+    """Read a whole part that no manifest describes, from it and its spare. None if any of it is lost."""
+    objects = {entry.key.removeprefix(f"{key}/"): storage.read(entry.key) for entry in storage.walk(key)}
+    objects |= read_spare(storage, key)
+    buffers = {name: default_buffer_prototype().buffer.from_bytes(data) for name, data in objects.items()}
+    schema, columns = describe_table(table).columns, {}
+    try:
+        for name in (name for name, column in schema.items() if column.since <= format):
+            array = zarr.Array.open(StorePath(MemoryStore(buffers), name))
+            chunks = -(-array.shape[0] // (array.shards or array.chunks)[0])
+            if sum(bool(data) for path, data in objects.items() if path.startswith(f"{name}/c.")) != chunks:
+                return None  # Zarr would read a missing chunk as zeros
+            columns[name] = np.asarray(array[:]).tolist()
+        (rows,) = set(map(len, columns.values()))
+    except _UNREADABLE:
+        return None
+    return {
+        name: columns.get(name) or blank_rows(column, (rows,)).tolist() for name, column in schema.items()
+    }
 
 
 def forget_arrays() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from texstore.regions.runs import expand_runs
 from texstore.store.manifest import Part
-from texstore.store.merge import Merge, write_merged
+from texstore.store.merge import Merge, find_set_version, write_merged
 from texstore.store.parts import blank_rows, write_part
 from texstore.store.schema import PATCH, describe_table
 from texstore.store.snapshot import Snapshot
@@ -93,7 +93,8 @@ def write_patched(
     columns = {
         name: _Patched(snapshot, table, name, part, layouts, supply) for name in describe_table(table).columns
     }
-    return write_part(snapshot.storage, table, columns)._replace(start=part.start)
+    version = find_set_version(snapshot, table, [part])
+    return write_part(snapshot.storage, table, columns, start=part.start, version=version)
 
 
 def write_around(snapshot: Snapshot, table: str, part: Part, layouts: np.ndarray) -> Iterator[Part]:

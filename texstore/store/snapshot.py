@@ -16,7 +16,7 @@ import numpy as np
 from texstore.errors import NotFoundError, StoreError
 from texstore.regions.runs import decode_map, expand_runs
 from texstore.storage import Location, open_storage
-from texstore.store.manifest import find_manifest, manifest_key, read_manifest
+from texstore.store.manifest import Manifest, find_manifest, follow_manifest
 from texstore.store.schema import PATCH
 from texstore.store.tables import Ids, Tables
 
@@ -46,19 +46,14 @@ class Snapshot(Tables):
         return Handle(self.storage.url, self.manifest.identity, self.version)
 
     def refresh(self) -> Snapshot:
-        """Give the newest snapshot: this one if nothing was committed since. It costs one probe then."""
-        version = self.version
-        try:
-            while True:
-                self.storage.read(manifest_key(version + 1), 0, 1)
-                version += 1
-        except FileNotFoundError:
-            if version == self.version:
-                return self
-        manifest = read_manifest(self.storage, version) or find_manifest(self.storage)
-        return Snapshot(
-            self.storage, manifest, self._cache if manifest.identity == self.manifest.identity else None
-        )
+        """Give the newest snapshot: this one if nothing was committed since, at the cost of two probes."""
+        manifest = follow_manifest(self.storage, self.manifest)
+        return self if manifest is self.manifest else self.moved_to(manifest)
+
+    def moved_to(self, manifest: Manifest) -> Snapshot:
+        """Give another version of this store, which shares the columns that were read if they still hold."""
+        same = manifest.revision == self.manifest.revision
+        return Snapshot(self.storage, manifest, self._cache if same else None)
 
     def image_states(
         self, images: Ids | None = None, version: int | None = None

@@ -42,10 +42,13 @@ def is_spare_whole(storage: Storage, part: Part) -> bool:
     return _seal(data) == data
 
 
-def read_spare(storage: Storage, part: Part) -> dict[str, bytes]:
-    """Give those of the part's objects that pass the zip file's checksums, as they were written."""
+def read_spare(storage: Storage, key: str) -> dict[str, bytes]:
+    """Give those objects of the part at `key` that pass the zip file's checksums, as they were written."""
     objects = {}
-    with contextlib.suppress(*_UNREADABLE), zipfile.ZipFile(io.BytesIO(storage.read(part.spare))) as archive:
+    with (
+        contextlib.suppress(*_UNREADABLE),
+        zipfile.ZipFile(io.BytesIO(storage.read(f"{key}.zip"))) as archive,
+    ):
         for name in archive.namelist():
             with contextlib.suppress(*_UNREADABLE):
                 objects[name] = archive.read(name)
@@ -57,7 +60,7 @@ def restore_part(storage: Storage, part: Part, names: Collection[str], lost: Col
 
     If the part is then whole, the spare is written anew. Until then, what is left of it may still serve.
     """
-    spare = read_spare(storage, part)
+    spare = read_spare(storage, part.key)
     restored = [name for name in lost if name in spare]
     for name in restored:
         storage.replace(f"{part.key}/{name}", spare[name])

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from texstore.errors import NotFoundError
+from texstore.errors import DamagedError, NotFoundError
 from texstore.storage import Storage
-from texstore.store.manifest import Manifest, Part
+from texstore.store.manifest import Manifest, Part, find_manifest, follow_manifest
 from texstore.store.parts import as_column, blank_rows, read_rows
-from texstore.store.schema import AXES, describe_table
+from texstore.store.schema import AXES, LEDGER, describe_table
 
 T = TypeVar("T")
 
@@ -41,6 +41,7 @@ class Tables:
         self.manifest = manifest
         self._cache = {} if cache is None else cache
         self._derived: dict[tuple[Any, ...], Any] = {}
+        self._moved: dict[str, list[Part]] = {}  # a later version's parts, for tables whose own are gone
 
     def derive(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call ``function(self, *arguments)`` once for this version. Do not write to the result."""
@@ -103,14 +104,34 @@ class Tables:
         columns["id"] = ids.tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    def check_unexpired(self) -> Manifest:
+        """Raise if this version has expired or its store was replaced, and else give the newest manifest."""
+        newest = follow_manifest(self.storage, self.manifest)
+        find_manifest(self.storage, self.manifest.version)
+        return newest
+
     def _read_parts(self, table: str, name: str, ids: slice | np.ndarray, fill: float | None) -> np.ndarray:
+        """Only the newest version is sure to keep its ledger's parts. They hold every earlier one's rows."""
+        while True:
+            parts = self._moved.get(table) or self.parts(table)
+            try:
+                return self._gather(table, parts, name, ids, fill)
+            except DamagedError:
+                later = self.check_unexpired().tables.get(table, [])
+                if table not in LEDGER or not later or later == parts:
+                    raise
+                self._moved[table] = later
+
+    def _gather(
+        self, table: str, parts: list[Part], name: str, ids: slice | np.ndarray, fill: float | None
+    ) -> np.ndarray:
         if isinstance(ids, slice):
             low, high, count = ids.start, ids.stop, ids.stop - ids.start
         else:
             low, high, count = int(ids[0]), int(ids[-1]) + 1, len(ids)
         column = describe_table(table).columns[name]
         values = np.empty((count, *self.tail(table, name)), as_column([], column).dtype)
-        parts, found, written = self.parts(table), 0, 0
+        found = written = 0
         first = bisect.bisect_right(parts, low, key=lambda part: part.stop)
         for part in parts[first : bisect.bisect_left(parts, high, key=lambda part: part.start)]:
             rows: slice | np.ndarray

@@ -18,6 +18,11 @@ class PictureCache:
         self._pictures: OrderedDict[Hashable, bytes] = OrderedDict()
         self._lock = threading.Lock()
 
+    def clear(self) -> None:
+        with self._lock:
+            self._room += sum(len(picture) + ENTRY_BYTES for picture in self._pictures.values())
+            self._pictures.clear()
+
     def find(self, key: Hashable) -> bytes | None:
         with self._lock:
             if key in self._pictures:

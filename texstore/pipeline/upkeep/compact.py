@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from texstore.errors import DamagedError
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.rewrites import rewrite_parts
 from texstore.reports import count_of
 from texstore.storage import Location
-from texstore.store.cleanup import DAY, clean_up, is_due
+from texstore.store.cleanup import clean_up, is_due, set_retention
 from texstore.store.manifest import Part
 from texstore.store.merge import Merge, plan_merges, write_merged
 from texstore.store.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
 
 MB = 2**20
 TIDY_BUDGET = 32 * MB  # what one run rewrites at most, so that a small run stays small
@@ -25,13 +29,15 @@ class CompactReport:
     parts: int
     expired_versions: int
     deleted_objects: int
+    keep_days: float
     version: int
 
     def summary(self) -> list[str]:
         return [
             f"Merged away {count_of(self.merged, 'part')}; {self.parts:,} remain. "
             f"Expired {count_of(self.expired_versions, 'version')} "
-            f"and deleted {count_of(self.deleted_objects, 'unused object')}."
+            f"and deleted {count_of(self.deleted_objects, 'unused object')}. "
+            f"Versions are kept for {self.keep_days:g} days."
         ]
 
 
@@ -51,12 +57,20 @@ def tidy(snapshot: Snapshot, runner: Runner, tables: Iterable[str] | None = None
         snapshot, [merge for merge, total in zip(merges, spent, strict=True) if total <= TIDY_BUDGET], runner
     )
     if tables is None and is_due(snapshot):
-        clean_up(snapshot)
+        try:
+            clean_up(snapshot)
+        except DamagedError as error:  # the run's own work is done
+            log.warning("%s", error)
     return snapshot
 
 
-def compact_store(store: Location, runner: Runner, *, keep_days: float) -> CompactReport:
-    """Merge all small parts, expire the versions older than `keep_days`, and delete what nothing needs."""
+def compact_store(store: Location, runner: Runner, *, keep_days: float | None = None) -> CompactReport:
+    """Merge all small parts, expire old versions, and delete what nothing needs.
+
+    The store remembers `keep_days`, for this and every later clean-up.
+    """
+    if keep_days is not None:
+        set_retention(Snapshot.open(store), keep_days)
 
     def merge_all() -> tuple[Snapshot, int]:
         snapshot = Snapshot.open(store)
@@ -68,10 +82,11 @@ def compact_store(store: Location, runner: Runner, *, keep_days: float) -> Compa
         ]
         return _merge(snapshot, merges, runner)
 
-    cleared = runner.stage("clean up", lambda: clean_up(Snapshot.open(store), keep_days * DAY), retry=True)
+    cleared = runner.stage("clean up", lambda: clean_up(Snapshot.open(store)), retry=True)
     snapshot, merged = runner.stage("merge", merge_all, retry=True)
     parts = sum(map(len, snapshot.manifest.tables.values()))
-    return CompactReport(merged, parts, cleared.versions, cleared.objects, snapshot.version)
+    days = snapshot.manifest.keep_days
+    return CompactReport(merged, parts, cleared.versions, cleared.objects, days, snapshot.version)
 
 
 def _write(snapshot: Snapshot, merge: Merge) -> list[Part]:

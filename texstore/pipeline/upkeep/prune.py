@@ -19,8 +19,8 @@ from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.rewrites import SMALL, Rewrite, rewrite_parts
 from texstore.reports import count_of
 from texstore.storage import Location, absolute
-from texstore.store.cleanup import DAY, RETENTION
 from texstore.store.commit import Change, commit
+from texstore.store.erase import delete_traces, erase_photos
 from texstore.store.files import current_files, path_under
 from texstore.store.manifest import Part
 from texstore.store.rewrite import find_spans, is_blank, layouts_within, write_patched
@@ -35,20 +35,27 @@ class PruneReport:
     files: int  # photos that were forgotten
     images: int
     size: int  # about how many bytes were dropped
+    erased: int  # photos, forgotten now or before, whose paths and thumbnails were erased
     pins: list[str]
+    keep_days: float
     dry_run: bool
     version: int
 
     def summary(self) -> list[str]:
-        if not (self.files or self.images or self.size):
+        if not (self.files or self.images or self.size or self.erased):
             return ["There is nothing to prune."]
         forget, drop = ("Would forget", "drop") if self.dry_run else ("Forgot", "dropped")
         lines = [
             f"{forget} {count_of(self.files, 'photo')} and {drop} about {self.size / 1e6:,.1f} MB: the data "
             f"of {count_of(self.images, 'image')} and of any replaced regions. Every label is kept.",
-            f"The disk space comes back when the earlier versions expire, after {RETENTION / DAY:.0f} days. "
-            "`texstore compact --keep-days 0.05` frees it after 72 minutes.",
+            f"The disk space comes back when the earlier versions expire, after {self.keep_days:g} days. "
+            "`texstore compact --keep-days DAYS` changes that.",
         ]
+        if self.erased:
+            erase = "Would erase" if self.dry_run else "Erased"
+            lines.append(
+                f"{erase} the paths and thumbnails of {count_of(self.erased, 'photo')} in all versions."
+            )
         return lines + [
             f"The pin {name} keeps its version's data until it is unpinned." for name in self.pins
         ]
@@ -59,15 +66,17 @@ def prune_store(
 ) -> PruneReport:
     """`forget` names roots, folders or photos to take out of the store, reachable or not."""
     snapshot = Snapshot.open(store)
-    leaving = snapshot.column("files", "state") == State.MISSING
+    named = np.zeros(snapshot.rows("files"), bool)
     for place in forget:
-        leaving[_find_place(snapshot, place)] = True
+        named[_find_place(snapshot, place)] = True
+    leaving = named | (snapshot.column("files", "state") == State.MISSING)
     files = np.flatnonzero(leaving & current_files(snapshot))
     images = _find_unused_images(snapshot, files)
     dirty = runner.stage("plan", lambda: _find_dirty(snapshot, images, runner), retry=True)
     size = sum(_count_bytes(snapshot, rewrite) for rewrite in dirty)
-    pins = sorted(snapshot.manifest.pins)
-    report = PruneReport(len(files), len(images), size, pins, dry_run, snapshot.version)
+    keys = np.setdiff1d(snapshot.column("files", "key")[named], np.zeros(1, np.uint64))
+    pins, days = sorted(snapshot.manifest.pins), snapshot.manifest.keep_days
+    report = PruneReport(len(files), len(images), size, len(keys), pins, days, dry_run, snapshot.version)
     if dry_run:
         return report
     report.files = 0
@@ -76,6 +85,9 @@ def prune_store(
         snapshot, count = commit(snapshot, "prune", edit)
         report.files += count
     snapshot, report.images = commit(snapshot, "prune", _drop_images)
+    if len(keys):
+        snapshot, _ = commit(snapshot, "prune", functools.partial(erase_photos, keys))
+    snapshot = delete_traces(snapshot)
     report.version = runner.stage("prune", lambda: _blank_unused(snapshot.refresh(), runner), retry=True)
     return report
 

@@ -26,10 +26,11 @@ from texstore.pipeline.upkeep.verify import (
 from texstore.regions.grid import patch_regions
 from texstore.regions.runs import decode_map
 from texstore.storage import Location, open_storage
-from texstore.store.check import DAMAGED
+from texstore.store.check import DAMAGED, MISSING
 from texstore.store.commit import Change, commit
-from texstore.store.manifest import EXPIRED, Part, list_versions, manifest_key
+from texstore.store.manifest import EXPIRED, Part, keep_spare, list_versions, manifest_key, mend_manifest
 from texstore.store.parts import forget_arrays
+from texstore.store.recovery import recover_store, revive_newest
 from texstore.store.rewrite import write_around, write_patched
 from texstore.store.schema import LEDGER, PATCH, predictions_table
 from texstore.store.snapshot import Snapshot
@@ -37,28 +38,32 @@ from texstore.store.spare import restore_part
 
 
 def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> VerifyReport:
+    outcome = VerifyReport(False, 0, 0, 0, [])
     try:
         snapshot = Snapshot.open(store)
     except DamagedError as error:
-        # Going back a version by itself could lose labels, so that is the user's choice.
-        version = list_versions(open_storage(store))[-1]
-        damage = Damage(manifest_key(version), "the newest version", DAMAGED)
-        return VerifyReport(False, 0, 0, version, [damage], advice=[str(error)])
+        storage = open_storage(store)
+        version = max(list_versions(storage), default=0)
+        damage = Damage(error.path.removeprefix(f"{storage.url}/"), "the newest version", DAMAGED)
+        advice = revive_newest(storage) if repair else None
+        if advice is None:
+            remedy = "No earlier version is left to go back to. Restore manifests/ from a backup."
+            return VerifyReport(False, 0, 0, version, [damage], advice=[remedy if repair else str(error)])
+        snapshot, outcome.repaired, outcome.advice = Snapshot.open(store), [damage], advice
     before = runner.stage("verify", lambda: inspect_store(snapshot, runner), retry=True)
     found = before.report()
-    if found.ok:
+    if found.ok and not outcome.repaired:
         return found
     if not repair:
         found.advice.append("Run `texstore verify --repair`, with the photos within reach.")
         return found
-    outcome = VerifyReport(False, 0, 0, 0, [])
     runner.stage("repair", lambda: _repair(before, runner, outcome))
     after = runner.stage(
         "verify again", lambda: inspect_store(Snapshot.open(store), runner, sound=before.sound), retry=True
     )
     report = after.report()
     remaining = {damage.key for damage in report.damage}
-    report.repaired = [damage for damage in found.damage if damage.key not in remaining]
+    report.repaired = outcome.repaired + [damage for damage in found.damage if damage.key not in remaining]
     report.problems, report.advice = outcome.problems, outcome.advice
     report.ok &= not report.problems
     if any(finding.table in LEDGER for finding in after.findings):
@@ -72,9 +77,16 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
 
 
 def _repair(inspection: Inspection, runner: Runner, outcome: VerifyReport) -> None:
-    _restore_copies(inspection, outcome)
+    _restore_manifests(inspection, outcome)
+    _restore_copies(inspection)
     forget_arrays()
     snapshot = Snapshot.open(inspection.snapshot.storage.url)
+    if advice := recover_store(snapshot):
+        outcome.advice += advice
+        snapshot = snapshot.refresh()
+        inspection = inspect_store(snapshot, runner, sound=inspection.sound)
+        _restore_copies(inspection)
+    keep_spare(snapshot.storage, snapshot.refresh().manifest)
     snapshot, advice = commit(snapshot, "repair", functools.partial(_drop_objects, inspection))
     outcome.advice += advice
     lost = [finding for finding in inspection.findings if finding.lost]
@@ -116,22 +128,31 @@ def _classify_again(snapshot: Snapshot, runner: Runner) -> list[str]:
     return ["Some predictions, or the model that made them, were lost. Run `texstore classify`."]
 
 
-def _restore_copies(inspection: Inspection, outcome: VerifyReport) -> None:
+def _restore_copies(inspection: Inspection) -> None:
     """These go back in their own places, which also mends the earlier versions that share them."""
-    storage, pins = inspection.snapshot.storage, inspection.snapshot.manifest.pins
+    storage = inspection.snapshot.storage
     for finding in inspection.findings:
+        part = finding.part
+        if finding.table in LEDGER and finding.spare == MISSING and not storage.names(part.key):
+            continue  # nothing is left of it, and `recover_store` must see that
         for name, data in finding.metadata.items():
-            storage.replace(f"{finding.part.key}/{name}", data)
+            storage.replace(f"{part.key}/{name}", data)
         if finding.table in LEDGER:
-            for name in restore_part(storage, finding.part, finding.names, finding.lost):
+            for name in restore_part(storage, part, finding.names, finding.lost):
                 del finding.lost[name]
-    for version in inspection.manifests:
-        if version in pins.values():
+
+
+def _restore_manifests(inspection: Inspection, outcome: VerifyReport) -> None:
+    storage, newest = inspection.snapshot.storage, inspection.snapshot.manifest
+    for version, fault in inspection.manifests.items():
+        if version == newest.version:  # it was read from its spare
+            storage.replace(manifest_key(version), newest.encode())
+        elif version not in newest.pins.values():
+            storage.replace(manifest_key(version), EXPIRED)
+        elif fault == MISSING or not mend_manifest(storage, version):
             outcome.advice.append(
                 f"Version {version} is pinned: restore {manifest_key(version)} from a backup, or unpin it."
             )
-        else:
-            storage.replace(manifest_key(version), EXPIRED)
 
 
 def _drop_objects(inspection: Inspection, change: Change) -> list[str]:

@@ -45,8 +45,11 @@ def rewrite_parts(
 ) -> tuple[Snapshot, list[Plan]]:
     """Also gives the plans that took effect. Another writer may have replaced the others' parts first."""
     swapped: list[Plan] = []
+    revision = snapshot.manifest.revision
 
     def swap(written: list[tuple[Plan, NewParts]], change: Change) -> list[Plan]:
+        if change.manifest.revision != revision:  # an erasure deletes the unlisted parts that it finds
+            return []
         return [
             plan
             for plan, new in written

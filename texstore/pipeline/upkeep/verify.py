@@ -10,12 +10,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from texstore.descriptors.sets import DEFAULT_SETS
+from texstore.errors import DamagedError
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.rewrites import SMALL
 from texstore.reports import LISTED, Problem, count_of, list_problems
-from texstore.store.check import Finding, check_manifests, check_object, check_part
+from texstore.store.check import (
+    DAMAGED,
+    Finding,
+    check_manifests,
+    check_object,
+    check_part,
+    is_spare_manifest_damaged,
+)
 from texstore.store.files import showing_files
-from texstore.store.manifest import Part, manifest_key
+from texstore.store.manifest import NEWEST, Part, manifest_key
+from texstore.store.recovery import find_lost_commits
 from texstore.store.rewrite import layout_edges, layouts_within
 from texstore.store.schema import LEDGER, features_table
 from texstore.store.snapshot import Handle, Snapshot
@@ -28,7 +37,7 @@ BATCH_PARTS = 16
 class Damage:
     key: str  # the object's place in the store
     holds: str  # its table, or what else it is for
-    fault: str  # missing, damaged, or incomplete for features that some images lack
+    fault: str  # missing, damaged, incomplete, outdated or unlisted
     photos: list[dict[str, str]] = field(default_factory=list)  # each with its root and path
 
     def __str__(self) -> str:
@@ -76,6 +85,11 @@ class Inspection:
         snapshot = self.snapshot
         damage = [Damage(manifest_key(n), f"version {n}", fault) for n, fault in self.manifests.items()]
         damage += [Damage(snapshot.manifest.objects[role], role, how) for role, how in self.objects.items()]
+        if is_spare_manifest_damaged(snapshot.storage):
+            damage.append(Damage(NEWEST, "spare copy of the newest version", DAMAGED))
+        with contextlib.suppress(DamagedError):  # listed below, and mended first by a repair
+            strays = find_lost_commits(snapshot.refresh())
+            damage += [Damage(part.key, "labels whose manifest is gone", "unlisted") for part in strays]
         # The tables that lead from a row to its photo may be among the damaged, and then fail in any way.
         unsure = any(finding.faults for finding in self.findings if finding.table in LEDGER)
         attempt = contextlib.suppress(Exception) if unsure else contextlib.nullcontext()
@@ -103,6 +117,11 @@ def inspect_store(snapshot: Snapshot, runner: Runner, *, sound: Collection[str] 
         inspection.sound.update(finding.part.name for finding in findings if finding.is_sound)
         done += len(findings)
         runner.progress("Verifying", done, len(parts))
+    # A writer may have replaced and deleted a part of the ledger meanwhile.
+    newest = snapshot.refresh()
+    inspection.findings = [
+        one for one in inspection.findings if one.table not in LEDGER or one.part in newest.parts(one.table)
+    ]
     for role, key in manifest.objects.items():
         if fault := check_object(snapshot.storage, key):
             inspection.objects[role] = fault
