@@ -93,7 +93,7 @@ def test_a_control_character_fails_no_signed_listing(s3, odd):
 @only_moto
 def test_a_listing_goes_on_from_where_an_odd_key_stopped_it(s3, s3_endpoint, monkeypatch):
     keys = [f"{number:04d}.jpg" for number in range(1010)]
-    open_storage(s3).write(dict.fromkeys(keys, b""))
+    open_storage(s3).write({key: b"x" * (key < "0990") for key in keys})
     put_object(s3, "1005//odd.jpg", b"")
     with flaky_s3(s3_endpoint, monkeypatch) as proxy:
         proxy.page, proxy.period = 500, 5

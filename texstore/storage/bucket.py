@@ -7,7 +7,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -92,22 +92,25 @@ def is_addressable(key: str) -> bool:
 
 
 def list_objects(url: str, folder: str = "") -> Iterator[ObjectMeta]:
-    """List all objects under a folder in the order of their keys, those that are not addressable too."""
+    """List all objects under a folder in the server's order, those that are not addressable too."""
     return _list_objects(open_bucket(url), url, folder)
 
 
 def _list_objects(bucket: S3Store, url: str, folder: str) -> Iterator[ObjectMeta]:
     from obstore.exceptions import BaseError
 
-    last = ""
+    page: Sequence[ObjectMeta] = []
     try:
         for page in bucket.list(folder or None, chunk_size=1000):
             yield from page
-            last = max(last, *(entry["path"] for entry in page))  # a folder's marker has lost its slash
     except BaseError as error:
         if not _is_about_a_key(error):
             raise
-        yield from _list_with_botocore(url, folder, after=last)
+        # An empty object is a poor place to go on from: it may be a folder's marker that lost its slash.
+        listed = {entry["path"] for entry in page}
+        places = [entry for entry in page if entry["size"]] or page
+        rest = _list_with_botocore(url, folder, after=places[-1]["path"] if places else "")
+        yield from (entry for entry in rest if entry["path"] not in listed)
 
 
 def _is_about_a_key(error: Exception) -> bool:
