@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from texstore.errors import ChangingError, InputError, PassingError
-from texstore.photos import read
-from texstore.photos.exclusions import is_excluded
-from texstore.photos.names import escape, shown, unescape
-from texstore.photos.read import read_file, read_photo
-from texstore.photos.scan import Found, Unreadable, scan
+from texstore.sources import Found, Unreadable, read_file, read_photo, scan
+from texstore.sources.base import MAX_BYTES
+from texstore.sources.exclusions import is_excluded
+from texstore.sources.names import escape, shown, unescape
 from texstore.storage import open_storage
 
 
@@ -173,6 +172,6 @@ def test_pipes_huge_files_and_io_errors(tmp_path):
     with pytest.raises(InputError, match="pipe"):
         read_photo(str(tmp_path), Found("pipe.jpg", 0, 0))
     with pytest.raises(InputError, match="limit"):
-        read_photo(str(tmp_path), Found("unopened.jpg", read.MAX_BYTES + 1, 0))
+        read_photo(str(tmp_path), Found("unopened.jpg", MAX_BYTES + 1, 0))
     with pytest.raises(PassingError, match="cannot read"):
         read_photo(str(tmp_path), Found("loop.jpg", 0, 0))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 import xxhash
 
-from texstore.photos.names import escape
-from texstore.storage import is_url
+from texstore.sources import path_under as path_under
 from texstore.store.schema import State
 from texstore.store.tables import Tables, find_hashes
 
@@ -49,15 +47,3 @@ def file_of_each_image(tables: Tables) -> np.ndarray:
     files = np.full(tables.rows("images"), -1)
     files[tables.column("files", "image")[ids]] = ids
     return files
-
-
-def path_under(root: str, location: str) -> str | None:
-    """Give a location's escaped path under a root: "" for the root itself, None if it lies elsewhere."""
-    pairs = [(root, location)]
-    if not is_url(root) and not is_url(location):
-        pairs.append((os.path.realpath(root), os.path.realpath(location)))
-    for outer, inner in pairs:
-        outer, inner = (path.replace(os.sep, "/").rstrip("/") + "/" for path in (outer, inner))
-        if inner.startswith(outer):
-            return escape(inner[len(outer) : -1])
-    return None

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 import numpy as np
 
 from texstore.errors import NotFoundError, PathError
 from texstore.photos.decode import decode
-from texstore.photos.read import locate, read_file
-from texstore.storage import is_url
+from texstore.sources import Found, open_source, read_file
 from texstore.store.digests import digest_of, image_digest
 from texstore.store.files import showing_files
 from texstore.store.snapshot import Snapshot
@@ -20,7 +18,7 @@ class Copy(NamedTuple):
     root: str  # its location
     path: str
     content: tuple[int, ...]
-    stamp: tuple[int, int] | None  # size and time as they are now, where a look costs next to nothing
+    stamp: Found | None  # its state now, where a look costs next to nothing
 
 
 def _sort_files(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
@@ -38,16 +36,8 @@ def list_copies(snapshot: Snapshot, image: int) -> tuple[Copy, ...]:
     copies = []
     for row in snapshot.records("files", files[first:last], ("root", "path", "content")):
         root = snapshot.manifest.roots[row["root"]]["location"]
-        copies.append(Copy(root, row["path"], tuple(row["content"]), _stamp(locate(root, row["path"]))))
+        copies.append(Copy(root, row["path"], tuple(row["content"]), open_source(root).stamp(row["path"])))
     return tuple(copies)
-
-
-def _stamp(place: str) -> tuple[int, int] | None:
-    try:
-        status = None if is_url(place) else os.stat(place)
-    except OSError:
-        return None
-    return status and (status.st_size, status.st_mtime_ns)
 
 
 def read_original(snapshot: Snapshot, image: int, copies: tuple[Copy, ...]) -> tuple[bytes, str]:

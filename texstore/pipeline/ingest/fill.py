@@ -11,12 +11,12 @@ from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet
 from texstore.errors import InputError
 from texstore.photos.decode import decode
-from texstore.photos.read import read_file
 from texstore.pipeline.ingest.backfill import Filling, Gap, Source
 from texstore.pipeline.ingest.describe import compute_set, load_kernels
 from texstore.pipeline.ingest.guard import explain_failure, run_in_time
 from texstore.pipeline.ingest.read_ahead import finish_reading, read_ahead
 from texstore.regions.runs import decode_map
+from texstore.sources import read_file
 from texstore.store.digests import digest_of
 from texstore.store.parts import write_part
 from texstore.store.schema import features_table

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from texstore.errors import InputError, PassingError
-from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix
-from texstore.photos.read import locate
-from texstore.photos.scan import Found, scan
+from texstore.sources import Found, locate, scan
+from texstore.sources.names import PHOTO_SUFFIXES, escape, split_suffix
 from texstore.storage import Location, absolute, is_url
 from texstore.store.files import current_files, file_key, path_under
 from texstore.store.tables import Tables

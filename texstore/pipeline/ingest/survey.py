@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from texstore.errors import PassingError
-from texstore.photos.exclusions import is_excluded
 from texstore.photos.formats import DECODER
-from texstore.photos.read import locate
-from texstore.photos.scan import Found, Unreadable, scan
 from texstore.pipeline.ingest.jobs import Job
 from texstore.pipeline.ingest.roots import Roots, Scope, add_root, find_moved_root, has_photos, position_of
+from texstore.sources import Found, Unreadable, locate, scan
+from texstore.sources.exclusions import is_excluded
 from texstore.storage import is_url
 from texstore.store.files import current_files, file_key, path_under
 from texstore.store.schema import State

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
-from texstore.photos.names import escape
+from texstore.sources.names import escape
 
 # Thumbnails, recycle bins and snapshots of operating systems and network drives.
 SYSTEM_FOLDERS = frozenset(

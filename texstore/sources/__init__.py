@@ -1,0 +1,73 @@
+"""Places that photos come from: a folder or an ``s3://`` prefix, behind one interface.
+
+A *location* is an absolute file name or URL. A *path* is relative to a source, has forward slashes, and is
+escaped so that it can be stored (see `names.escape`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+
+from texstore.errors import ChangingError, PassingError
+from texstore.sources.base import Found, Source, Unreadable, check_size
+from texstore.sources.bucket import Bucket
+from texstore.sources.folder import Folder
+from texstore.sources.names import PHOTO_SUFFIXES
+from texstore.sources.watchdog import watched
+from texstore.storage import is_url
+
+
+def open_source(location: str) -> Source:
+    """Give the source at an absolute location. Nothing is touched yet."""
+    return Bucket(location) if is_url(location) else Folder(location)
+
+
+def path_under(root: str, location: str) -> str | None:
+    """Give a location's path under a root: "" for the root itself, None if it lies elsewhere."""
+    return open_source(root).path_under(open_source(location))
+
+
+def locate(root: str, path: str) -> str:
+    """Give the location of a path under a root."""
+    return open_source(root).join(path)
+
+
+def scan(
+    root: str,
+    *,
+    under: str = "",
+    exclude: Iterable[str] = (),
+    skip: Iterable[str] = (),
+    suffixes: Collection[str] = PHOTO_SUFFIXES,
+) -> Iterator[Found | Unreadable]:
+    """Stream the photos under a root, or under one path in it. See `Source.list`."""
+    return open_source(root).list([under.strip("/")], exclude=exclude, skip=skip, suffixes=suffixes)
+
+
+def read_photo(root: str, found: Found) -> bytes:
+    """Read a photo, provided that it is, from start to end, the file that the scan found."""
+    check_size(found.path, found.size)
+    try:
+        data, before, after = _read(root, found.path)
+    except FileNotFoundError:
+        raise ChangingError(found.path, "the file vanished after it was listed.") from None
+    # Another machine may see other inodes. A newer change time is noticed by the next scan.
+    if not (before[:3] == after[:3] == found[:3] and len(data) == found.size):
+        raise ChangingError(found.path, "the file is still being written. The next run will take it.")
+    return data
+
+
+def read_file(root: str, path: str) -> bytes:
+    """Read a file as it is now."""
+    try:
+        return _read(root, path)[0]
+    except FileNotFoundError:
+        raise PassingError(locate(root, path), "the file is missing. Is its drive mounted?") from None
+
+
+def _read(root: str, path: str) -> tuple[bytes, Found, Found]:
+    source = open_source(root)
+    try:
+        return watched(lambda _: source.read(path), source.join(path))
+    except TimeoutError as error:
+        raise PassingError(path, f"cannot read the file ({error.strerror}). Try again.") from error
