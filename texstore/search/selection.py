@@ -12,7 +12,7 @@ import numpy as np
 from texstore.search.filters import Filters
 from texstore.search.folders import Folders
 from texstore.search.naming import Predicted, find_concept, name_all_regions, read_labelled, require_names
-from texstore.store.files import file_of_each_image, showing_files
+from texstore.store.files import file_of_each_image, rank_files
 from texstore.store.snapshot import Snapshot
 
 
@@ -95,7 +95,7 @@ class Selector:
         snapshot = self.snapshot
         if filters.under is None and filters.taken is None:
             return snapshot.derive(file_of_each_image)
-        rows = snapshot.derive(showing_files)[::-1]
+        rows = snapshot.derive(rank_files)[::-1]
         if filters.under is not None:
             rows = rows[self.folders.find_under(snapshot, filters.under)[rows]]
         if filters.taken is not None:

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
+from texstore.errors import PassingError
+from texstore.sources import open_source
 from texstore.sources import path_under as path_under
+from texstore.sources.watchdog import run_watched
 from texstore.store.schema import State
 from texstore.store.tables import Tables, find_hashes
+
+LOOK_SECONDS = 2.0  # how long a reader waits for a root to answer
 
 
 def file_key(root: int, path: str) -> int:
@@ -41,9 +46,33 @@ def showing_files(tables: Tables) -> np.ndarray:
     return np.flatnonzero(current_files(tables) & tables.column("files", "shows"))
 
 
+def rank_files(tables: Tables) -> np.ndarray:
+    """The rows of the photos in the results, each image's in the order in which they stand for it.
+
+    That is oldest first, but those under a root that is out of reach come last. A root is looked at only if
+    it shares an image with another.
+    """
+    ids = showing_files(tables)
+    if len(tables.manifest.roots) < 2:
+        return ids
+    images, roots = (tables.column("files", name)[ids] for name in ("image", "root"))
+    oldest = np.zeros(tables.rows("images"), roots.dtype)
+    oldest[images[::-1]] = roots[::-1]
+    sharing = np.unique(roots[np.isin(images, images[roots != oldest[images]])]).tolist()
+    lost = [root for root in sharing if not _is_in_reach(tables.manifest.roots[root]["location"])]
+    return ids[np.argsort(np.isin(roots, lost), kind="stable")] if lost else ids
+
+
+def _is_in_reach(location: str) -> bool:
+    try:
+        return run_watched(open_source(location).has_photos, LOOK_SECONDS)
+    except PassingError:
+        return False
+
+
 def file_of_each_image(tables: Tables) -> np.ndarray:
-    """For every image, the row of the photo that stands for it (its oldest copy), or -1."""
-    ids = showing_files(tables)[::-1]
+    """For every image, the row of the photo that stands for it (see `rank_files`), or -1."""
+    ids = tables.derive(rank_files)[::-1]
     files = np.full(tables.rows("images"), -1)
     files[tables.column("files", "image")[ids]] = ids
     return files

@@ -10,7 +10,7 @@ from texstore.errors import NotFoundError, PathError
 from texstore.photos.decode import decode
 from texstore.sources import Found, open_source, read_file
 from texstore.store.digests import digest_of, image_digest
-from texstore.store.files import showing_files
+from texstore.store.files import rank_files
 from texstore.store.snapshot import Snapshot
 
 
@@ -22,14 +22,14 @@ class Copy(NamedTuple):
 
 
 def _sort_files(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
-    files = showing_files(snapshot)
+    files = snapshot.derive(rank_files)
     images = snapshot.column("files", "image")[files]
     order = np.argsort(images, kind="stable")
     return images[order], files[order]
 
 
 def list_copies(snapshot: Snapshot, image: int) -> tuple[Copy, ...]:
-    """The photos of an image that is in the results, oldest first."""
+    """The photos of an image that is in the results, the one that stands for it first."""
     snapshot.layouts_of_images([image])
     images, files = snapshot.derive(_sort_files)
     first, last = np.searchsorted(images, [image, image + 1])
