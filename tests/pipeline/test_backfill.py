@@ -7,6 +7,11 @@ import xarray as xr
 import texstore
 from tests.archives import contents, make_archive, make_beach, save
 from texstore.errors import StoreError, UsageError
+from texstore.pipeline.ingest.recipe import register_sets
+from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
+from texstore.pipeline.runner import running
+from texstore.store.commit import commit
+from texstore.store.snapshot import Snapshot
 
 
 def brightness():
@@ -85,3 +90,28 @@ def test_bad_vectors_are_never_stored(archive, store, ingest, scheduler, value, 
 def test_names_are_checked(archive, ingest, name):
     with pytest.raises(UsageError, match="name"):
         ingest(**archive, sets=[dataclasses.replace(brightness(), name=name)])
+
+
+@pytest.mark.parametrize("step", ["extract wave 1", "backfill"])
+def test_a_version_that_is_raised_during_a_run_stops_it(archive, store, ingest, scheduler, step):
+    ingest(archive["photos"], sets=[brightness()])
+    make_archive(archive["photos"], [8])
+    ones = dataclasses.replace(
+        brightness(), version=2, compute=lambda _, regions: np.ones((regions.count, 1))
+    )
+    if step == "backfill":
+        ingest(archive["photos"])
+
+    def run_stage(name, run, retry):
+        if name == step:
+            commit(Snapshot.open(store), "raise", lambda change: register_sets(change, [ones]))
+        return run()
+
+    with (
+        pytest.raises(StoreError, match="has version 2"),
+        running(None, scheduler, run_stage=run_stage) as runner,
+    ):
+        ingest_photos(archive["photos"], store, IngestOptions(sets=[brightness()]), runner)
+    assert not Snapshot.open(store).parts("features/brightness")
+    ingest(archive["photos"], sets=[ones])
+    assert (texstore.open(store).regions.brightness == 1).all()

@@ -77,14 +77,14 @@ def _fill(
     gaps = _find_gaps(snapshot, sets)
     if not gaps:
         return
-    roots, handle, stored = snapshot.manifest.roots, snapshot.handle, snapshot.manifest.sets
+    roots, handle = snapshot.manifest.roots, snapshot.handle
     samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
     runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=-(-len(gaps) // 4))
 
     def attach(fillings: list[Filling], change: Change) -> None:
+        register_sets(change, sets)  # refuses if another run has raised a set's version since
         for name, part in (entry for filling in fillings for entry in filling.parts):
-            if change.manifest.sets[name] == stored[name]:
-                change.add_part(features_table(name), part, part.start)
+            change.add_part(features_table(name), part, part.start)
 
     def record(fillings: list[Filling]) -> None:
         nonlocal snapshot

@@ -62,8 +62,8 @@ def wait_for(future: Future[R], seconds: float, error: PathError) -> R:
 
 def explain_failure(error: Exception, path: str) -> tuple[State, str]:
     """Say what became of a photo, and why."""
-    if isinstance(error, MemoryError):
-        return State.INTERRUPTED, "the worker ran out of memory."
+    if isinstance(error, MemoryError) or isinstance(error.__cause__, MemoryError):
+        return State.INTERRUPTED, "the worker ran out of memory. The next run tries again."
     if not isinstance(error, PathError):
         return State.FAILED, f"describing it failed ({type(error).__name__}: {error})."
     reason = error.reason if error.path == path else str(error)

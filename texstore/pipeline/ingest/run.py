@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -29,15 +29,17 @@ from texstore.pipeline.ingest.recipe import (
     register_sets,
     resolve_sets,
 )
-from texstore.pipeline.ingest.record import record_deliveries, record_gone
+from texstore.pipeline.ingest.record import Tally, record_deliveries, record_gone
 from texstore.pipeline.ingest.reports import IngestReport
-from texstore.pipeline.ingest.roots import add_root, find_scopes
+from texstore.pipeline.ingest.roots import add_roots, check_places, find_scopes
 from texstore.pipeline.ingest.survey import Survey
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.compact import tidy
 from texstore.reports import Problem
+from texstore.sources.watchdog import run_watched
 from texstore.storage import Location, open_storage
 from texstore.store.commit import Change, commit
+from texstore.store.files import file_key, find_files, keep_current
 from texstore.store.manifest import Manifest, create_store
 from texstore.store.schema import LEDGER, State
 from texstore.store.snapshot import Snapshot
@@ -45,6 +47,7 @@ from texstore.store.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 WAVE = 10_000  # photos for each worker thread
+COPIES_A_COMMIT = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +84,7 @@ def ingest_photos(
     if len(run.gone):
         runner.stage("record deleted photos", run.settle, retry=True)
     report = run.report
+    report.problems += run.explain_emptied()
     if options.sets or jobs:  # a photo that comes back may have missed a backfill
         report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
     else:
@@ -106,11 +110,8 @@ class _Ingest:
         asked = {"size": options.size, "segmenter": options.segmenter}
         recipe = choose_recipe(url, snapshot.manifest.recipe or None, **asked)
         given = resolve_sets([*DEFAULT_SETS, *resolve_sets(options.sets)])
-        catalog, annotations = _open_annotations(options)
-        progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
-        survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
         with pausing_collector():
-            survey.run(find_scopes(photos, snapshot.manifest.roots))
+            catalog, survey = run_watched(functools.partial(self._survey, snapshot, photos), options.timeout)
         if not snapshot.version:
             create_store(self.storage, asdict(recipe))
             snapshot = Snapshot.open(url)
@@ -119,15 +120,27 @@ class _Ingest:
         def prepare(change: Change) -> None:
             for index, location in survey.moved_roots.items():
                 change.manifest.roots[index]["location"] = location
-            for location in survey.new_roots:
-                add_root(change.manifest.roots, location)
+            add_roots(change.manifest.roots, survey.new_roots)
             self.sets = computable_sets(change.manifest, given)
             register_sets(change, self.sets)
             change.manifest.catalog = catalog or change.manifest.catalog
 
         self.snapshot, _ = commit(snapshot, "prepare ingest", prepare)
+        copies = sorted(survey.copied)
+        for start in range(0, len(copies), COPIES_A_COMMIT):
+            some = {row: survey.copied[row] for row in copies[start : start + COPIES_A_COMMIT]}
+            self.snapshot, _ = commit(self.snapshot, "ingest", functools.partial(_record_copies, some))
         self._take_over(survey)
         return survey.jobs
+
+    def _survey(self, snapshot: Snapshot, photos: Sequence[Location]) -> tuple[dict[str, Any] | None, Survey]:
+        """Do all that waits for the photos' drives, and change nothing. Give the catalog too."""
+        options = self.options
+        catalog, annotations = _open_annotations(options)
+        progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
+        survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
+        survey.run(find_scopes(check_places(photos), snapshot.manifest.roots))
+        return catalog, survey
 
     def _take_over(self, survey: Survey) -> None:
         self.total = len(survey.jobs)
@@ -138,11 +151,11 @@ class _Ingest:
         self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
         roots = self.snapshot.manifest.roots
         self.names = {root["location"]: root["name"] for root in roots}
-        report = self.report = IngestReport(
-            unchanged=survey.counts["unchanged"],
-            moved=survey.counts["moved"],
-            failed=len(survey.still_failed),
-        )
+        self.emptied = survey.emptied
+        report = self.report = IngestReport(failed=len(survey.still_failed))
+        for name, count in survey.counts.items():
+            setattr(report, name, count)
+        report.unsupported = dict(survey.unsupported.most_common())
         for row in self.snapshot.records("files", survey.still_failed, ("root", "path", "reason")):
             report.problems.append(Problem(roots[row["root"]]["name"], row["path"], "failed", row["reason"]))
         for root, entry in survey.unreadable:
@@ -175,9 +188,12 @@ class _Ingest:
         arrived = self.done
 
         def record(deliveries: list[Delivery]) -> None:
-            edit = functools.partial(
-                record_deliveries, deliveries=deliveries, unseen=self.unseen, moved_roots=self.moved_roots
-            )
+            def edit(change: Change) -> Tally:
+                register_sets(change, self.sets)  # refuses if another run has raised a set's version since
+                return record_deliveries(
+                    change, deliveries=deliveries, unseen=self.unseen, moved_roots=self.moved_roots
+                )
+
             self.snapshot, tally = commit(self.snapshot, "ingest", edit)
             count = sum(len(delivery.outcomes) for delivery in deliveries)
             del wave[:count]
@@ -199,6 +215,29 @@ class _Ingest:
         self.snapshot, self.report.missing = commit(
             self.snapshot, "ingest", lambda change: record_gone(change, self.gone)
         )
+
+    def explain_emptied(self) -> Iterator[Problem]:
+        """Report the folders that show no photos any more, unless all of theirs have turned up elsewhere."""
+        for (root, folder), rows in self.emptied.items():
+            if count := len(keep_current(self.snapshot, np.array(rows))):
+                reason = (
+                    f"it shows no photos, but the store has {count:,} from this folder, and keeps them. "
+                    "Is its drive mounted? If they are gone for good, run `texstore prune --forget` on it."
+                )
+                yield Problem(self.names.get(root, root), folder, "unreadable", reason)
+
+
+def _record_copies(copies: Mapping[int, Job], change: Change) -> None:
+    """Give each file the content of a row: in that row's place if it has its root, and else beside it."""
+    base = change.base
+    roots = {root["location"]: index for index, root in enumerate(base.manifest.roots)}
+    present = find_files(base, [(roots[job.root], job.found.path) for job in copies.values()])
+    for row in base.records("files", keep_current(base, np.array(list(copies)))):
+        job = copies[row["id"]]
+        root, path = roots[job.root], job.found.path
+        if (replaces := present.get((root, path), -1)) in (-1, row["id"]):
+            place = {"root": root, "key": file_key(root, path), "replaces": replaces}
+            change.add_row("files", **row | job.found._asdict() | place)
 
 
 def _extract_on_worker(

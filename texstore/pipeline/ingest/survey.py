@@ -1,25 +1,32 @@
-"""Compare the photos on disk with the store's files table, without opening any."""
+"""Compare the photos on disk with the store's files table, without decoding any."""
 
 from __future__ import annotations
 
+import functools
 import importlib.util
-import itertools
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import compress, islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from texstore.errors import PassingError
 from texstore.photos.formats import DECODER
+from texstore.pipeline.ingest.evidence import (
+    are_all_among,
+    compare_stats,
+    find_doubtful,
+    find_same_files,
+    samples_agree,
+)
 from texstore.pipeline.ingest.jobs import Job
-from texstore.pipeline.ingest.roots import Roots, Scope, add_root, find_moved_root, has_photos, position_of
-from texstore.sources import Found, Unreadable, locate, scan
-from texstore.sources.exclusions import is_excluded
-from texstore.storage import is_url
-from texstore.store.files import current_files, file_key, path_under
+from texstore.pipeline.ingest.roots import Homes, Scope
+from texstore.sources import Found, Unreadable, locate, open_source
+from texstore.sources.exclusions import is_excluded, lineage
+from texstore.sources.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES
+from texstore.store.files import current_files, file_key
 from texstore.store.schema import State
 from texstore.store.tables import Tables
 
@@ -41,9 +48,13 @@ class Survey:
 
     jobs: list[Job] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    unsupported: Counter[str] = field(default_factory=Counter)  # by suffix
     still_failed: list[int] = field(default_factory=list)  # rows, as are the next two
     unseen: list[int] = field(default_factory=list)  # perhaps moved
     gone: list[int] = field(default_factory=list)  # those of the unseen that are certainly not there
+    # By root and path, the folders that show no photos any more, with their rows.
+    emptied: dict[tuple[str, str], list[int]] = field(default_factory=lambda: defaultdict(list))
+    copied: dict[int, Job] = field(default_factory=dict)  # by row, the unread file that has its content
     unreadable: list[tuple[str, Unreadable]] = field(default_factory=list)
     new_roots: list[str] = field(default_factory=list)
     moved_roots: dict[int, str] = field(default_factory=dict)
@@ -52,92 +63,164 @@ class Survey:
 
     def run(self, scopes: Sequence[Scope]) -> None:
         tables = self.tables
-        self._roots: Roots = [dict(root) for root in tables.manifest.roots]
         rows = np.flatnonzero(current_files(tables))
         self._rows = rows[np.argsort(tables.column("files", "key")[rows])]
         self._keys = tables.column("files", "key")[self._rows]
         self._pending = np.zeros(tables.rows("files"), bool)
         self._pending[rows] = True
-        self._checked: set[int] = set()
-        counts = [self._survey_scope(scope) for scope in scopes]
-        self._note_unseen(scopes, counts)
-
-    def _survey_scope(self, scope: Scope) -> int:
-        before = self.photos
-        found: Iterable[Found] = self._scan(scope)
-        kept = "unchanged"
-        if position_of(self._roots, scope.root) is None:
-            found = list(found)
-            moved = None if scope.under else find_moved_root(self.tables, self._roots, found)
-            if moved is not None:
-                self._roots[moved]["location"] = self.moved_roots[moved] = scope.root
-                kept = "moved"
-            elif found:
-                add_root(self._roots, scope.root)
-                self.new_roots.append(scope.root)
-                self._note_stranded()
-        root = position_of(self._roots, scope.root)
-        stream = iter(found)
-        while chunk := list(itertools.islice(stream, CHUNK)):
-            assert root is not None
-            self._compare(scope, root, chunk, kept)
-        return self.photos - before
-
-    def _note_stranded(self) -> None:
-        """The photos of a root that shows none may have moved to the new one. They do not count as gone."""
-        for index, root in enumerate(self.tables.manifest.roots):
-            if index not in self.moved_roots and index not in self._checked:
-                self._checked.add(index)
-                if not has_photos(root["location"]):
-                    self.unseen += self._rows[
-                        self.tables.column("files", "root")[self._rows] == index
-                    ].tolist()
+        self._shown: set[tuple[str, str | None]] = set()  # the places that hold a photo
+        self._has_photos = functools.cache(lambda location: open_source(location).has_photos())
+        known = {root["location"]: index for index, root in enumerate(tables.manifest.roots)}
+        for scope in scopes:
+            if scope.root in known:
+                self._compare(scope, known[scope.root], self._scan(scope), "unchanged")
+            elif photos := list(self._scan(scope)):
+                self._survey_new_root(scope, photos)
+        self._note_unseen(scopes)
+        if self.new_roots:
+            self._note_stranded()
 
     def _scan(self, scope: Scope) -> Iterator[Found]:
-        notes = self.annotations
-        skip = [self.tables.storage.url, *(notes.skip if notes else ())]
-        for entry in scan(scope.root, under=scope.under, exclude=self.exclude, skip=skip):
+        notes, before, whole = self.annotations, self.photos, "" in scope.places
+        for entry in open_source(scope.root).list(
+            list(scope.places),
+            exclude=self.exclude,
+            skip=[self.tables.storage.url, *(notes.skip if notes else ())],
+            suffixes=PHOTO_SUFFIXES | UNSUPPORTED_SUFFIXES,
+        ):
             if isinstance(entry, Unreadable):
                 self.unreadable.append((scope.root, entry))
+            elif (suffix := entry.path.rpartition(".")[2].lower()) in UNSUPPORTED_SUFFIXES:
+                self.unsupported[suffix] += 1
             elif notes is None or not notes.is_mask(scope.root, entry.path):
+                if not whole or self.photos == before:
+                    self._shown.add((scope.root, scope.find_holder(entry.path)))
                 self.photos += 1
                 if not self.photos % CHUNK:
                     self.progress(self.photos)
                 yield entry
 
+    def _find_rows(self, root: int, photos: Sequence[Found]) -> tuple[np.ndarray, np.ndarray]:
+        """Give a row for each photo, and whether that is the row of its path."""
+        keys = np.array([file_key(root, photo.path) for photo in photos], np.uint64)
+        at = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        return self._rows[at], self._keys[at] == keys
+
+    @functools.cached_property
+    def _stranded(self) -> dict[int, np.ndarray]:
+        """The roots that show no photos, each with the rows of those that it had."""
+        rows = self._rows[self.tables.column("files", "state")[self._rows] != State.MISSING]
+        return {
+            index: own
+            for index, own in self._group_by_root(rows)
+            if not self._has_photos(self.tables.manifest.roots[index]["location"])
+        }
+
+    def _group_by_root(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        roots = self.tables.column("files", "root")[rows]
+        order = np.argsort(roots, kind="stable")
+        indices, starts = np.unique(roots[order], return_index=True)
+        return zip(indices.tolist(), np.split(rows[order], starts[1:]), strict=False)
+
+    def _survey_new_root(self, scope: Scope, photos: list[Found]) -> None:
+        """A folder with most photos of a root that is out of reach is that root, or a copy of a part."""
+        tables, candidates = self.tables, []
+        for index, own in self._stranded.items() if "" in scope.places else ():
+            if 2 * len(photos) >= len(own):
+                rows, known = self._find_rows(index, photos)
+                alike = known & compare_stats(tables, rows, photos, "size")
+                if 2 * alike.sum() >= len(own):
+                    candidates.append((int(alike.sum()), index, rows, known, alike))
+        for _, index, rows, known, alike in sorted(candidates, key=lambda one: -one[0]):
+            own = self._stranded[index]
+            renamed = alike & compare_stats(tables, rows, photos, "inode", "ctime")
+            is_renamed = 2 * (renamed & (tables.column("files", "ctime")[rows] != 0)).sum() >= len(own)
+            if not is_renamed and not samples_agree(
+                tables, scope.root, rows[alike], list(compress(photos, alike))
+            ):
+                continue
+            if is_renamed or are_all_among(tables, np.setdiff1d(own, rows[known]), compress(photos, ~known)):
+                self.moved_roots[index] = scope.root
+                del self._stranded[index]
+                self._compare(scope, index, photos, "moved")
+            else:
+                self.new_roots.append(scope.root)
+                self._compare(scope, index, photos, "added")
+            return
+        self.new_roots.append(scope.root)
+        self.jobs += [self._make_job(scope, photo) for photo in photos]
+
+    def _note_stranded(self) -> None:
+        """A stranded root's photo has moved if its very file is here, or if all of them are. None is gone."""
+        photos = [job.found for job in self.jobs]
+        for rows in self._stranded.values():
+            whole = are_all_among(self.tables, rows, photos)
+            self.unseen += (rows if whole else rows[find_same_files(self.tables, rows, photos)]).tolist()
+
     def _make_job(self, scope: Scope, photo: Found) -> Job:
-        assert self.annotations is not None
+        if self.annotations is None:
+            return Job(scope.root, photo)
         note = None
-        if scope.under:  # masks may mirror the folder that was named, or the whole root
-            folder = scope.under.rpartition("/")[0] if scope.is_photo else scope.under
+        if place := scope.find_holder(photo.path):  # masks may mirror the folder that was named, or the root
+            folder = place if scope.places[place] else place.rpartition("/")[0]
             note = self.annotations.find(locate(scope.root, folder), photo.path[len(folder) :].lstrip("/"))
         note = note or self.annotations.find(scope.root, photo.path)
         self.annotated += note is not None
         return Job(scope.root, photo, note)
 
-    def _compare(self, scope: Scope, root: int, photos: list[Found], kept: str) -> None:
-        jobs = [self._make_job(scope, photo) for photo in photos] if self.annotations else None
-        settled = np.zeros(len(photos), bool)
-        if len(self._rows):
-            paths, sizes, mtimes, *_ = zip(*photos, strict=True)
-            keys = np.array([file_key(root, path) for path in paths], np.uint64)
-            at = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-            rows, known = self._rows[at], self._keys[at] == keys
-            self._pending[rows[known]] = False
-            size, mtime, state, stamp = (
-                self.tables.column("files", name)[rows] for name in ("size", "mtime", "state", "stamp")
+    def _compare(self, scope: Scope, root: int, found: Iterable[Found], verb: str) -> None:
+        """Compare photos with a root's rows. `verb` counts those that match: "added" if they are copies."""
+        if not len(self._rows):
+            self.jobs += [self._make_job(scope, photo) for photo in found]
+            return
+        tables, stream = self.tables, iter(found)
+        matched: list[np.ndarray] = [np.zeros(0, np.int64)]
+        altered: dict[int, Job] = {}
+        while photos := list(islice(stream, CHUNK)):
+            jobs = [self._make_job(scope, photo) for photo in photos] if self.annotations else None
+            rows, known = self._find_rows(root, photos)
+            state, stamp, decoder = (
+                tables.column("files", name)[rows] for name in ("state", "stamp", "decoder")
             )
             stamps = np.array([job.stamp for job in jobs] if jobs else 0)
-            same = known & (size == sizes) & (mtime == mtimes)
-            same &= self.tables.column("files", "decoder")[rows] == DECODER
+            same = known & compare_stats(tables, rows, photos, "size", "mtime")
+            self.counts["reread"] += int((same & (state == State.INDEXED) & (decoder < DECODER)).sum())
+            same &= decoder >= DECODER
             # With no annotation in this run, the one that the photo had stays.
-            indexed = same & (state == State.INDEXED) & ((stamps == 0) | (stamps == stamp))
-            failed = same & (state == State.FAILED) & (stamps == stamp) & (not self.retry_failed)
-            failed[failed] = ~self._lacked_decoder(rows[failed])
-            self.counts[kept] += int(indexed.sum())
-            self.still_failed += rows[failed].tolist()
-            settled = indexed | failed
-        self.jobs += [jobs[i] if jobs else Job(scope.root, photos[i]) for i in np.flatnonzero(~settled)]
+            settled = same & (state == State.INDEXED) & ((stamps == 0) | (stamps == stamp))
+            untouched = np.zeros(len(rows), bool)
+            if verb != "added":
+                self._pending[rows[known]] = False
+                failed = same & (state == State.FAILED) & (stamps == stamp) & (not self.retry_failed)
+                failed[failed] = ~self._lacked_decoder(rows[failed])
+                settled |= failed
+                untouched = settled & compare_stats(tables, rows, photos, "ctime", "inode")
+            matched.append(rows[settled])
+            for at in np.flatnonzero(~untouched).tolist():
+                job = jobs[at] if jobs else Job(scope.root, photos[at])
+                if settled[at]:
+                    altered[int(rows[at])] = job
+                else:
+                    self.jobs.append(job)
+        rows = np.concatenate(matched)
+        if verb == "added":
+            self.copied |= altered
+        elif altered:
+            rows = rows[~np.isin(rows, self._weigh(scope.root, altered, len(rows)))]
+        failed = tables.column("files", "state")[rows] == State.FAILED
+        self.still_failed += rows[failed].tolist()
+        self.counts[verb] += int((~failed).sum())
+
+    def _weigh(self, root: str, altered: dict[int, Job], total: int) -> np.ndarray:
+        """Decide on the photos that have a new inode or change time. Give the rows of those to be read."""
+        rows, photos = np.array(list(altered)), [job.found for job in altered.values()]
+        doubtful = find_doubtful(self.tables, root, rows, photos, total)
+        self.jobs += compress(altered.values(), doubtful)
+        # A copy's change times are noted, so that a later edit shows. New inodes alone need no commit.
+        self.copied |= compress(
+            altered.items(), ~doubtful & ~compare_stats(self.tables, rows, photos, "ctime")
+        )
+        return rows[doubtful]
 
     def _lacked_decoder(self, rows: np.ndarray) -> np.ndarray:
         """Tell which files failed only for want of the RAW extra, now that it is installed."""
@@ -147,56 +230,67 @@ class Survey:
 
         return self.tables.read("files", "reason", rows) == RAW_NEEDS_EXTRA
 
-    def _note_unseen(self, scopes: Sequence[Scope], counts: Sequence[int]) -> None:
-        rows = np.flatnonzero(self._pending)
-        roots = self.tables.column("files", "root")[rows]
-        blocked = {(root, entry.path) for root, entry in self.unreadable}
-        for scope, count in zip(scopes, counts, strict=True):
-            if not count and scope.under and not is_url(scope.root) and not os.path.exists(scope.location):
-                raise PassingError(scope.location, "there is no such folder or photo. Is its drive mounted?")
-            if scope.is_photo:
+    def _note_unseen(self, scopes: Sequence[Scope]) -> None:
+        """Sort out the rows whose photos the scan should have met, and did not."""
+        by_root = {scope.root: scope for scope in scopes}
+        homes, blocked = Homes(by_root), {(root, entry.path) for root, entry in self.unreadable}
+        unseen: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+        for index, rows in self._group_by_root(np.flatnonzero(self._pending)):
+            # A known root may lie inside a new one, which takes its photos over.
+            home = homes.find(self.moved_roots.get(index) or self.tables.manifest.roots[index]["location"])
+            if home is None:
                 continue
-            unseen = []
-            for index, root in enumerate(self._roots):
-                # A known root may lie inside a new one, which takes its photos over.
-                prefix = path_under(scope.root, root["location"])
-                own = rows[roots == index] if prefix is not None else []
-                for row in self.tables.records("files", own, ("path", "state")):
-                    path = row["path"] = f"{prefix}/{row['path']}".lstrip("/")
-                    if (
-                        scope.holds(path)
-                        and not is_excluded(path, self.exclude)
-                        and not _is_blocked(scope.root, path, blocked)
-                    ):
-                        unseen.append(row)
-            present = [row for row in unseen if row["state"] != State.MISSING]
-            if not count and (present or (scope.root, scope.under) in blocked):
-                raise PassingError(
-                    scope.location,
-                    f"it shows no photos, but the store has {len(present)} from this folder. "
-                    "Is its drive mounted? Nothing was changed. "
-                    "If they are gone for good, run `texstore prune --forget` on the folder.",
-                )
-            self.unseen += [row["id"] for row in unseen]
-            # The scan passes over some files that are there, such as those in hidden folders.
-            self.gone += [
-                row["id"]
-                for row in present
-                if is_url(scope.root) or _is_absent(locate(scope.root, row["path"]))
-            ]
+            scope, prefix = by_root[home[0]], home[1]
+            for row in (
+                self.tables.records("files", rows, ("path", "state"))
+                if prefix or any(scope.places.values())
+                else ()
+            ):
+                path = f"{prefix}/{row['path']}".lstrip("/")
+                if (
+                    (place := scope.find_holder(path)) is not None
+                    and not is_excluded(path, self.exclude)
+                    and not any((scope.root, folder) in blocked for folder in lineage(path))
+                ):
+                    self.unseen.append(row["id"])
+                    if row["state"] != State.MISSING:
+                        unseen[scope.root, place].append(row | {"path": path, "inner root": prefix})
+        for scope in scopes:
+            for place, is_folder in scope.places.items():
+                present = unseen.get((scope.root, place), [])
+                if (scope.root, place) not in self._shown:
+                    self._check_empty(
+                        scope.root, place, is_folder, len(present), (scope.root, place) in blocked
+                    )
+                if is_folder and present:
+                    self._note_gone(scope.root, place, present)
 
+    def _check_empty(self, root: str, place: str, is_folder: bool, stored: int, blocked: bool) -> None:
+        """Stop the run if a place that it was given shows no photos, and should."""
+        source = open_source(root)
+        if not source.exists(place):
+            raise PassingError(source.join(place), "there is no such folder or photo. Is its drive mounted?")
+        if is_folder and blocked:
+            reason = next(entry.reason for at, entry in self.unreadable if (at, entry.path) == (root, place))
+            raise PassingError(source.join(place), f"{reason} Nothing was changed.")
+        if is_folder and stored:
+            raise PassingError(
+                source.join(place),
+                f"it shows no photos, but the store has {stored} from this folder. "
+                "Is its drive mounted? Nothing was changed. "
+                "If they are gone for good, run `texstore prune --forget` on the folder.",
+            )
+        if not (is_folder or blocked or is_excluded(place, self.exclude)) and source.is_deleted(place):
+            self.unreadable.append((root, Unreadable(place, "there is no such photo.")))
 
-def _is_blocked(root: str, path: str, blocked: set[tuple[str, str]]) -> bool:
-    while blocked and path:
-        if (root, path) in blocked:
-            return True
-        path = path.rpartition("/")[0]
-    return False
-
-
-def _is_absent(location: str) -> bool:
-    try:
-        os.stat(location)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return os.path.isdir(location)
+    def _note_gone(self, root: str, place: str, rows: list[dict[str, Any]]) -> None:
+        """A photo is gone only if it is not there, and its drive is."""
+        source = open_source(root)
+        find_mount_point = functools.cache(source.find_mount_point)
+        for row in rows:
+            if source.is_deleted(row["path"]):
+                folders = row["inner root"], find_mount_point(row["path"].rpartition("/")[0])
+                empty = [
+                    one for one in folders if len(one) > len(place) and not self._has_photos(source.join(one))
+                ]
+                (self.emptied[root, empty[0]] if empty else self.gone).append(row["id"])
