@@ -58,7 +58,7 @@ def test_a_bucket_is_scanned_like_a_folder(s3):
     open_storage(root).write(
         {name: name.encode() for name in [*PHOTOS, *CLUTTER, "masks/a.png", "tmp/a.png"]}
     )
-    found = list(scan(root, skip=[f"{root}/masks"], exclude=["tmp"]))
+    found = sorted(scan(root, skip=[f"{root}/masks"], exclude=["tmp"]))
     assert [read_photo(root, one).decode() for one in found] == PHOTOS
     assert paths(root, under="a") == ["a/b.HIF", "a/c.CR2"]
     assert list(scan(root, under="a.JPG")) == [found[1]]

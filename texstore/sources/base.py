@@ -45,7 +45,9 @@ class Source(ABC):
         skip: Iterable[str] = (),
         suffixes: Collection[str] = PHOTO_SUFFIXES,
     ) -> Iterator[Found | Unreadable]:
-        """Stream the files at or under each of the paths `under`, sorted by path, without opening any.
+        """Stream the files at or under each of the paths `under`, without opening any.
+
+        A folder gives them sorted by path, and a bucket in its server's order.
 
         `exclude` holds glob patterns (see `exclusions`), and `skip` locations. Memory grows with the largest
         folder, not with the tree. A source that is out of reach raises `PassingError`.
