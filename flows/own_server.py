@@ -84,7 +84,8 @@ def ensuring_server() -> Iterator[None]:
     changes: dict[Any, Any] = {}
     if not (settings.get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()):
         with _starting:
-            changes = {settings.PREFECT_API_AUTH_STRING: _make_password()}
+            # It has no UI, so Prefect must print no link to one.
+            changes = {settings.PREFECT_API_AUTH_STRING: _make_password(), settings.PREFECT_UI_URL: ""}
             if os.name == "posix":
                 changes[settings.PREFECT_API_URL] = _await_temporary_server()
             else:  # a socket cannot be handed down, so Prefect starts the server

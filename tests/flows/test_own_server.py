@@ -53,6 +53,7 @@ def test_runs_with_no_api_share_a_closed_server_that_ends_with_their_process(tmp
         check_closed(f"http://127.0.0.1:{port.port}")
         password = server.environ()["PREFECT_SERVER_API_AUTH_STRING"]
         assert password not in script.log.read_text() + str(server.cmdline())
+        assert "View at" not in script.log.read_text()
         runs = httpx.post(
             f"http://127.0.0.1:{port.port}/api/flow_runs/filter",
             auth=tuple(password.split(":")),

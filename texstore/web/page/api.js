@@ -6,7 +6,7 @@ export const hasToken = () => localStorage.getItem(TOKEN) !== null;
 export const keepToken = (token) => localStorage.setItem(TOKEN, token);
 export const forgetToken = () => localStorage.removeItem(TOKEN);
 
-/** Take the token from the link that `texstore serve` prints, and clear it from the address and the history. */
+/** Take the token from the link that `texstore serve` prints, and clear it from the address. */
 export async function acceptLink() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   history.replaceState(null, "", "#/");
