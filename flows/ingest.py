@@ -1,5 +1,6 @@
 """The ingest flow."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from texstore.pipeline.ingest.reports import IngestReport
@@ -12,7 +13,7 @@ from .define import pipeline_flow
 
 @pipeline_flow(IngestOptions)
 def ingest(
-    runner: Runner, photos: list[Location] | Location, store: Location | None = None, **options: Any
+    runner: Runner, photos: Sequence[Location] | Location = (), store: Location | None = None, **options: Any
 ) -> IngestReport:
     """Take in the photos that are new or changed."""
     return ingest_photos(photos, choose_store(store), IngestOptions(**options), runner)

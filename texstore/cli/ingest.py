@@ -14,8 +14,13 @@ commands = typer.Typer()
 
 @commands.command()
 def ingest(
-    photos: Annotated[list[str], typer.Argument(metavar="PHOTOS...", help="Folders, photos or s3:// URLs.")],
+    photos: Annotated[
+        list[str] | None, typer.Argument(metavar="[PHOTOS]...", help="Folders, photos or s3:// URLs.")
+    ] = None,
     store: Store = STORE,
+    from_file: Annotated[
+        str | None, typer.Option(metavar="LIST", help="A file that lists more of them; - for standard input.")
+    ] = None,
     masks: Annotated[
         str | None, typer.Option(metavar="DIR", help="PNG masks with the photos' relative names.")
     ] = None,
@@ -58,8 +63,9 @@ def ingest(
     from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 
     # Checked before a flow can record them: a URL with credentials is refused.
-    photos, store = [absolute(photo) for photo in photos], absolute(store)
+    photos, store = [absolute(photo) for photo in photos or ()], absolute(store)
     masks, classes, annotations = (place and absolute(place) for place in (masks, classes, annotations))
+    from_file = from_file if from_file in (None, "-") else absolute(from_file)
     exclude, sets = exclude or [], sets or []
     emit(launch("ingest", ingest_photos, IngestOptions, locals(), photos=photos, store=store), as_json)
 

@@ -12,7 +12,7 @@ import xxhash
 from texstore.errors import PassingError
 from texstore.sources.base import Found, Source, Unreadable, check_size
 from texstore.sources.exclusions import compile_patterns, is_hidden, lineage
-from texstore.sources.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, escape, split_suffix, unescape
+from texstore.sources.names import PHOTO_SUFFIXES, escape, is_media, split_suffix, unescape
 from texstore.sources.watchdog import watched
 from texstore.storage.bucket import explain_bucket_error, is_addressable, list_objects, open_bucket
 
@@ -101,8 +101,7 @@ class Bucket(Source):
         return not self.is_file(path)
 
     def is_file(self, path: str = "") -> bool:
-        suffix = split_suffix(self.join(path).removeprefix("s3://").partition("/")[2])[1]
-        return suffix in PHOTO_SUFFIXES or suffix in UNSUPPORTED_SUFFIXES
+        return is_media(self.join(path).removeprefix("s3://").partition("/")[2])
 
     def is_deleted(self, path: str) -> bool:
         hidden = any(is_hidden(folder.rpartition("/")[2]) for folder in lineage(path))

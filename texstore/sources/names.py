@@ -51,3 +51,9 @@ def split_suffix(path: str) -> tuple[str, str]:
     """Split ``a/b.JPG`` into ``a/b`` and ``jpg``. The suffix is empty if there is none."""
     stem, dot, suffix = path.rpartition(".")
     return (stem, suffix.lower()) if dot and "/" not in suffix else (path, "")
+
+
+def is_media(path: str) -> bool:
+    """Whether a path is named like a picture or a video, of a kind that texstore reads or not."""
+    suffix = split_suffix(path)[1]
+    return suffix in PHOTO_SUFFIXES or suffix in UNSUPPORTED_SUFFIXES

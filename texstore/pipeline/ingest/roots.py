@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from texstore.errors import InputError
@@ -17,6 +18,8 @@ from texstore.storage import Location, absolute
 Roots = list[dict[str, str]]
 Places = dict[str, bool]  # locations or paths, each with whether it is a folder
 
+MOST_BRANCHES = 100
+
 
 @dataclass
 class Scope:
@@ -24,6 +27,7 @@ class Scope:
 
     root: str  # its location
     places: Places = field(default_factory=dict)
+    named: set[str] = field(default_factory=set)  # those that are arguments, not lines of a list
 
     def find_holder(self, path: str) -> str | None:
         """Give the place that a path is, or lies in."""
@@ -73,23 +77,52 @@ def check_places(photos: Iterable[Location]) -> Places:
     return places
 
 
-def find_scopes(named: Places, roots: Roots) -> list[Scope]:
-    """A place inside a known root belongs to it. Any other is a new root, or for one photo its folder is."""
-    known = [root["location"] for root in roots]
-    named_folders = [_split(*place)[0] for place in named.items()]
-    homes = Homes([*known, *named_folders])
+def find_scopes(named: Places, listed: Places, roots: Roots) -> list[Scope]:
+    """A place inside a known root belongs to it.
+
+    Any other that is named is a new root, or for one photo its folder is. Those of a list share new roots.
+    """
+    locations = [*(root["location"] for root in roots), *(_split(*place)[0] for place in named.items())]
+    homes, folders = Homes(locations), {_split(*place)[0] for place in listed.items()}
+    if homeless := [folder for folder in folders if homes.find(folder) is None]:
+        around_roots = {folder for location in locations for folder in _list_ancestors(location)}
+        homes = Homes([*locations, *_choose_roots(sorted(map(_list_ancestors, homeless)), around_roots)])
     found = []
-    for location, is_folder in named.items():
+    for location, is_folder in (listed | named).items():
         folder, name = _split(location, is_folder)
         home = homes.find(folder)
         assert home is not None
-        found.append((home[0], f"{home[1]}/{name}".strip("/"), is_folder))
+        found.append((home[0], f"{home[1]}/{name}".strip("/"), is_folder, location in named))
     scopes: dict[str, Scope] = {}
-    for root, path, is_folder in sorted(found):
+    for root, path, is_folder, is_named in sorted(found):
         scope = scopes.setdefault(root, Scope(root))
         if scope.find_holder(path) is None:
             scope.places[path] = is_folder
+            if is_named:
+                scope.named.add(path)
     return list(scopes.values())
+
+
+def _choose_roots(chains: list[list[str]], around_roots: set[str], depth: int = 0) -> Iterator[str]:
+    """Choose the innermost folder around some, which are given sorted and each with all its ancestors.
+
+    Its subfolders are taken instead if it is the top of a drive or would swallow a known root, unless that
+    makes too many.
+    """
+    for folder, group in itertools.groupby(chains, lambda chain: chain[depth]):
+        inside = list(group)
+        is_listed = len(inside[0]) == depth + 1
+        branches = 0 if is_listed else len({chain[depth + 1] for chain in inside})
+        if branches == 1 or (1 < branches <= MOST_BRANCHES and (not depth or folder in around_roots)):
+            yield from _choose_roots(inside, around_roots, depth + 1)
+        else:
+            yield folder
+
+
+def _list_ancestors(location: str) -> list[str]:
+    """List the folders from the top down to a location."""
+    folder, name = open_source(location).split()
+    return [*_list_ancestors(folder), location] if name else [location]
 
 
 def _split(location: str, is_folder: bool) -> tuple[str, str]:

@@ -36,6 +36,8 @@ from texstore.pipeline.ingest.survey import Survey
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.compact import tidy
 from texstore.reports import Problem
+from texstore.sources import Unreadable, open_source
+from texstore.sources.lists import PhotoList
 from texstore.sources.watchdog import run_watched
 from texstore.storage import Location, open_storage
 from texstore.store.commit import Change, commit
@@ -54,6 +56,7 @@ COPIES_A_COMMIT = 50_000
 class IngestOptions:
     """How to take photos in. `size` and `segmenter` are the recipe; left out, they follow the store."""
 
+    from_file: Location | None = None  # a list of more photos and folders, one a line
     masks: Location | None = None
     classes: Location | None = None
     annotations: Location | None = None
@@ -71,8 +74,8 @@ def ingest_photos(
     photos: Location | Iterable[Location], store: Location, options: IngestOptions, runner: Runner
 ) -> IngestReport:
     places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
-    if not places:
-        raise UsageError("Name at least one folder or photo to ingest.")
+    if not places and options.from_file is None:
+        raise UsageError("Name at least one folder or photo to ingest, or a list of them with --from-file.")
     started = time.perf_counter()
     run = _Ingest(store, options, runner)
     jobs = runner.stage("scan", lambda: run.scan(places), retry=True)
@@ -99,6 +102,8 @@ class _Ingest:
         self.storage = open_storage(store)
         self.options, self.runner = options, runner
         self.done = 0
+        # Standard input can be read only once, and the scan may be tried again.
+        self.list = PhotoList() if options.from_file is None else PhotoList.read(options.from_file)
 
     def scan(self, photos: Sequence[Location]) -> list[Job]:
         """Find the work. Only if that succeeds is a store made, or its roots and sets brought up to date."""
@@ -139,7 +144,10 @@ class _Ingest:
         catalog, annotations = _open_annotations(options)
         progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
         survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
-        survey.run(find_scopes(check_places(photos), snapshot.manifest.roots))
+        listed, faults = self.list.find_places()
+        folder, name = open_source(self.list.name).split()
+        survey.unreadable += [(folder, Unreadable(name, fault)) for fault in faults]
+        survey.run(find_scopes(check_places(photos), listed, snapshot.manifest.roots))
         return catalog, survey
 
     def _take_over(self, survey: Survey) -> None:

@@ -25,7 +25,7 @@ from texstore.pipeline.ingest.jobs import Job
 from texstore.pipeline.ingest.roots import Homes, Scope
 from texstore.sources import Found, Unreadable, locate, open_source
 from texstore.sources.exclusions import is_excluded, lineage
-from texstore.sources.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES
+from texstore.sources.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, split_suffix
 from texstore.store.files import current_files, file_key
 from texstore.store.schema import State
 from texstore.store.tables import Tables
@@ -161,7 +161,8 @@ class Survey:
         if self.annotations is None:
             return Job(scope.root, photo)
         note = None
-        if place := scope.find_holder(photo.path):  # masks may mirror the folder that was named, or the root
+        # Masks may mirror the folder that was named, or the whole root.
+        if (place := scope.find_holder(photo.path)) and place in scope.named:
             folder = place if scope.places[place] else place.rpartition("/")[0]
             note = self.annotations.find(locate(scope.root, folder), photo.path[len(folder) :].lstrip("/"))
         note = note or self.annotations.find(scope.root, photo.path)
@@ -280,7 +281,8 @@ class Survey:
                 "Is its drive mounted? Nothing was changed. "
                 "If they are gone for good, run `texstore prune --forget` on the folder.",
             )
-        if not (is_folder or blocked or is_excluded(place, self.exclude)) and source.is_deleted(place):
+        is_wanted = split_suffix(place)[1] in PHOTO_SUFFIXES and not is_excluded(place, self.exclude)
+        if is_wanted and not (is_folder or blocked) and source.is_deleted(place):
             self.unreadable.append((root, Unreadable(place, "there is no such photo.")))
 
     def _note_gone(self, root: str, place: str, rows: list[dict[str, Any]]) -> None:
