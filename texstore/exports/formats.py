@@ -7,7 +7,7 @@ from pathlib import Path
 
 from texstore.errors import UsageError
 from texstore.exports.report import Advance, ExportReport
-from texstore.exports.target import replacing, resolve_target, starts_with
+from texstore.exports.target import resolve_target
 from texstore.reports import Progress
 from texstore.storage import Location
 from texstore.store.snapshot import Snapshot
@@ -91,22 +91,3 @@ def _export_tables(
     else:
         (write_csv if report.format == "csv" else write_parquet)(main, out, advance)
     report.written, report.unit = len(main.runs), main.dimension
-
-
-def export_label_file(snapshot: Snapshot, out: Location) -> ExportReport:
-    from texstore.store.label_file import HEADER, format_labels
-
-    path = resolve_target(out)
-    report = ExportReport("labels", str(path), snapshot.version, unit="label")
-    with replacing(path, "a label file of texstore", starts_with(HEADER.encode())) as draft:
-        with draft.open("x", encoding="utf-8", newline="\n") as file:
-            file.write(HEADER + "\n")
-            for line in format_labels(snapshot):
-                file.write(line + "\n")
-                report.written += 1
-        if not report.written and path.exists() and path.stat().st_size > draft.stat().st_size:
-            raise UsageError(
-                f"{out}: it holds labels and the store has none, so it is kept. "
-                "To bring them into the store, run `texstore labels import` on it."
-            )
-    return report
