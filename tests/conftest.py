@@ -7,7 +7,6 @@ from hypothesis import HealthCheck, settings
 
 import texstore
 from tests.cluster.processes import sharing_key
-from tests.s3 import s3, s3_endpoint  # noqa: F401
 from texstore.pipeline.cluster.local import LocalCluster
 
 settings.register_profile(
