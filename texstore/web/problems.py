@@ -11,9 +11,16 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from texstore.errors import InputError, NotFoundError, NotReadyError, TexstoreError, UsageError
+from texstore.errors import ConflictError, InputError, NotFoundError, NotReadyError, TexstoreError, UsageError
 
-_STATUSES = {UsageError: 422, InputError: 422, NotFoundError: 404, NotReadyError: 409, TexstoreError: 424}
+_STATUSES = {
+    UsageError: 422,
+    InputError: 422,
+    NotFoundError: 404,
+    NotReadyError: 409,
+    ConflictError: 409,
+    TexstoreError: 424,
+}
 _FAULTS_SHOWN = 3
 
 
