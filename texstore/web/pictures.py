@@ -115,10 +115,10 @@ async def _serve(request: Request, service: Service, plan: Callable[[], Plan]) -
         tag = f'"{xxhash.xxh3_128_hexdigest(ascii((snapshot.manifest.identity, look, copies)).encode())}"'
         if request.headers.get("if-none-match") == tag:
             return Response(None, 304, {"ETag": tag})
-        picture = service.thumbnails.find(tag)
+        picture = service.live.thumbnails.find(tag)
         if picture is None:
             picture = encode_jpeg(draw(*read_original(snapshot, image, copies)))
-            service.thumbnails.keep(tag, picture)
+            service.live.thumbnails.keep(tag, picture)
         return Response(picture, 200, {"ETag": tag}, "image/jpeg")
 
     return await anyio.to_thread.run_sync(answer, limiter=service.decoders)

@@ -12,7 +12,6 @@ from fastapi import Depends, Request
 from texstore.web import limits
 from texstore.web.live import LiveStore
 from texstore.web.metrics import Metrics
-from texstore.web.picture_cache import PictureCache
 from texstore.web.retrain import Retrainer
 
 
@@ -20,7 +19,6 @@ from texstore.web.retrain import Retrainer
 class Service:
     live: LiveStore
     retrainer: Retrainer
-    thumbnails: PictureCache = field(default_factory=PictureCache)
     metrics: Metrics = field(default_factory=Metrics)
     # Commits that race are all kept, but each loser writes its rows again.
     labelling: threading.Lock = field(default_factory=threading.Lock)
