@@ -57,3 +57,26 @@ def test_photos_of_an_earlier_decoder_are_read_again_once(tmp_path, store, inges
     assert_same_regions(store, before)
     again = ingest(photos)
     assert (again.reread, again.version, len(decoded)) == (0, report.version, 2)
+
+
+@pytest.mark.parametrize("spoil", [lambda pixels: pixels // 16, lambda pixels: 255 - pixels])
+def test_photos_that_now_decode_otherwise_keep_their_labels(
+    tmp_path, store, ingest, in_process, monkeypatch, spoil
+):
+    def decode_wrongly(data, name, decode=extract.decode, **options):
+        if name == "beach-1.jpg":
+            raise ValueError("refused by mistake")
+        decoded = decode(data, name, **options)
+        decoded.pixels.setflags(write=True)
+        decoded.pixels[:] = spoil(decoded.pixels)
+        return decoded
+
+    photos = make_archive(tmp_path / "photos", range(2))
+    assert counts(ingest_as_before(ingest, photos, monkeypatch, decode_wrongly)) == {"added": 1, "failed": 1}
+    opened = texstore.open(store)
+    opened.label(int(opened.regions_of(0).area.idxmax()), "sky")
+    assert counts(ingest(photos)) == {"added": 1, "changed": 1}
+    opened = texstore.open(store)
+    image = opened.image_of(photos / "beach-0.jpg")
+    assert image != 0 and "sky" in opened.regions_of(image).label.values
+    assert opened.status().unplaced_labels == 0

@@ -55,9 +55,8 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
             stops[name] = start + rows
     for name, pieces in runs.items():
         for start, blocks_of_run in pieces:
-            part = write_part(
-                snapshot.storage, features_table(name), {"values": np.concatenate(blocks_of_run)}
-            )
+            columns = {"values": np.concatenate(blocks_of_run)}
+            part = write_part(snapshot.storage, features_table(name), columns, version=by_name[name].version)
             filling.parts.append((name, part._replace(start=start)))
     return filling
 
