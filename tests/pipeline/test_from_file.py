@@ -27,6 +27,8 @@ NAMES = ["a/café, 1.jpg", "b c/2.jpg"]
         ("{};sky\n", "utf-8"),
         ("{}\tsky\n", "utf-16"),
         ("{windows}\n", "utf-8"),
+        ("{decomposed}\n", "utf-8"),
+        ('"{}",sky\0\n', "utf-8"),
         ("{url}\n", "utf-8"),
     ],
 )
@@ -34,7 +36,15 @@ def test_lists_as_people_save_them(tmp_path, form, encoding):
     for name in NAMES:
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
-    lines = (form.format(one, windows=one.replace("/", "\\"), url=(tmp_path / one).as_uri()) for one in NAMES)
+    lines = (
+        form.format(
+            one,
+            decomposed=one.replace("é", "e\u0301"),
+            windows=one.replace("/", "\\"),
+            url=(tmp_path / one).as_uri(),
+        )
+        for one in NAMES
+    )
     (tmp_path / "list").write_bytes("".join(lines).encode(encoding))
     assert PhotoList.read(tmp_path / "list").find_places() == (
         {str(tmp_path / one): False for one in NAMES},

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -44,7 +45,7 @@ class PhotoList:
         # Windows writes UTF-16. Bytes that are not UTF-8 are kept, since a file's name may have them.
         encoding = json.detect_encoding(data)
         text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-        return cls(name, folder, re.split("\0" if "\0" in text else r"\r\n?|\n", text))
+        return cls(name, folder, re.split("\0" if text.endswith("\0") else r"\r\n?|[\n\0]", text))
 
     def find_places(self) -> tuple[dict[str, bool], list[str]]:
         """Give the locations, each with whether it is a folder, and a sentence on each line that has none."""
@@ -72,7 +73,9 @@ class PhotoList:
                 if re.fullmatch(r"\w+://[^\t]*[^\s,;\"']", text):
                     yield absolute(text)
             elif text.strip():
-                for path in dict.fromkeys([text, text.replace("\\", "/")]):
+                portable = (unicodedata.normalize(form, text).replace("\\", "/") for form in ("NFC", "NFD"))
+                for spelling in dict.fromkeys([text, *portable]):
+                    path = os.fsdecode(spelling.encode(errors="surrogateescape"))  # whatever the locale
                     yield absolute(path)
                     if not os.path.isabs(path):
                         yield absolute(open_source(self.folder).join(escape(path)))
