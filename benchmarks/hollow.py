@@ -17,7 +17,7 @@ from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 from texstore.store.commit import commit
 from texstore.store.manifest import Part, new_name
-from texstore.store.schema import features_table
+from texstore.store.schema import FINGERPRINT, features_table
 
 REGIONS, PATCHES = 25, 25 * 18
 
@@ -26,7 +26,10 @@ def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[J
     outcomes = []
     for job in jobs:
         digest = divmod(xxhash.xxh3_128_intdigest(job.found.path.encode()), 2**64)
-        seen, layout = Seen(digest, 4000, 3000, bytes(64)), Layout(800, 600, REGIONS, 0, [])
+        seen, layout = (
+            Seen(digest, 4000, 3000, bytes(64), bytes(FINGERPRINT**2)),
+            Layout(800, 600, REGIONS, 0, []),
+        )
         outcomes.append(Outcome(job.root, job.found, 0, content=digest, seen=seen, layout=layout))
     rows = {"maps": 1, "regions": REGIONS, "patches": PATCHES}
     rows |= {features_table(name): PATCHES if feature_set(name).grid else REGIONS for name in DEFAULT_SETS}

@@ -17,6 +17,7 @@ import numpy as np
 
 import texstore
 from texstore.descriptors.texture_space import DEVIATION_OFFSET, LOG_OFFSETS, SHADE, WSD_WIDTH, spread
+from texstore.photos.formats import DECODER
 from texstore.search.whitening import load_prior
 from texstore.storage import open_storage
 from texstore.store.commit import Change, commit, read_object, write_object
@@ -117,6 +118,7 @@ def _make_ledger(source: Snapshot, copied: np.ndarray) -> dict[str, dict[str, np
         np.int64
     ) + albums * 3 * 86400
     same = {"root": 0, "size": 4 * 10**6, "shows": True, "state": State.INDEXED, "reason": ""}
+    same |= {"ctime": 0, "inode": 0, "decoder": DECODER}
     files = {name: np.full(count, value) for name, value in same.items()}
     files |= {"stamp": 0 * ids, "drawing": 0 * ids, "replaces": 0 * ids - 1, "image": ids}
     files |= {
