@@ -28,11 +28,9 @@ def decoded_bytes(store, scratch):
 def thumbnails_of(store, photo):
     opened = texstore.open(store)
     snapshot, image = opened.snapshot, opened.image_of(photo)
-    found = [*snapshot.read("images", "glimpse", [image])]
-    if snapshot.rows("fingerprints"):
-        rows = np.flatnonzero(snapshot.column("fingerprints", "image") == image)
-        found += [*snapshot.read("fingerprints", "cells", rows)]
-    return [one.encode() if isinstance(one, str) else one.tobytes() for one in found if np.any(one)]
+    rows = np.flatnonzero(snapshot.column("fingerprints", "image") == image)
+    found = [*snapshot.read("images", "glimpse", [image]), *snapshot.read("fingerprints", "cells", rows)]
+    return [one.tobytes() for one in found if one.any()]
 
 
 @pytest.fixture

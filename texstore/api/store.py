@@ -23,7 +23,7 @@ def open(store: Location | None = None, *, version: int | None = None) -> Store:
 
 
 def ingest(
-    photos: Location | Iterable[Location],
+    photos: Location | Iterable[Location] = (),
     store: Location | None = None,
     *,
     workers: int | None = None,

@@ -35,8 +35,7 @@ def erase_photos(keys: np.ndarray, change: Change) -> None:
     _blank(change, "files", np.flatnonzero(erased))
     unused = np.setdiff1d(images[erased], np.r_[-1, images[current]])
     _blank(change, "images", unused)
-    if base.rows("fingerprints"):
-        _blank(change, "fingerprints", np.flatnonzero(np.isin(base.column("fingerprints", "image"), unused)))
+    _blank(change, "fingerprints", np.flatnonzero(np.isin(base.column("fingerprints", "image"), unused)))
     change.manifest.revision += 1
 
 

@@ -38,7 +38,7 @@ from texstore.store.snapshot import Snapshot
 
 Row = dict[str, Any]
 
-_TELLING = ("image", "region", "name", "source", "time")  # enough columns to tell two rows apart
+_TELLING = ("image", "region", "name", "source", "time", "said")  # enough columns to tell two rows apart
 _LINKS = ("replaces", "origin")  # the columns that hold another row's id
 MIN_OVERLAP = 0.5  # intersection over union of a recovered label's shape and its region
 
@@ -123,7 +123,9 @@ def _can_take(snapshot: Snapshot, row: Row) -> bool:
         return False
     if region < 0:
         return True
-    if (snapshot.column("labels", "time")[snapshot.column("labels", "region") == region] > row["time"]).any():
+    same = snapshot.column("labels", "region") == region
+    moments = np.maximum(snapshot.column("labels", "said"), snapshot.column("labels", "time") * 10**6)[same]
+    if (moments > max(row["said"], row["time"] * 10**6)).any():
         return False  # someone has spoken of that region since
     (layout,) = snapshot.records("layouts", snapshot.layouts_of_rows([region]), ("image", "first_region"))
     if layout["image"] != image or not row["shape"]:
