@@ -8,24 +8,18 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import InputError, UsageError
-from texstore.photos.names import escape
-from texstore.photos.read import locate, read_file
-from texstore.storage import Location, absolute, is_url
-from texstore.store.files import find_files, path_under
+from texstore.sources import locate, open_source, read_file
+from texstore.sources.places import resolve
+from texstore.storage import Location, absolute
+from texstore.store.files import find_files
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables, find_hashes
 
 
 def find_photo(tables: Tables, photo: Location) -> dict[str, Any] | None:
     """Find a photo in the results by its location, else its path under a root, else ``ROOT/PATH``."""
-    roots = list(enumerate(tables.manifest.roots))
-    written = escape(os.fspath(photo))
-    name, _, rest = written.partition("/")
-    for places in (
-        [(index, path) for index, root in roots if (path := path_under(root["location"], absolute(photo)))],
-        [(index, written) for index, _ in roots],
-        [(index, rest) for index, root in roots if root["name"] == name],
-    ):
+    meant = resolve(tables.manifest.roots, photo)
+    for places in (meant.inside, meant.relative, meant.named):
         rows = tables.records(
             "files", list(find_files(tables, places).values()), ("root", "path", "image", "shows")
         )
@@ -39,7 +33,7 @@ def find_photo(tables: Tables, photo: Location) -> dict[str, Any] | None:
 
 def is_elsewhere(photo: Location) -> bool:
     """Whether no file has this name: it may be a path as results give it, or on an unmounted drive."""
-    return not is_url(photo) and not os.path.exists(absolute(photo))
+    return not open_source(absolute(photo)).exists()
 
 
 def require_photo(tables: Tables | None, photo: Location) -> dict[str, Any]:
@@ -57,8 +51,7 @@ def read_named_photo(tables: Tables | None, photo: Location) -> bytes:
         location = locate(tables.manifest.roots[file["root"]]["location"], file["path"])
     if os.path.isdir(location):
         raise InputError(photo, "this is a folder. Give one photo.")
-    folder, _, name = location.rpartition("/" if is_url(location) else os.sep)
-    return read_file(folder or os.sep, escape(name))
+    return read_file(*open_source(location).split())
 
 
 def find_digest(tables: Tables, table: str, name: str, digest: tuple[int, int]) -> np.ndarray:

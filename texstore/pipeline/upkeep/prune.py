@@ -13,15 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from texstore.errors import NotFoundError, UsageError
-from texstore.photos.names import escape
 from texstore.pipeline.ingest.record import switch_images
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.rewrites import SMALL, Rewrite, rewrite_parts
 from texstore.reports import count_of
+from texstore.sources.places import Place, resolve
 from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
 from texstore.store.erase import delete_traces, erase_photos
-from texstore.store.files import current_files, path_under
+from texstore.store.files import current_files
 from texstore.store.manifest import Part
 from texstore.store.rewrite import find_spans, is_blank, layouts_within, write_patched
 from texstore.store.schema import LEDGER, State
@@ -97,18 +97,13 @@ def _find_place(snapshot: Snapshot, place: Location) -> np.ndarray:
     roots = snapshot.manifest.roots
     if not str(place).strip():
         raise UsageError("--forget is empty. Give a root's name, a folder or a photo.")
-    location, (name, _, rest) = absolute(place), escape(str(place)).rstrip("/").partition("/")
-    located = {
-        index: "" if path_under(location, root["location"]) is not None else under
-        for index, root in enumerate(roots)
-        for under in [path_under(root["location"], location)]
-    }
-    named = {index: rest for index, root in enumerate(roots) if root["name"] == name}
-    by_location, by_name = (_find_rows(snapshot, folders) for folders in (located, named))
+    meant = resolve(roots, place)
+    by_location, by_name = (_find_rows(snapshot, one) for one in (meant.inside + meant.around, meant.named))
     if len(by_location) and len(by_name) and not np.array_equal(by_location, by_name):
+        root = roots[meant.named[0][0]]
         raise UsageError(
-            f"{place} is both the folder {location} and a place in the root {name} "
-            f"({roots[next(iter(named))]['location']}). Give the full location of the one to forget."
+            f"{place} is both the folder {absolute(place)} and a place in the root {root['name']} "
+            f"({root['location']}). Give the full location of the one to forget."
         )
     if not len(by_location) and not len(by_name):
         known = ", ".join(f"{root['name']} ({root['location']})" for root in roots)
@@ -116,15 +111,14 @@ def _find_place(snapshot: Snapshot, place: Location) -> np.ndarray:
     return by_location if len(by_location) else by_name
 
 
-def _find_rows(snapshot: Snapshot, folders: dict[int, str | None] | dict[int, str]) -> np.ndarray:
+def _find_rows(snapshot: Snapshot, places: Sequence[Place]) -> np.ndarray:
     found = np.zeros(snapshot.rows("files"), bool)
-    for root, folder in folders.items():
-        if folder is not None:
-            rows = np.flatnonzero(snapshot.column("files", "root") == root)
-            if folder:
-                paths = snapshot.read("files", "path", rows)
-                rows = rows[np.array([f"{path}/".startswith(f"{folder}/") for path in paths], bool)]
-            found[rows] = True
+    for root, folder in places:
+        rows = np.flatnonzero(snapshot.column("files", "root") == root)
+        if folder:
+            paths = snapshot.read("files", "path", rows)
+            rows = rows[np.array([f"{path}/".startswith(f"{folder}/") for path in paths], bool)]
+        found[rows] = True
     return np.flatnonzero(found)
 
 
