@@ -76,9 +76,11 @@ def test_unplaced_labels_travel_and_can_be_withdrawn(source, store, ingest, tmp_
     assert [one["region"] for one in unplaced] == [None] * 9
     texstore.prune(store, forget=source / "photos" / "beach-1.jpg")
     run_command("labels", "export", "--out", tmp_path / "again.jsonl", "--store", store)
-    assert sorted((tmp_path / "again.jsonl").read_text().split("\n")) == sorted(
-        (source / "labels.jsonl").read_text().split("\n")
-    )
+    again, first = (read_lines(path)[1:] for path in (tmp_path / "again.jsonl", source / "labels.jsonl"))
+    for line in first:
+        if line["photo"]["path"] == "beach-1.jpg":  # of a forgotten photo, only the hashes are left
+            line["photo"] |= {"path": "", "glimpse": "00" * 64, "fingerprint": ""}
+    assert sorted(again, key=json.dumps) == sorted(first, key=json.dumps)
     run_command("labels", "withdraw", "--label", unplaced[0]["label"], unplaced[1]["label"], "--store", store)
     report = texstore.import_labels(source / "labels.jsonl", store)
     assert (report.present, report.outdated, len(labels(store))) == (7, 2, 7)

@@ -8,7 +8,6 @@ from prometheus_client.parser import text_string_to_metric_families
 import texstore
 from tests.archives import make_archive
 from texstore.store.labels import active_labels
-from texstore.web import live
 
 
 def paths_found(client):
@@ -21,7 +20,7 @@ def finish_retraining(client):
     return progress
 
 
-def test_the_server_follows_a_store_from_before_it_exists(tmp_path, store, ingest, serve, monkeypatch):
+def test_the_server_follows_a_store_from_before_it_exists(tmp_path, store, ingest, serve):
     client = serve(store)
     assert client.get("/health").json() == {"status": "ok", "store": False}
     assert "texstore_store_images 0.0" in client.get("/metrics").text
@@ -42,7 +41,6 @@ def test_the_server_follows_a_store_from_before_it_exists(tmp_path, store, inges
     assert paths_found(client) == {"beach-0.jpg"}
     assert client.get("/api/images/1/thumbnail").status_code == 404
 
-    monkeypatch.setattr(live, "RECHECK_SECONDS", 0)
     shutil.rmtree(store)
     ingest(make_archive(tmp_path / "others", [5]))
     assert paths_found(client) == {"beach-5.jpg"}
@@ -103,6 +101,15 @@ def test_undo_restores_labels_with_their_sources(copy, serve):
     assert labels_in_force() == before
 
 
+def test_undo_refuses_when_someone_else_has_labelled_since(copy, serve):
+    client = serve(copy)
+    undo = client.post("/api/labels", json={"regions": [0], "concept": "fog"}).json()["undo"]
+    texstore.open(copy).label(0, "mist")
+    reply = client.post("/api/labels/undo", json=undo)
+    assert (reply.status_code, "'mist'" in reply.text) == (409, True)
+    assert texstore.open(copy).features(regions=[0])["label"] == ["mist"]
+
+
 def test_labels_given_at_once_are_all_kept(copy, serve):
     client, opened = serve(copy), texstore.open(copy)
     regions = opened.regions.region.values[:8].tolist()
@@ -129,10 +136,10 @@ def test_retraining_runs_once_at_a_time_and_then_classifies(copy, serve, schedul
 
 def test_a_failed_retraining_says_why_and_can_be_tried_again(copy, serve):
     client = serve(copy)
-    regions = [region["region"] for region in client.get("/api/labels").json()["regions"]]
-    client.post("/api/labels", json={"regions": regions, "concept": "unknown"})
+    for part in texstore.open(copy).snapshot.parts("maps"):
+        shutil.rmtree(copy / part.key)
     for run in (1, 2):
         assert client.post("/api/retrain").status_code == 202
         progress = finish_retraining(client)
         assert (progress["state"], progress["run"]) == ("failed", run)
-        assert "no labels of any concept" in progress["report"][0]
+        assert "texstore verify" in progress["report"][0]

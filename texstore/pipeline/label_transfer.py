@@ -13,6 +13,7 @@ import numpy as np
 from texstore.errors import InputError, UsageError
 from texstore.exports.report import ExportReport
 from texstore.exports.target import replacing, resolve_target
+from texstore.names import fold_name
 from texstore.reports import Problem, count_of, list_problems
 from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
@@ -151,10 +152,11 @@ def _merge(
 
 def _is_repeated(label: Statement, old: Statement) -> bool:
     """The same mask, ingested into two stores, gives the same label at two times."""
-    same = (label.name, label.source) == (old.name, old.source) and (
-        label.time == old.time or label.source == DRAWN
+    return (
+        (label.name, label.source, fold_name(label.concept)) == (old.name, old.source, fold_name(old.concept))
+        and (label.time == old.time or label.source == DRAWN)
+        and is_same_place(label.shape, old.shape)
     )
-    return same and label.concept == old.concept and is_same_place(label.shape, old.shape)
 
 
 def _match_photos(histories: Histories, photos: list[Photo]) -> tuple[dict[Photo, Match], dict[Photo, str]]:

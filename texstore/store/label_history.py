@@ -23,6 +23,7 @@ from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids, Tables
 
 MIN_OVERLAP = 0.5  # intersection over union, for two shapes to be the same place
+MIN_WITHIN = 0.8  # the share of a region that must lie in a shape, to count as a part of it
 GRID = (256, 256)  # on which two statements' shapes are compared
 SECOND = 10**6  # in the unit of `Statement.said`
 BATCH = 256  # histories that are read at once
@@ -98,14 +99,19 @@ def write_statement(
     return change.add_row("labels", **statement._asdict(), **links, confirmed=confirmed)
 
 
-def fit_shape(shape: str, numbers: np.ndarray) -> int:
-    """Find the number of the region that a label's shape overlaps well enough, or 0."""
+def fit_shape(shape: str, numbers: np.ndarray, *, drawn: bool) -> int:
+    """Find the number of the region that a label's shape overlaps well enough, or 0.
+
+    The segmenter may divide an edited photo differently, so an automatic region within the shape will do.
+    """
     inside = resize_map(decode_map(shape), numbers.shape) != 0
     sizes = np.bincount(numbers.ravel())
     shared = np.bincount(numbers[inside], minlength=len(sizes))
     overlap = shared / np.maximum(sizes + inside.sum() - shared, 1)
     overlap[0] = 0
-    return int(overlap.argmax()) if overlap.max() >= MIN_OVERLAP else 0
+    return int(
+        (overlap * ((overlap >= MIN_OVERLAP) | ((shared >= MIN_WITHIN * sizes) & (not drawn)))).argmax()
+    )
 
 
 @functools.lru_cache(maxsize=2048)
@@ -220,8 +226,9 @@ class History:
             region = held
             if one.name and layout and read_map and (row is None or layout.is_new):
                 region = self._regions.get((image, one.shape), -1)
-                if region < 0 and (number := fit_shape(one.turn(self.turns[image]).shape, read_map())):
-                    region = layout.first + number - 1
+                if region < 0:
+                    number = fit_shape(one.turn(self.turns[image]).shape, read_map(), drawn=layout.drawn)
+                    region = layout.first + number - 1 if number else -1
             if one.name:  # of two labels that fit one region, the later gets it
                 region = -1 if region in taken else region
                 taken.add(region)

@@ -77,7 +77,8 @@ def score_turns(earlier: Look, later: Look) -> dict[int, float]:
 def find_turn(earlier: Look, later: Look, *, elsewhere: bool = False) -> int | None:
     """Give the anticlockwise quarter turns from a picture to its edited form, or None for another picture.
 
-    Say `elsewhere` if they never had the same path. Then the next frame of a series must be told apart too.
+    Say `elsewhere` unless one was saved in the other's place.
+    Then the next frame of a series must be told apart too.
     """
     if elsewhere and NO_TIME != earlier.taken != later.taken != NO_TIME:
         return None

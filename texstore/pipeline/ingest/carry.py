@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -61,14 +62,17 @@ def carry_labels(change: Change, arrivals: Arrivals) -> int:
     leaving = [image for image, now in arrivals.shown.items() if shown[image] and not now]
     shown[entering], shown[leaving] = True, False
 
-    for pairs, compare in (
-        (_pair_decodings(base, arrivals.contents), find_decoded_turn),
-        (arrivals.successors, find_turn),
-    ):
-        looks = _read_looks(base, arrivals, [image for pair in pairs for image in pair])
-        for image, earlier in pairs:
-            if (turns := compare(looks[earlier], looks[image])) is not None:
-                histories.join(image, earlier, turns)
+    decodings = _pair_decodings(base, arrivals.contents)
+    looks = _read_looks(base, arrivals, itertools.chain(*decodings, *arrivals.successors))
+    links = [(new, old, find_decoded_turn(looks[old], looks[new])) for new, old in decodings]
+    # An image that the store had already came from elsewhere, as when a series of frames is renumbered.
+    links += [
+        (new, old, find_turn(looks[old], looks[new], elsewhere=new < base.rows("images")))
+        for new, old in arrivals.successors
+    ]
+    for image, earlier, turns in links:
+        if turns is not None:
+            histories.join(image, earlier, turns)
     # A labelled photo that is nowhere in the results may be there under another name, edited.
     lost = _find_lost(base, histories, shown)
     just_lost = np.isin(histories.firsts[lost], histories.firsts[leaving])

@@ -46,12 +46,12 @@ def extract_batch(
         for table, columns in rows.items():
             tables[table].append(columns)
     storage = open_storage(url)
-    parts = {}
+    parts, versions = {}, {features_table(one.name): one.version for one in sets}
     while tables:
         table, pieces = tables.popitem()
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         if all(map(len, columns.values())):
-            parts[table] = write_part(storage, table, columns)
+            parts[table] = write_part(storage, table, columns, version=versions.get(table))
     return Delivery(outcomes, parts)
 
 
