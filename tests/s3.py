@@ -11,6 +11,7 @@ import subprocess
 import time
 import urllib.parse
 import uuid
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -93,6 +94,10 @@ def seaweedfs(tmp_path_factory):
             yield Server(endpoint, weed.pid)
         finally:
             weed.kill()
+            for service in ("master", "volume", "filer", "s3"):  # no flag moves these sockets
+                Path(f"/tmp/seaweedfs-{service}-grpc-{ports[f'{service}.port.grpc']}.sock").unlink(
+                    missing_ok=True
+                )
 
 
 def bucket_settings(endpoint):
