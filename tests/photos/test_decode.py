@@ -200,6 +200,39 @@ def test_the_time_taken_is_kept_and_broken_exif_is_harmless():
         assert decode(save(UPRIGHT, "JPEG", exif=exif), "a").orientation == 1
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP", "AVIF", "HEIF"])
+@pytest.mark.parametrize(
+    ("xmp", "year"),
+    [
+        (b'exif:DateTimeOriginal="2006-03-04T05:06:07"', 2006),
+        (b"<photoshop:DateCreated>2006-03-04T05:06:07+01:00</photoshop:DateCreated>", 2006),
+        (b"xmp:CreateDate='2007-03-04' exif:DateTimeOriginal='2006-03-04'", 2006),
+        (b'xmp:ModifyDate="2006-03-04" photoshop:DateCreated="2006-11"', 2024),
+    ],
+)
+def test_xmp_comes_after_the_time_taken_and_before_the_time_of_an_edit(kind, xmp, year):
+    assert decode(save(UPRIGHT, kind, exif=make_exif(), xmp=xmp), "a").taken.year == year
+    original = make_exif(taken="2019:07:14 18:30:05")
+    assert decode(save(UPRIGHT, kind, exif=original, xmp=xmp), "a").taken.year == 2019
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_exif_values_may_overlap_or_lie_outside(kind):
+    entries = [(270, 2, 99, 9999), (271, 2, 24, 62), (274, 3, 1, 3), (306, 2, 20, 70)]
+    exif = b"Exif\0\0II*\0\x08\0\0\0\4\0" + b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    decoded = decode(save(UPRIGHT, kind, exif=exif + b"\0\0\0\0Maker\0\0\0" + b"2011:04:05 06:07:08\0"), "a")
+    assert (decoded.orientation, decoded.taken) == (3, datetime(2011, 4, 5, 6, 7, 8))
+
+
+@pytest.mark.parametrize(("rules", "expected"), [(b"R03", (53, 161, 60)), (b"R98", (100, 160, 70))])
+def test_adobe_rgb_is_known_from_exif(rules, expected):
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIII", 8, 1, 0x8769, 4, 1, 26, 0)
+    exif += struct.pack(">HHHIHHHHIII", 2, 0xA001, 3, 1, 0xFFFF, 0, 0xA005, 4, 1, 56, 0)
+    exif += struct.pack(">HHHI4sI", 1, 1, 2, 4, rules, 0)
+    data = save(Image.new("RGB", (8, 8), (100, 160, 70)), "JPEG", exif=exif, quality=100)
+    assert np.abs(corners(decode(data, "a")) - expected).max() <= 3
+
+
 @pytest.mark.parametrize(
     ("written", "expected"),
     [

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator
 
 # A run of zeros that no sound picture of each codec holds. HEVC escapes all but the shortest.
-_IMPOSSIBLE_ZEROS = {b"hvc1": bytes(32), b"av01": bytes(256)}
+_IMPOSSIBLE_ZEROS = {b"hvc1": bytes(32), b"av01": bytes(64)}
 
 
 def walk_boxes(view: memoryview) -> Iterator[tuple[bytes, memoryview]]:

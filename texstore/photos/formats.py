@@ -12,6 +12,7 @@ import re
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
 
 from texstore.errors import InputError, PassingError, TexstoreError
@@ -51,6 +52,9 @@ _VIDEO = re.compile(
 )
 # How the decoders word failures that are no fault of the file's bytes.
 _NO_MEMORY = re.compile(r"(out of|insufficient|not enough) memory|memory allocation|bad_alloc", re.IGNORECASE)
+_MAYBE_NO_MEMORY = re.compile(
+    r"JXL_DEC_ERROR|broken data stream|create decoder|planes failed|C\+\+ exception"
+)
 _NOT_SUPPORTED = re.compile(r"unsupported (BMP|feature|codec)|no decoding plugin|no codec", re.IGNORECASE)
 
 # Damaged EXIF is common and harmless, and Pillow's warning about it does not even name the file.
@@ -131,7 +135,7 @@ def explain_damage(name: str) -> Iterator[None]:
         detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         if isinstance(error, Image.DecompressionBombError) or "Security limit" in detail:
             raise InputError(name, "the picture is too large to decode. Save a smaller copy.") from error
-        if isinstance(error, MemoryError) or _NO_MEMORY.search(detail):
+        if isinstance(error, MemoryError) or _tells_of_no_memory(detail):
             raise PassingError(name, "memory ran out while decoding it. Try again with more free.") from error
         if isinstance(error, ImportError):
             raise PassingError(name, f"its decoder did not load ({detail}). Install it again.") from error
@@ -141,6 +145,16 @@ def explain_damage(name: str) -> Iterator[None]:
         raise InputError(
             name, f"the file is cut off or damaged ({detail}). Restore it from a copy."
         ) from error
+
+
+def _tells_of_no_memory(detail: str) -> bool:
+    """Some decoders use the same words for bad bytes and for a refused allocation, so ask for memory too."""
+    if _MAYBE_NO_MEMORY.search(detail):
+        try:
+            np.empty(2**30, np.uint8)  # never touched, so it costs nothing
+        except MemoryError:
+            return True
+    return _NO_MEMORY.search(detail) is not None
 
 
 def _choose_class(kind: str, name: str) -> type[ImageFile.ImageFile]:

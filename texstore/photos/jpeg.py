@@ -25,6 +25,7 @@ _FRAMES = {*range(0xC0, 0xD0), _JPEG_LS} - {_HUFFMAN, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # not the restart markers, which lie within a scan
 _END_MARKER = b"\xff\xd9"
 _ZEROS = bytes(64)
+_RUNS_OF_BLOCKS = range(0x10, 0xF0, 0x10)  # the symbols that skip several blocks in a progressive scan
 _DAMAGE = re.compile(r"premature end of data|bad \w+ code|instead of RST")
 # By the number of components: Pillow's mode and layout, and simplejpeg's colour space.
 _MODES = {1: ("L", "L", "GRAY"), 3: ("RGB", "RGB", "RGB"), 4: ("CMYK", "CMYK;I", "CMYK")}
@@ -171,22 +172,33 @@ def _can_code_zeros(header: Header) -> bool:
     scan = header.segments[-1][1]
     if header.process not in (_BASELINE, _EXTENDED) or scan[0] < len(header.components):
         return True  # later scans have codes of their own
-    first_symbols = {}
-    for tables in header.find(_HUFFMAN):
-        while len(tables) > 17:
-            first_symbols[tables[0]] = tables[17]
+    return _find_zero_symbol(header.segments) == 0
+
+
+def _find_zero_symbol(segments: list[tuple[int, bytes]]) -> int | None:
+    """What the all-zero code means among the AC codes of the scan that ends `segments`."""
+    symbols = {}
+    for marker, tables in segments:
+        while marker == _HUFFMAN and len(tables) > 17:
+            symbols[tables[0]] = tables[17]
             tables = tables[17 + sum(tables[1:17]) :]
-    return first_symbols.get(0x10 | scan[2] & 15) == 0
+    return symbols.get(0x10 | segments[-1][1][2] & 15)
 
 
 def _check_scans(data: bytes, header: Header) -> None:
-    """A progressive JPEG that is cut between two scans draws no warning. Its last bits never arrive."""
-    scans = [header.segments[-1][1]]
-    for marker, body, _ in _walk_segments(data, header.end):
+    """Find what draws no warning in a progressive JPEG: a cut between two scans, or a hole in a late one."""
+    segments, start = list(header.segments), header.end
+    for marker, body, end in _walk_segments(data, header.end):
+        last_marker, scan = segments[-1]
+        coded = data[start : end - len(body) - 4] if last_marker == _SCAN and scan[-3] else b""
+        # Among AC coefficients, only a regular pattern's runs of finished blocks can be coded as zeros.
+        if _ZEROS * 4 in coded.rstrip(b"\0") and _find_zero_symbol(segments) not in _RUNS_OF_BLOCKS:
+            raise ValueError("part of it is zeros")
         if marker == _END:
             break
-        if marker == _SCAN:
-            scans.append(body)
+        segments.append((marker, body))
+        start = end
+    scans = [body for marker, body in segments if marker == _SCAN]
     finished = {
         (component, coefficient)
         for scan in scans

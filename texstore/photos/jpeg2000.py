@@ -20,7 +20,7 @@ def read_jpeg2000(data: bytes, name: str) -> Image.Image:
         raise EOFError("its header is not whole")
     bands, (is_signed, depth) = int.from_bytes(stream[40:42]), divmod(stream[42], 128)
     if bands > 4:
-        raise NotImplementedError(f"a JPEG 2000 of {bands} bands, among which texstore cannot yet choose")
+        raise NotImplementedError(f"a JPEG 2000 of {bands} bands, among which it cannot yet choose")
     image: Image.Image = open_picture(data, name)
     if (is_signed or depth + 1 > 8) and image.mode not in ("CMYK", "P", "PA"):
         import imagecodecs

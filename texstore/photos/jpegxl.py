@@ -53,7 +53,7 @@ def restore_jpeg(data: bytes) -> bytes | None:
 
 
 def read_jpegxl(data: bytes, name: str) -> Image.Image:
-    """Decode the first frame to upright pixels. Call it inside `explain_damage`."""
+    """Decode one frame to upright pixels. Call it inside `explain_damage`."""
     boxes: dict[bytes, bytes | memoryview] = {}
     for kind, content in walk_boxes(memoryview(data if data.startswith(b"\0") else b"")):
         if kind == b"brob" and content[:4] in (b"Exif", b"xml "):
@@ -67,7 +67,7 @@ def read_jpegxl(data: bytes, name: str) -> Image.Image:
     check_pixels(header.size, name)
     samples = imagecodecs.jpegxl_decode(data, index=0, numthreads=1)
     if samples.ndim == 3 and samples.shape[1:] in (header.size, header.size[::-1]) and samples.shape[2] > 4:
-        samples = samples[0]  # grey with further channels comes as planes
+        raise NotImplementedError(f"a JPEG XL of {len(samples)} bands, among which it cannot yet choose")
     image = convert_samples(samples, bits=header.bits)
     image.info["original_orientation"], image.info["colour_codes"] = header.orientation, header.codes
     image.info["exif"], image.info["xmp"] = bytes(boxes.get(b"Exif", b"")), bytes(boxes.get(b"xml ", b""))

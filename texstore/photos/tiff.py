@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tifffile
 from PIL import Image
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from texstore.errors import InputError
 from texstore.photos.formats import TURNS, check_pixels, open_picture
@@ -30,10 +30,7 @@ def read_tiff(data: bytes, name: str, orientation: int) -> Image.Image:
     """Decode to upright pixels. Call it inside `explain_damage`."""
     page = _open_page(data, name)
     _check_bands(page, name)
-    is_plain = page.dtype in (np.uint8, bool) and not (
-        page.photometric in _GREYS and page.samplesperpixel > 1
-    )
-    if is_plain and (page.planarconfig == 1 or not page.extrasamples) and (image := _try_pillow(data, name)):
+    if _suits_pillow(page) and (image := _try_pillow(data, name)):
         return image
     image = _convert(_read_samples(page, data, name), page)
     image.info["icc_profile"] = page.tags.valueof(_ICC_PROFILE)
@@ -45,6 +42,8 @@ def read_tiff_mask(data: bytes, name: str) -> Image.Image:
     if image := _try_pillow(data, name):
         return image
     values = _read_samples(_open_page(data, name), data, name)
+    if values.shape[2] == 3 and values.dtype == np.uint8:
+        return Image.fromarray(values)
     if values.shape[2] > 1:
         raise NotImplementedError(f"a mask of {values.shape[2]} channels of {values.dtype}")
     narrow = values[..., 0].astype(np.float32 if values.dtype.kind == "f" else np.int32)
@@ -61,9 +60,19 @@ def _open_page(data: bytes, name: str) -> Any:
     return pages.first
 
 
+def _suits_pillow(page: Any) -> bool:
+    """It cuts deep samples short, misreads some further channels, and prints its lack of WebP."""
+    has_odd_channels = page.samplesperpixel > 1 and (
+        page.photometric in _GREYS or (page.extrasamples and page.planarconfig == PLANARCONFIG.SEPARATE)
+    )
+    return page.dtype in (np.uint8, bool) and not has_odd_channels and page.compression != COMPRESSION.WEBP
+
+
 def _try_pillow(data: bytes, name: str) -> Image.Image | None:
     """Pillow's errors do not tell a layout that it lacks from damage, so tifffile has the last word."""
-    with contextlib.suppress(OSError, SyntaxError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(
+        OSError, SyntaxError, ValueError, KeyError, TypeError, Image.DecompressionBombError
+    ):
         image = open_picture(data, name)
         image.load()
         return image
@@ -91,6 +100,8 @@ def _read_samples(page: Any, data: bytes, name: str) -> np.ndarray:
     ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False))
     if (end := max(ends, default=0)) > len(data):
         raise EOFError(f"it has {len(data):,} bytes, and its header promises {end:,}")
+    if not all(page.databytecounts) and not (page.is_tiled or page.is_geotiff):  # maps may be sparse
+        raise EOFError("some of its strips were never written")
     if page.dtype is None:
         raise NotImplementedError(f"a TIFF with samples of {page.bitspersample} bits")
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
