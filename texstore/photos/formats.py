@@ -35,7 +35,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_STARTS = {
+_STARTS: dict[str, bytes | tuple[bytes, ...]] = {
     "JPEG": b"\xff\xd8\xff",  # an MPO's first picture is an ordinary JPEG
     "PNG": b"\x89PNG",
     "TIFF": TIFF_STARTS,

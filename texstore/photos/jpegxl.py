@@ -58,7 +58,8 @@ def read_jpegxl(data: bytes, name: str) -> Image.Image:
     for kind, content in walk_boxes(memoryview(data if data.startswith(b"\0") else b"")):
         if kind == b"brob" and content[:4] in (b"Exif", b"xml "):
             with contextlib.suppress(RuntimeError):
-                boxes[bytes(content[:4])] = imagecodecs.brotli_decode(content[4:], out=_MAX_METADATA_BYTES)
+                unpacked = imagecodecs.brotli_decode(bytes(content[4:]), out=_MAX_METADATA_BYTES)
+                boxes[bytes(content[:4])] = bytes(unpacked)
         elif kind == b"jxlp":  # numbered pieces of the codestream
             boxes[b"jxlc"] = (bytes(boxes.get(b"jxlc", b"")) + content[4:260])[:256]
         else:

@@ -57,7 +57,9 @@ def convert_samples(
             pixels[top : top + step] = strip >> 8  # as Pillow does, and much faster
             continue
         with np.errstate(all="ignore"):
-            values = strip[..., :colours].astype(np.float32 if strip.itemsize <= 2 else np.float64)
+            values: np.ndarray = strip[..., :colours].astype(
+                np.float32 if strip.itemsize <= 2 else np.float64
+            )
             values = np.nan_to_num((values - black) * (255 / (white - black))).clip(0, 255)
         if inverted:
             values = 255 - values
@@ -66,7 +68,7 @@ def convert_samples(
             paper = 0 if mode == "CMYK" else 255
             values = ((values if premultiplied else values * alpha) + paper * (1 - alpha)).clip(0, 255)
         pixels[top : top + step] = np.rint(values)
-    image = Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1)
+    image = Image.frombuffer(mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", mode, 0, 1)
     if is_own:
         image.info["scaled_from"] = (black, white)
     return image

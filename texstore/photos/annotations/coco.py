@@ -135,7 +135,7 @@ def _take_segments(
     by_id = {int(segment["id"]): _name_category(segment, names) for segment in record["segments_info"]}
     # An id is R + 256 G + 256² B.
     by_colour = {int.from_bytes(key.to_bytes(3, "little")): name for key, name in by_id.items()}
-    version = pngs[path][1:] if path in pngs else (0, 0)
+    version = pngs[path][1:3] if path in pngs else (0, 0)
     return Mask(folder, path, version, ClassList({0: "void"} | by_id, by_colour), instances=True)
 
 
