@@ -333,6 +333,13 @@ def test_two_decodings_of_one_file_are_one_photo_whatever_their_values():
     assert find_decoded_turn(look_at(make_photo(0, gain=0)), photo) == 0
 
 
+def test_a_small_picture_with_hard_edges_is_recognised_at_another_size():
+    for seed in range(8):
+        assert (
+            find_turn(look_at(make_photo(seed)), look_at(make_photo(seed, scale=2, gain=1.2, turns=1))) == 1
+        )
+
+
 def test_no_two_scenes_count_as_one_photo(shared_data):
     images = [Image.open(path) for path in sorted((shared_data / "scenes/val").rglob("*.jpg"))[::3]]
     looks = list(map(look_at, images))

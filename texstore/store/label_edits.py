@@ -77,7 +77,8 @@ def undo_edit(snapshot: Snapshot, regions: Sequence[int], before: int, after: in
         base = change.base
         base.layouts_of_regions(regions)
         present = _read_labels(base, regions)
-        withdrawn, restored = [], {}
+        withdrawn: list[int] = []
+        restored: dict[Statement, int] = {}
         for region in dict.fromkeys(regions):
             old, now = former.get(region), present.get(region)
             if _describe(now) == _describe(old):

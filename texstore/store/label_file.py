@@ -61,7 +61,8 @@ class Photo(BaseModel, frozen=True):
     @property
     def look(self) -> Look:
         taken = NO_TIME if self.taken is None else self.taken
-        return Look(self.width, self.height, *map(bytes.fromhex, (self.glimpse, self.fingerprint)), taken)
+        glimpse, fingerprint = bytes.fromhex(self.glimpse), bytes.fromhex(self.fingerprint)
+        return Look(self.width, self.height, glimpse, fingerprint, taken)
 
 
 class Shape(BaseModel):

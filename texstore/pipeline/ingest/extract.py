@@ -94,8 +94,16 @@ def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
     """Give a picture's glimpse and its fingerprint, both of its green channel."""
     green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
     glimpse = Image.fromarray(green[::step, ::step]).resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX)
-    fingerprint = Image.fromarray(green.copy()).resize((FINGERPRINT, FINGERPRINT), Image.Resampling.BOX)
-    return glimpse.tobytes(), fingerprint.tobytes()
+    down, across = map(_weigh_pixels, green.shape)
+    fingerprint = down @ green.astype(np.float32) @ across.T
+    return glimpse.tobytes(), fingerprint.round().astype(np.uint8).tobytes()
+
+
+@functools.lru_cache(maxsize=16)
+def _weigh_pixels(length: int) -> np.ndarray:
+    """Each pixel's share in each cell. Pillow gives it wholly to one, which would depend on the size."""
+    covered = (np.linspace(0, length, FINGERPRINT + 1)[:, None] - np.arange(length)).clip(0, 1)
+    return (np.diff(covered, axis=0) * FINGERPRINT / length).astype(np.float32)
 
 
 def _lay_out(
