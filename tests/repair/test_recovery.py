@@ -183,7 +183,7 @@ def test_a_copy_that_took_the_manifests_first(copy, tmp_path, monkeypatch, later
 
 
 def test_labels_beyond_a_part_that_is_gone_are_recovered(copy, monkeypatch):
-    monkeypatch.setattr(commits, "FEW_LABELS", 0)
+    monkeypatch.setattr(commits, "MOST_FOLDED", 0)
     texstore.open(copy).label(2, "surf").label(3, "kelp").label(3, "weed")
     gone = Snapshot.open(copy).parts("labels")[-3]
     shutil.rmtree(copy / gone.key)

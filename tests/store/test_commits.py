@@ -123,3 +123,11 @@ def test_single_labels_do_not_pile_up_parts(photos, store, monkeypatch):
         then = texstore.open(store, version=first + count).features(regions=[0, 1], fields=["label"])
         assert set(then["label"]) == {f"concept {count - 2}", f"concept {count - 1}"}
     assert texstore.verify(store).ok
+
+
+def test_batches_of_labels_do_not_pile_up_parts_either(photos, store, monkeypatch):
+    monkeypatch.setattr(commits, "FEW_LABELS", 1)
+    opened = texstore.open(store)
+    for number in range(16):
+        opened = opened.label([0, 1], f"concept {number}")
+    assert len(opened.snapshot.parts("labels")) <= 5

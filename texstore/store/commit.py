@@ -25,7 +25,7 @@ T = TypeVar("T")
 # Clean-up takes an uncommitted part for an orphan at this age. A commit refuses one of half that age.
 ORPHAN_AGE = 24 * 3600.0
 
-# Labels come one at a time, so a commit writes them together with the last few, in the place of their part.
+# Labels come a few at a time, so a commit writes them together with the last few, in the place of their part.
 FEW_LABELS = 128
 MOST_FOLDED = 4 * 2**20  # bytes of a part that such a commit may write again
 DRAFT_VERSIONS = 32  # a replaced part of few labels is deleted this many versions later
@@ -139,7 +139,7 @@ class Change:
         """
         parts = self.manifest.tables.get("labels", [])
         at = len(parts)
-        if rows < FEW_LABELS:
+        if "files" not in self._rows:  # an ingest merges for itself, outside its commits
             while at and parts[at - 1].rows < max(FEW_LABELS, 2 * rows) and parts[at - 1].size < MOST_FOLDED:
                 at -= 1
                 rows += parts[at].rows
