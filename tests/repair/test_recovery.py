@@ -205,3 +205,10 @@ def test_rows_of_another_version_of_a_feature_set_are_computed_again(copy, compa
         texstore.compact(copy)
     assert [(one.holds, one.fault) for one in assert_repairs(copy).repaired] == [(table, "outdated")]
     assert contents(copy) == before
+
+
+def test_a_damaged_format_number_is_not_taken_for_a_newer_format(released):
+    store, manifest = released
+    manifest.write_bytes(manifest.read_bytes().replace(b'"format":1', b'"format":9'))
+    assert_repairs(store)
+    assert labels(store)[2] == "dune"

@@ -11,6 +11,7 @@ from texstore.errors import DamagedError, NotFoundError, NotReadyError, StoreErr
 from texstore.storage.folder import FolderStorage
 from texstore.store import parts, views
 from texstore.store.manifest import manifest_key
+from texstore.store.schema import FORMAT
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +145,6 @@ def test_no_store_and_a_newer_format_are_clear_errors(tmp_path, store, ingest):
     with pytest.raises(NotReadyError, match="texstore ingest"):
         texstore.open(store)
     manifest = store / manifest_key(ingest(make_archive(tmp_path / "photos", [0])).version)
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2, "novelty": 1}))
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": FORMAT + 1, "novelty": 1}))
+    with pytest.raises(StoreError, match=rf"format {FORMAT + 1}.*Upgrade"):
         texstore.open(store)

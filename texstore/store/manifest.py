@@ -118,15 +118,15 @@ def _decode(storage: Storage, key: str) -> Manifest | None:
     if data == EXPIRED:
         return None
     try:
-        if not is_sealed(data):
-            raise ValueError("it fails its checksum")
         fields = json.loads(data)
-        if fields["format"] > FORMAT:
+        if fields["format"] > FORMAT and not _has_damaged_format(data, fields["format"]):
             raise StoreError(
                 storage.url,
                 f"the store has format {fields['format']}, and this texstore reads up to format {FORMAT}. "
                 "Upgrade texstore.",
             )
+        if not is_sealed(data):
+            raise ValueError("it fails its checksum")
         del fields["checksum"]
         tables = {table: [Part(*part) for part in parts] for table, parts in fields.pop("tables").items()}
         return Manifest(**fields, tables=tables)
@@ -134,6 +134,12 @@ def _decode(storage: Storage, key: str) -> Manifest | None:
         raise DamagedError(
             f"{storage.url}/{key}", f"this manifest is damaged ({error}). Run `texstore verify --repair`."
         ) from error
+
+
+def _has_damaged_format(data: bytes, claimed: int) -> bool:
+    """A newer format may be sealed in another way, so only a checksum that fits ours proves damage."""
+    field = b'"format":%d'
+    return any(is_sealed(data.replace(field % claimed, field % known, 1)) for known in range(1, FORMAT + 1))
 
 
 def read_manifest(storage: Storage, version: int) -> Manifest | None:
@@ -209,6 +215,9 @@ def keep_spare(storage: Storage, manifest: Manifest | None) -> None:
 def _find_newest(storage: Storage) -> Manifest:
     manifest = read_if_sound(storage, NEWEST)
     if manifest is not None and not has_version(storage, manifest.version + 1):
+        with contextlib.suppress(FileNotFoundError, DamagedError):
+            if not is_sealed(storage.read(manifest_key(manifest.version))):
+                read_manifest(storage, manifest.version)  # the spare must not hide a newer format
         return manifest
     versions = list_versions(storage)
     if not versions:
