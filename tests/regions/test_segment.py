@@ -6,6 +6,7 @@ from PIL import Image
 from skimage import data
 
 from tests.archives import make_beach
+from tests.labels.albums import make_photo
 from texstore.descriptors.picture import Picture
 from texstore.regions.runs import resize_map
 from texstore.regions.segment import MOST_REGIONS, segment
@@ -55,3 +56,8 @@ def test_a_photo_gets_the_same_regions_again_and_like_ones_at_another_size():
     assert np.array_equal(large.numbers, again.numbers)
     assert large.count >= 15
     assert purity(small.numbers, resize_map(large.numbers, (400, 400))) > 0.8
+
+
+def test_a_sliver_that_enlarging_swallows_leaves_no_gap():
+    regions = segment(Picture(np.array(make_photo(1, scale=2, gain=1.2))))
+    assert np.unique(regions.numbers).tolist() == list(range(1, regions.count + 1))

@@ -181,7 +181,8 @@ def _match_photos(histories: Histories, photos: list[Photo]) -> tuple[dict[Photo
         if photo.root in alike or len(set(alike.values())) == 1:
             found[photo] = alike.get(photo.root, next(iter(alike.values())))
         else:
-            reasons[photo] = "another picture has this path." if namesakes else "it is not in the store."
+            taken = any(image >= 0 for image in namesakes.values())
+            reasons[photo] = "another picture has this path." if taken else "it is not in the store."
     for photo, matches in _match_by_look(snapshot, list(reasons)).items():
         if len({histories.firsts[image] for image, _ in matches}) == 1:
             found[photo] = matches[0]

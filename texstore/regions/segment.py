@@ -41,12 +41,19 @@ def segment(picture: Picture) -> RegionMap:
     numbers = merge_pieces(sums, ends, borders, _MERGE_SHAPE, MOST_REGIONS, _ALIKE)[pieces]
     # Copies, because Numba compiles again for read-only and strided arrays.
     scene = np.array(scene, order="C")
-    numbers = enlarge_numbers(numbers, small, scene)
+    regions = _renumber(enlarge_numbers(numbers, small, scene))
+    if scene.shape[:2] == (height, width):
+        return regions
+    numbers = enlarge_numbers(regions.numbers, scene, np.array(picture.pixels, order="C"))
+    # Enlarging can swallow a sliver. A sample of the pixels nearly always shows that it did not.
+    whole = np.count_nonzero(np.bincount(numbers[::4, ::4].ravel())) == regions.count
+    return RegionMap(numbers, regions.count) if whole else _renumber(numbers)
+
+
+def _renumber(numbers: np.ndarray) -> RegionMap:
+    """Close the gaps that regions without a pixel leave."""
     present = np.bincount(numbers.ravel()) > 0
-    numbers = np.cumsum(present).astype(np.uint16)[numbers]
-    if numbers.shape != (height, width):
-        numbers = enlarge_numbers(numbers, scene, np.array(picture.pixels, order="C"))
-    return RegionMap(numbers, int(present.sum()))
+    return RegionMap(np.cumsum(present).astype(np.uint16)[numbers], int(present.sum()))
 
 
 def _reduce(scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
