@@ -21,7 +21,7 @@ from benchmarks.inputs import authorize, run_texstore
 from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store, perturb_vectors
 from texstore.search.exact import Block
-from texstore.search.index import open_space
+from texstore.search.index import open_built_space
 from texstore.search.spaces import name_space
 from texstore.search.stored import find_build, read_arrays
 from texstore.search.whitening import Whitening
@@ -220,7 +220,10 @@ def measure_store(real: Path, scratch: Path, regions: int) -> Iterator[Row]:
     yield Row(what, f"{seconds:.0f} s; {size:.1f} kB a photo")
 
     build = find_build(snapshot.manifest, name_space(snapshot, "texture"))
-    space, centres = open_space(snapshot, "texture", build), read_arrays(snapshot, build.cells)["centres"]
+    space, centres = (
+        open_built_space(snapshot, "texture", build),
+        read_arrays(snapshot, build.cells)["centres"],
+    )
     chosen = np.random.default_rng(0).choice(source.rows("regions"), QUERIES, replace=False)
     # New vectors, since a stored one would find itself for free.
     vectors = perturb_vectors(source.read("features/texture", "values", chosen), seed=1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, UsageError
 from texstore.regions.runs import expand_runs
 from texstore.search.filters import Contents
@@ -16,7 +17,7 @@ from texstore.search.queries import Query
 from texstore.search.results import Hit, Photos
 from texstore.search.searcher import Searcher
 from texstore.storage import Location
-from texstore.store.fields import holding_regions, read_fields, row_fields
+from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
 from texstore.store.history import Changes, find_changes, pin_version, unpin_version
 from texstore.store.label_edits import label_regions, rename_concept
 from texstore.store.lookup import find_photo
@@ -54,9 +55,7 @@ class Store:
     @functools.cached_property
     def images(self) -> xr.Dataset:
         """A lazy Dataset along ``image``."""
-        from texstore.store.views import view_images
-
-        return view_images(self.snapshot)
+        return self._view(IMAGE)
 
     @functools.cached_property
     def regions(self) -> xr.Dataset:
@@ -107,15 +106,17 @@ class Store:
     ) -> dict[str, np.ndarray]:
         """Fetch stored features in bulk, as plain arrays, in the order of the ids.
 
-        Give one kind of id. The rows are regions, unless `patches` is given or `of` is "patches". The
-        first array, ``region`` or ``patch``, has their ids; `fields` chooses the others (default: all).
+        Give one kind of id. The rows are regions, unless `patches` is given or `of` names another table.
+        The first array has their ids; `fields` chooses the others (default: all).
         """
-        if of not in (None, "patches", "regions") or (of == "regions" and patches is not None):
-            raise UsageError(f"of is {of!r}; it must be 'patches' or, for images and regions, 'regions'.")
-        grid = PATCH if of == "patches" or patches is not None else 0
+        grids = {"patches": PATCH, "regions": 0, "images": IMAGE}
+        tables = list(grids)[: 1 if patches is not None else 2 if regions is not None else 3]
+        if of is not None and of not in tables:
+            raise UsageError(f"of is {of!r}; with these ids it must be {' or '.join(map(repr, tables))}.")
+        grid = grids[of or tables[:2][-1]]
         ids = self._select(grid, images=images, regions=regions, patches=patches)
         values = read_fields(self.snapshot, row_fields(self.snapshot.manifest, grid), ids, fields)
-        return {"patch" if grid else "region": ids, **values}
+        return {name_dimension(grid): ids, **values}
 
     def _select(
         self, grid: int, *, images: Any = None, regions: Any = None, patches: Any = None
@@ -124,7 +125,10 @@ class Store:
         if sum(ids is not None for ids in (images, regions, patches)) != 1:
             raise UsageError("Give one kind of id: images, regions or patches.")
         if images is not None:
-            return snapshot.row_ids(snapshot.layouts_of_images(images), grid)
+            layouts = snapshot.layouts_of_images(images)
+            return (
+                np.atleast_1d(images).astype(np.int64) if grid == IMAGE else snapshot.row_ids(layouts, grid)
+            )
         layouts = (
             snapshot.layouts_of_regions(regions) if patches is None else snapshot.layouts_of_patches(patches)
         )

@@ -51,7 +51,7 @@ def test_gaussian_orders_concepts_as_the_paper_does(selector, affiliation, seed)
         exponents = np.array([-((vector - one.mean(0)) ** 2) / (2 * one.var(0)) for one in groups])
         return np.exp(exponents).sum(1) if affiliation == "sum" else exponents.sum(1)
 
-    settings = GaussianSettings("p", selector, affiliation)
+    settings = GaussianSettings(("p",), selector, affiliation)
     examples = as_examples(targets, patches={"p": (values, owners)})
     scores = settings.fit(CONCEPTS, settings.sum_examples(examples)).predict(examples.regions)
     assert not scores[40].any()
@@ -72,7 +72,7 @@ def test_gaussian_orders_concepts_as_the_paper_does(selector, affiliation, seed)
 def test_max_square_leaves_out_regions_without_one_and_survives_constant_features():
     values = np.array([[1, 0, 8], [5, 0, 16], [9, 0, 8], [13, 0, 8], [99, 0, 0]], np.float32)
     examples = as_examples([0, 1, 2, 3, 0], {"s": values})
-    settings = GaussianSettings("s", "max-square", "product")
+    settings = GaussianSettings(("s",), "max-square", "product")
     gaussian = settings.fit(CONCEPTS, settings.sum_examples(examples))
     assert gaussian.mean[:, 0].tolist() == [1, 5, 9, 13]
     scores = gaussian.predict(examples.regions)
@@ -90,7 +90,7 @@ def test_lda_separates_concepts_even_from_one_example_each(count):
             targets, {"scene": (centres[targets] + rng.normal(size=(count, WIDTH))).astype("f4")}
         )
 
-    lda = LdaSettings().fit(CONCEPTS, LdaSettings().sum_examples(draw()))
+    lda = LdaSettings(("scene",)).fit(CONCEPTS, LdaSettings(("scene",)).sum_examples(draw()))
     assert (lda.predict(draw().regions).argmax(axis=1) == targets).mean() >= 0.75
 
 
@@ -99,7 +99,7 @@ def test_knn_leaves_one_out_as_scikit_learn_does(k):
     rng = np.random.default_rng(k)
     targets = np.arange(80) % 2  # two concepts, so that no vote ties
     values = ((rng.normal(size=(80, 6)) + 0.6 * targets[:, None]) * np.logspace(0, 3, 6)).astype(np.float32)
-    knn = KnnSettings("f", k).fit(lambda: iter([as_examples(targets, {"f": values})]), CONCEPTS)
+    knn = KnnSettings(("f",), k).fit(lambda: iter([as_examples(targets, {"f": values})]), CONCEPTS)
     plain = cross_val_predict(
         KNeighborsClassifier(k), StandardScaler().fit_transform(values), targets, cv=LeaveOneOut()
     )
@@ -158,7 +158,7 @@ def test_rates_are_those_counted_by_hand():
     ],
 )
 def test_options_name_their_feature_set(options, name):
-    assert MethodOptions(method="gaussian", **options).choose_settings().features == name
+    assert MethodOptions(method="gaussian", **options).choose_settings().features == (name,)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from texstore.errors import InputError
 
 SUMS = Sums.of(np.random.default_rng(0).normal(size=(9, 4)), np.arange(9) % 2, 3)
 MODEL = Model(
-    classifier=GaussianSettings("wsd").fit(["sky", "雪"], SUMS),
+    classifier=GaussianSettings(("wsd",)).fit(["sky", "雪"], SUMS),
     threshold=0.25,
     recipe={"size": 800, "segmenter": "graph"},
     sets={"wsd": 1},
@@ -40,7 +40,7 @@ def test_a_model_comes_back_the_same_and_its_id_follows_its_content():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (rewrite(header={"format": 2}), "format 2.*Upgrade"),
+        (rewrite(header={"format": 3}), "format 3.*Upgrade"),
         (rewrite(header={"method": "os"}), "method 'os'"),
         (rewrite(header={"threshold": "high"}), "damaged"),
         (rewrite(labels=np.array([print], object)), "damaged.*allow_pickle"),

@@ -12,7 +12,7 @@ from tests.descriptors import oracle
 from tests.descriptors.planes import awkward_regions, region_map
 from texstore.descriptors.colour import planes
 from texstore.descriptors.picture import Picture
-from texstore.descriptors.sets import feature_set
+from texstore.descriptors.registry import feature_set
 from texstore.descriptors.squares import largest_squares
 from texstore.descriptors.texture_space import spread, spread_wlc
 from texstore.descriptors.wlc import wlc, wlc_regions

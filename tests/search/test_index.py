@@ -24,7 +24,8 @@ from texstore.store.commit import commit
 
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
-    monkeypatch.setattr(indexing, "LARGE", {"texture": 2048, "concept": 2048})
+    monkeypatch.setattr(indexing, "LARGE", 2048)
+    monkeypatch.setattr(indexing, "LARGE_FOR_MODEL", 2048)
     monkeypatch.setattr(indexing, "SHORT", 64)
     monkeypatch.setattr(indexing, "LONG", 1024)
     monkeypatch.setattr(index, "FEW", 100)

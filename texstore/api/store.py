@@ -42,6 +42,7 @@ def backfill(
     store: Location | None = None,
     sets: Sequence[str | FeatureSet] = (),
     *,
+    drop: Sequence[str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> BackfillReport:
@@ -50,7 +51,7 @@ def backfill(
     from texstore.pipeline.runner import running
 
     with running(workers, scheduler) as runner:
-        return backfill_sets(choose_store(store), sets, runner)
+        return backfill_sets(choose_store(store), sets, runner, drop=drop)
 
 
 def compact(

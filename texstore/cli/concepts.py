@@ -48,8 +48,8 @@ Affiliation = Annotated[
     str | None, typer.Option(metavar="sum|product", help="gaussian: how features combine.  [default: sum]")
 ]
 Features = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="knn: energy, uniform, wlc1, wlc2 or wlc3.  [default: wlc1]"),
+    list[str] | None,
+    typer.Option(metavar="SET", help="A feature set to learn from. Repeatable.  [default: the method's own]"),
 ]
 Neighbours = Annotated[
     int | None, typer.Option("-k", "--k", metavar="N", help="knn: neighbours.  [default: 1]")

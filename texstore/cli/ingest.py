@@ -73,6 +73,9 @@ def ingest(
 @commands.command()
 def backfill(
     sets: Annotated[list[str] | None, typer.Argument(metavar="[SET]...", help="Feature sets to add.")] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="SET", help="Remove this set. Repeatable.")
+    ] = None,
     store: Store = STORE,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -81,4 +84,9 @@ def backfill(
     """Add feature sets, and compute those that images lack."""
     from texstore.pipeline.ingest.backfill import backfill_sets
 
-    emit(run_directly(lambda runner: backfill_sets(store, sets or (), runner), workers, scheduler), as_json)
+    emit(
+        run_directly(
+            lambda runner: backfill_sets(store, sets or (), runner, drop=drop or ()), workers, scheduler
+        ),
+        as_json,
+    )

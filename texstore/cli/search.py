@@ -24,7 +24,7 @@ def search(
         list[str] | None, _option("X,Y,W,H", "Or by this box in it, in its upright pixels.")
     ] = None,
     region: Annotated[list[int] | None, _option("ID", "Search by this stored region.")] = None,
-    by: Annotated[str, _option("texture|concept", "What to compare.")] = "texture",
+    by: Annotated[str, _option("SET", "A feature set of the store, or concept.")] = "texture",
     contains: Annotated[
         list[str] | None, _option("CONCEPT[:SHARE]", "With no example: list the photos that have this.")
     ] = None,
@@ -68,7 +68,7 @@ def search(
         raise UsageError(
             "--contains and --offset list photos, with no example. With one, use --concept and -k."
         )
-    found = texstore.open(store).search_many(queries, by=by.lower(), k=k, **filters)
+    found = texstore.open(store).search_many(queries, by=by, k=k, **filters)
     lines = []
     for example, hits in zip([*like, *(f"region {number}" for number in region)], found, strict=True):
         lines += [f"Like {example}:"] if len(found) > 1 else []
@@ -81,6 +81,7 @@ def index(
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Start afresh, and learn the whitening again.")
     ] = False,
+    by: Annotated[list[str] | None, _option("SET", "Index this set too, from now on.")] = None,
     store: Store = STORE,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -90,5 +91,8 @@ def index(
     from texstore.pipeline.index import index_store
 
     emit(
-        run_directly(lambda runner: index_store(store, runner, rebuild=rebuild), workers, scheduler), as_json
+        run_directly(
+            lambda runner: index_store(store, runner, rebuild=rebuild, by=by or ()), workers, scheduler
+        ),
+        as_json,
     )

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+
+from texstore.descriptors.registry import prepare_rows
 
 
 @dataclass(frozen=True)
 class Regions:
     """The features of all the regions of some region maps, map after map.
 
-    `features` has a float32 matrix for each feature set, with a row a region. Map ``m`` owns the rows
-    ``starts[m]:starts[m + 1]``. A set of patch features is in `patches` instead, as its vectors and the
-    row of the region that wholly holds each; patches that no region holds are left out.
+    `features` has a float32 matrix for each feature set, with a row a region: its own, its image's, or the
+    mean of the patches that it overlaps. Map ``m`` owns the rows ``starts[m]:starts[m + 1]``. For a set of
+    patches, `patches` also has those that a region wholly holds, and the row of that region.
     """
 
     features: Mapping[str, np.ndarray]
@@ -24,6 +26,16 @@ class Regions:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def vectors(self, sets: Sequence[str]) -> np.ndarray:
+        """The sets' rows side by side, each as its set prepares them for models and searches."""
+        blocks = [prepare_rows(name, self.features[name]) for name in sets]
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+
+def read_features(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """The sets that a packed classifier learned from. Format 1 names one set, or none for `scene`."""
+    return tuple(np.atleast_1d(settings.get("features", "scene")).tolist())
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,10 @@ class Classifier(Protocol):
 
     @property
     def sets(self) -> tuple[str, ...]: ...
+
+    @property
+    def settings(self) -> Any:
+        """What its method was asked for, its `features` among that."""
 
     def predict(self, regions: Regions) -> np.ndarray:
         """Score each concept: float32, (regions, concepts), from 0 to 1.

@@ -2,6 +2,7 @@
 
 A vector's affiliation to a concept is the sum or the product, over its features f, of
 ``exp(−(f − μ)² / 2σ²)``. A region is represented by the patches that it holds, or by its largest square.
+With any other features than one set of patches, it is represented by its own vector.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Examples, Regions
+from texstore.concepts.classifier import Examples, Regions, read_features
 from texstore.concepts.sums import Sums, find_targets
+from texstore.errors import UsageError
 
 REPRESENTATIVES = ("first", "mean", "max-affiliation", "largest-difference", "max-square", "vote", "rank")
 AFFILIATIONS = ("sum", "product")
@@ -24,14 +26,14 @@ RELATIVE_FLOOR, FLOOR = 0.01, 1e-3
 
 @dataclass(frozen=True)
 class GaussianSettings:
-    features: str  # a WSD set of patches, or a max-square set
+    features: tuple[str, ...]
     representative: str = "mean"
     affiliation: str = "sum"
 
     @property
     def summed(self) -> tuple[str, ...]:
         """What decides the sums."""
-        return "gaussian", self.features, "first" if self.representative == "first" else "mean"
+        return "gaussian", *self.features, "first" if self.representative == "first" else "mean"
 
     def represent(self, regions: Regions) -> tuple[np.ndarray, np.ndarray]:
         """Give the regions that have a representative, and their vectors.
@@ -39,10 +41,12 @@ class GaussianSettings:
         The selectors that need affiliations need concepts first, so for them this is the mean.
         """
         if self.representative == "max-square":
-            values = regions.features[self.features]
+            values = regions.features[self.features[0]]
             rows = np.flatnonzero(values[:, -1])
             return rows, values[rows, :-1]
-        rows, firsts, counts, patches = _group_patches(regions, self.features)
+        if self.representative == "mean" and (len(self.features) > 1 or not regions.patches):
+            return np.arange(len(regions)), regions.vectors(self.features)
+        rows, firsts, counts, patches = _group_patches(regions, self.features[0])
         if self.representative == "first" or not len(rows):
             return rows, patches[firsts]
         return rows, np.add.reduceat(patches, firsts, dtype=np.float64) / counts[:, None]
@@ -62,7 +66,7 @@ class Gaussian:
 
     def __init__(self, concepts: Sequence[str], sums: Sums, settings: GaussianSettings) -> None:
         self.concepts, self.sums, self.settings = tuple(concepts), sums, settings
-        self.sets: tuple[str, ...] = (settings.features,)
+        self.sets: tuple[str, ...] = settings.features
         counts, values, squares = sums.counts[:-1, None], sums.values[:-1], sums.squares[:-1]
         self._centre, spread = _moments(counts.sum(), values.sum(axis=0), squares.sum(axis=0))
         self._spread = np.maximum(spread, FLOOR)
@@ -88,7 +92,7 @@ class Gaussian:
             rows, vectors = self.settings.represent(regions)
             scores[rows] = self._share_out(self.affiliate(vectors))
         else:
-            rows, firsts, counts, patches = _group_patches(regions, self.settings.features)
+            rows, firsts, counts, patches = _group_patches(regions, self.sets[0])
             if len(rows):
                 scores[rows] = self._select(self.affiliate(patches), firsts, counts)
         return scores
@@ -127,7 +131,7 @@ class Gaussian:
 
     @classmethod
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        own = dict(settings)
+        own = {**settings, "features": read_features(settings)}
         return cls(own.pop("concepts"), Sums.unpack(arrays), GaussianSettings(**own))
 
 
@@ -138,6 +142,10 @@ def _moments(counts: Any, values: np.ndarray, squares: np.ndarray) -> tuple[np.n
 
 def _group_patches(regions: Regions, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Give the regions that hold a patch, where theirs start, how many, and the patches region by region."""
+    if len(regions.features) > 1 or name not in regions.patches:
+        raise UsageError(
+            "Only the representative `mean` works with other --features than one set of patches."
+        )
     patches, owners = regions.patches[name]
     order = np.argsort(owners, kind="stable")
     rows, firsts, counts = np.unique(owners[order], return_index=True, return_counts=True)

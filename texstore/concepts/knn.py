@@ -1,4 +1,4 @@
-"""The classifier of Busch et al.: a vote of the k nearest examples, on standardised texture features."""
+"""The classifier of Busch et al.: a vote of the k nearest examples, on standardised features."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Regions, Stream
+from texstore.concepts.classifier import Regions, Stream, read_features
 from texstore.concepts.sums import find_targets
 
 # The paper's five signatures, and the feature set that holds each.
@@ -24,7 +24,7 @@ _DISTANCES = 2**22  # held at one time
 
 @dataclass(frozen=True)
 class KnnSettings:
-    features: str
+    features: tuple[str, ...]
     k: int = 1
 
     def fit(self, stream: Stream, concepts: Sequence[str]) -> Knn:
@@ -32,7 +32,7 @@ class KnnSettings:
         kept = []
         for examples in stream():
             targets = find_targets(examples)
-            columns = examples.regions.features[self.features], targets, examples.image
+            columns = examples.regions.vectors(self.features), targets, examples.image
             kept.append([column[targets >= 0] for column in columns])
         vectors, targets, images = map(np.concatenate, zip(*kept, strict=True))
         centre = vectors.mean(axis=0, dtype=np.float64) if len(vectors) else np.zeros(vectors.shape[1])
@@ -57,7 +57,7 @@ class Knn:
 
     @property
     def sets(self) -> tuple[str, ...]:
-        return (self.settings.features,)
+        return self.settings.features
 
     def predict(self, regions: Regions) -> np.ndarray:
         return self._vote(self.embed(regions), self.settings.k)
@@ -92,7 +92,7 @@ class Knn:
         return (votes / votes.sum(axis=1, keepdims=True))[:, :-1]
 
     def embed(self, regions: Regions) -> np.ndarray:
-        return ((regions.features[self.settings.features] - self.centre) / self.spread).astype(np.float32)
+        return ((regions.vectors(self.sets) - self.centre) / self.spread).astype(np.float32)
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = {"concepts": self.concepts, **vars(self.settings)}
@@ -100,7 +100,7 @@ class Knn:
 
     @classmethod
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        own = KnnSettings(settings["features"], settings["k"])
+        own = KnnSettings(read_features(settings), settings["k"])
         return cls(tuple(settings["concepts"]), own, *(arrays[name] for name in _ARRAYS))
 
 

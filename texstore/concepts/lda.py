@@ -1,4 +1,4 @@
-"""Shrunk linear discriminant analysis of the scene features. It follows from sums, so it updates cheaply."""
+"""Shrunk linear discriminant analysis. It follows from sums, so it updates cheaply."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Examples, Regions
-from texstore.concepts.network_context import OWN_WIDTH
+from texstore.concepts.classifier import Examples, Regions, read_features
 from texstore.concepts.network_layers import softmax
 from texstore.concepts.sums import Sums, find_targets
 
@@ -21,12 +20,15 @@ TEMPERATURE = 2.0  # the features are far from Gaussian, so the plain posterior 
 
 @dataclass(frozen=True)
 class LdaSettings:
-    features: str = "scene"
+    features: tuple[str, ...]
 
-    summed: ClassVar[tuple[str, ...]] = ("lda",)
+    @property
+    def summed(self) -> tuple[str, ...]:
+        """What decides the sums."""
+        return "lda", *self.features
 
     def sum_examples(self, examples: Examples) -> Sums:
-        vectors = examples.regions.features[self.features][:, :OWN_WIDTH]
+        vectors = examples.regions.vectors(self.features)
         weights = np.where(examples.drawn, 1, FRAGMENT)
         return Sums.of(
             vectors, find_targets(examples), examples.shares.shape[1], weights=weights, products=True
@@ -40,7 +42,7 @@ class LdaSettings:
         within = (sums.products - means.T * counts @ means) / total
         # A share of the whole variance keeps a feature that is constant within every concept in bounds.
         whole = np.maximum(np.diag(sums.products) / total - centre**2, 0)
-        variance = np.maximum(np.diag(within), 0) + 0.01 * whole + 1e-6
+        variance = np.maximum(np.diag(within), 0) + 0.01 * whole + min(1e-6, 1e-3 * whole.mean() or 1)
         shrinkage = max(LEAST_SHRINKAGE, len(centre) / (len(centre) + total))
         covariance = (1 - shrinkage) * within + shrinkage * np.diag(variance)
 
@@ -52,35 +54,40 @@ class LdaSettings:
         # The square root of the counts stands halfway between the labels' frequencies and equal chances.
         biases = np.log(counts) / 2 - np.square(places).sum(axis=1) / (2 * TEMPERATURE)
         fitted = [centre, np.linalg.solve(factor.T, axes), places / TEMPERATURE, biases]
-        return Lda(tuple(concepts), sums, *(array.astype(np.float32) for array in fitted))
+        return Lda(tuple(concepts), self, sums, *(array.astype(np.float32) for array in fitted))
 
 
 @dataclass(frozen=True, eq=False)
 class Lda:
     method: ClassVar[str] = "lda"
-    sets: ClassVar[tuple[str, ...]] = ("scene",)
-    settings: ClassVar[LdaSettings] = LdaSettings()
     threshold: ClassVar[float] = 0.5
 
     concepts: tuple[str, ...]
+    settings: LdaSettings
     sums: Sums
     centre: np.ndarray
     projection: np.ndarray
     weights: np.ndarray
     biases: np.ndarray
 
+    @property
+    def sets(self) -> tuple[str, ...]:
+        return self.settings.features
+
     def predict(self, regions: Regions) -> np.ndarray:
         return softmax(self.embed(regions) @ self.weights.T + self.biases)[:, : len(self.concepts)]
 
     def embed(self, regions: Regions) -> np.ndarray:
-        return (regions.features["scene"][:, :OWN_WIDTH] - self.centre) @ self.projection
+        return (regions.vectors(self.sets) - self.centre) @ self.projection
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"concepts": self.concepts}, vars(self.sums) | {name: getattr(self, name) for name in _FITTED}
+        settings = {"concepts": self.concepts, **vars(self.settings)}
+        return settings, vars(self.sums) | {name: getattr(self, name) for name in _FITTED}
 
     @classmethod
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(tuple(settings["concepts"]), Sums.unpack(arrays), *(arrays[name] for name in _FITTED))
+        own = LdaSettings(read_features(settings))
+        return cls(tuple(settings["concepts"]), own, Sums.unpack(arrays), *(arrays[name] for name in _FITTED))
 
 
 _FITTED = ("centre", "projection", "weights", "biases")

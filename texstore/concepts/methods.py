@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +10,16 @@ from texstore.concepts.gaussian import AFFILIATIONS, REPRESENTATIVES, GaussianSe
 from texstore.concepts.knn import SIGNATURES, KnnSettings
 from texstore.concepts.lda import LdaSettings
 from texstore.concepts.model import METHODS
-from texstore.descriptors.sets import CHANNELS, DEFAULT_GRID, GRIDS
+from texstore.concepts.network import NetworkSettings
+from texstore.descriptors.registry import CHANNELS, DEFAULT_GRID, GRIDS
 from texstore.errors import UsageError
 
+DEFAULT_FEATURES = ("scene",)
 _OWNERS = {
     **dict.fromkeys(("space", "grid", "levels", "representative", "affiliation"), "gaussian"),
-    **dict.fromkeys(("features", "k"), "knn"),
+    "k": "knn",
     "extend": "network",
 }
-
-
-@dataclass(frozen=True)
-class NetworkSettings:
-    features: str = "scene"
 
 
 Settings = NetworkSettings | GaussianSettings | LdaSettings | KnnSettings
@@ -39,7 +36,7 @@ class MethodOptions:
     levels: int | None = None  # gaussian: all of them, or 3 if neither space nor grid is given
     representative: str | None = None  # gaussian: mean by default
     affiliation: str | None = None  # gaussian: sum (the default) or product
-    features: str | None = None  # knn: energy, uniform, wlc1 (the default), wlc2 or wlc3
+    features: str | Sequence[str] | None = None  # any feature sets; by default, the method's own
     k: int | None = None  # knn: 1 by default
 
     def __post_init__(self) -> None:
@@ -55,17 +52,23 @@ class MethodOptions:
             value = getattr(self, name)
             if owner != method and value is not None and value is not False:
                 raise UsageError(f"--{name} is an option of --method {owner}, not of {method}.")
+        names = [self.features] if isinstance(self.features, str) else self.features or ()
+        features = tuple(dict.fromkeys(SIGNATURES.get(name.strip().lower(), name.strip()) for name in names))
         if method == "gaussian":
             representative = _choose("representative", self.representative, REPRESENTATIVES, "mean")
             affiliation = _choose("affiliation", self.affiliation, AFFILIATIONS, "sum")
-            return GaussianSettings(self._name_wsd_set(representative), representative, affiliation)
+            if features and (self.space or self.grid or self.levels or representative == "max-square"):
+                raise UsageError(
+                    "--space, --grid, --levels and max-square choose a set. Leave out --features."
+                )
+            return GaussianSettings(
+                features or (self._name_wsd_set(representative),), representative, affiliation
+            )
         if method == "knn":
             if self.k is not None and self.k < 1:
                 raise UsageError(f"k is {self.k}; it must be at least 1.")
-            return KnnSettings(
-                SIGNATURES[_choose("features", self.features, SIGNATURES, "wlc1")], self.k or 1
-            )
-        return LdaSettings() if method == "lda" else NetworkSettings()
+            return KnnSettings(features or (SIGNATURES["wlc1"],), self.k or 1)
+        return (LdaSettings if method == "lda" else NetworkSettings)(features or DEFAULT_FEATURES)
 
     def _name_wsd_set(self, representative: str) -> str:
         space = _choose("space", self.space and self.space.lower().replace("gray", "grey"), CHANNELS, "ycbcr")

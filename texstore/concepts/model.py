@@ -22,7 +22,7 @@ from texstore.concepts.catalog import Catalog
 from texstore.concepts.classifier import Classifier, Regions
 from texstore.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 2**30
 # A file names its method; only this table says what code that is.
 METHODS = {"network": "Network", "gaussian": "Gaussian", "lda": "Lda", "knn": "Knn"}

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from texstore.descriptors.scene_layout import COLUMNS, NEIGHBOURS, ROOT_AREA
+from texstore.concepts.classifier import Regions
+from texstore.descriptors.scene_layout import NEIGHBOURS, map_columns
 
-OWN_WIDTH = COLUMNS["unassigned"].start  # the columns before this describe the region itself
+MAP_SET = "scene"  # the feature set that says how regions lie in their map, whatever a network learns from
 _FEWEST_FRAGMENTS = 12
 _ENOUGH_SIGNS = 0.03  # of the picture
+
+
+def read_places(regions: Regions) -> np.ndarray:
+    """Give each region's root area, its map's unassigned share, and its neighbours."""
+    return map_columns(regions.features[MAP_SET])
 
 
 def context_width(classes: int) -> int:
@@ -20,26 +26,26 @@ def find_kinds(inputs: np.ndarray) -> np.ndarray:
     return (inputs[:, -1] > 0).astype(int)
 
 
-def _find_whole(features: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _find_whole(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Tell which regions are whole things, as people draw them, and not the segmenter's fragments.
 
     A fragment mostly has its neighbours' concept, and a whole thing seldom does. Fragments come in
     numbers and leave no pixel out.
     """
     counts = np.diff(starts)
-    return (features[:, OWN_WIDTH] > 0) | np.repeat(counts < _FEWEST_FRAGMENTS, counts)
+    return (places[:, 1] > 0) | np.repeat(counts < _FEWEST_FRAGMENTS, counts)
 
 
-def gather_context(features: np.ndarray, starts: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+def gather_context(places: np.ndarray, starts: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     """Pool the first stage's guesses over each region's map, and over its neighbours on each side.
 
     The cost is linear in the regions, however many one map has.
     """
     count, counts = len(guesses), np.diff(starts)
-    covered = guesses * _measure_area(features)
+    covered = guesses * _measure_area(places)
     others = _sum_by_map(covered, starts) - covered
 
-    links = features[:, COLUMNS["neighbours"]].astype(np.float32).reshape(count, NEIGHBOURS, 4)
+    links = places[:, 2:].astype(np.float32).reshape(count, NEIGHBOURS, 4)
     rows = np.arange(count)[:, None] + links[..., 0].astype(int)
     inside = (rows >= np.repeat(starts[:-1], counts)[:, None]) & (
         rows < np.repeat(starts[1:], counts)[:, None]
@@ -48,7 +54,7 @@ def gather_context(features: np.ndarray, starts: np.ndarray, guesses: np.ndarray
     sides = borders.transpose(0, 2, 1) @ guesses.take(rows, axis=0, mode="clip")
     around = sides[:, 0] + sides[:, 1] + sides[:, 2]
 
-    whole = _find_whole(features, starts)[:, None].astype(np.float32)
+    whole = _find_whole(places, starts)[:, None].astype(np.float32)
     pooled = np.hstack([others, sides.reshape(count, -1), around * whole, around * (1 - whole)])
     # The factor gives these about the spread of the standardised features. The last value comes four
     # times, so that the noise of training cannot hide it.
@@ -56,7 +62,7 @@ def gather_context(features: np.ndarray, starts: np.ndarray, guesses: np.ndarray
 
 
 def weigh_setting(
-    features: np.ndarray, starts: np.ndarray, scores: np.ndarray, caution: np.ndarray
+    places: np.ndarray, starts: np.ndarray, scores: np.ndarray, caution: np.ndarray
 ) -> np.ndarray:
     """Give the factor, up to 1, by which to trust each region's scores, judging by the rest of its photo.
 
@@ -66,13 +72,13 @@ def weigh_setting(
     photo to be of known concepts. Pixels outside every region get the benefit of the doubt.
     """
     evidence = np.column_stack([np.square(np.square(scores)) @ caution[:, 0], scores.sum(axis=1)])
-    evidence = _sum_by_map(evidence * _measure_area(features), starts) + features[:, OWN_WIDTH, None]
+    evidence = _sum_by_map(evidence * _measure_area(places), starts) + places[:, 1:2]
     evidence = np.minimum(evidence / np.array([_ENOUGH_SIGNS, 1], np.float32), 1)
     return np.maximum((evidence ** caution[scores.argmax(axis=1), 1:]).prod(axis=1), 1e-3)
 
 
-def _measure_area(features: np.ndarray) -> np.ndarray:
-    return np.square(features[:, ROOT_AREA, None], dtype=np.float32)
+def _measure_area(places: np.ndarray) -> np.ndarray:
+    return np.square(places[:, :1], dtype=np.float32)
 
 
 def _sum_by_map(values: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from texstore.concepts.classifier import Examples, Stream
+from texstore.concepts.network_context import read_places
 
 _DRAWN_SHARE = 0.35  # of the batches; the rest are fragments
 _SMALL = 1e-3  # of the image: a drawn region under this is mostly a slip of the pen
 
 
 class Sample(NamedTuple):
-    """As `Examples`, with a row a region in all but `starts`. Features are float16."""
+    """As `Examples`, with a row a region in all but `starts`."""
 
     features: np.ndarray
+    places: np.ndarray
     shares: np.ndarray
     area: np.ndarray
     image: np.ndarray
@@ -59,12 +62,12 @@ def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
     return (mixed >> np.uint64(32)).astype(np.int64)
 
 
-def draw_sample(stream: Stream, *, most: int, seed: int) -> Sample | None:
+def draw_sample(stream: Stream, sets: Sequence[str], *, most: int, seed: int) -> Sample | None:
     """Keep about `most` regions of the maps that have a label, in one pass. None if no map has one."""
     pieces: list[Sample] = []
     for examples in stream():
         if len(examples.regions):
-            pieces.append(_take_labelled(examples))
+            pieces.append(_take_labelled(examples, sets))
         if sum(len(piece.area) for piece in pieces) > 1.25 * most:
             pieces = [_thin(_join(pieces), most, seed)]
     if not any(len(piece.area) for piece in pieces):
@@ -72,13 +75,13 @@ def draw_sample(stream: Stream, *, most: int, seed: int) -> Sample | None:
     return _thin(_join(pieces), most, seed)
 
 
-def _take_labelled(examples: Examples) -> Sample:
+def _take_labelled(examples: Examples, sets: Sequence[str]) -> Sample:
     starts = np.unique(examples.regions.starts)
-    features, shares = (
-        examples.regions.features["scene"].astype(np.float16),
-        examples.shares.astype(np.float32),
-    )
-    sample = Sample(features, shares, examples.area, examples.image, examples.drawn.astype(bool), starts)
+    features, shares = examples.regions.vectors(sets), examples.shares.astype(np.float32)
+    if 0.01 < np.abs(features).max() < 1000:  # then half the memory is precise enough
+        features = features.astype(np.float16)
+    places, drawn = read_places(examples.regions).astype(np.float16), examples.drawn.astype(bool)
+    sample = Sample(features, places, shares, examples.area, examples.image, drawn, starts)
     return sample.select(np.flatnonzero(np.add.reduceat(shares.sum(axis=1), starts[:-1]) > 0))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from texstore.concepts.network import REPLAY_UNIT, Network, standardise
-from texstore.concepts.network_context import OWN_WIDTH, context_width, find_kinds
+from texstore.concepts.network_context import context_width, find_kinds
 from texstore.concepts.network_layers import (
     BATCH,
     Layers,
@@ -45,7 +45,7 @@ def prepare_sample(network: Network, sample: Sample, out: np.ndarray | None = No
     """The second stage's inputs, as float16."""
     if out is None:
         out = np.empty((len(sample.area), len(network.second[0]) - 1), np.float16)
-    for rows, inputs in network.prepare(sample.features, sample.starts):
+    for rows, inputs in network.prepare(sample.features, sample.places, sample.starts):
         out[rows] = inputs
     return out
 
@@ -75,25 +75,30 @@ def _train(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> tuple[Net
         layers[-1][:, unlabelled], layers[-1][-1, unlabelled] = 0, NEVER
         return layers
 
-    some = sample.features[:: 1 + len(weights) // 20_000, :OWN_WIDTH].astype(np.float32)
+    some = sample.features[:: 1 + len(weights) // 20_000].astype(np.float32)
     # A few regions say little of a feature's spread, so two imagined ones with a typical spread join them.
-    centre, scale = some.mean(axis=0), ((len(some) * some.var(axis=0) + 2 * 0.2**2) / (len(some) + 2)) ** -0.5
-    inputs = np.empty((len(weights), OWN_WIDTH + context_width(classes)), np.float16)
+    typical = min(0.2, float(some.std(axis=0).max()) or 1)
+    centre, scale = (
+        some.mean(axis=0),
+        ((len(some) * some.var(axis=0) + 2 * typical**2) / (len(some) + 2)) ** -0.5,
+    )
+    inputs = np.empty((len(weights), len(centre) + context_width(classes)), np.float16)
     for begin in range(0, len(inputs), 4096):
         rows = slice(begin, begin + 4096)
-        inputs[rows, :OWN_WIDTH] = standardise(sample.features[rows], centre, scale)
+        inputs[rows, : len(centre)] = standardise(sample.features[rows], centre, scale)
     # The first stage's guesses for its own examples are too good, but the noise of training makes up for
     # that: guesses from other folds did no better.
     network = Network(
         concepts,
         centre,
         scale,
-        first=train(inputs[:, :OWN_WIDTH], _FIRST_WIDTHS, 60 + steps // 2),
+        first=train(inputs[:, : len(centre)], _FIRST_WIDTHS, 60 + steps // 2),
         second=[],
         temperature=np.ones(2, np.float32),
         projection=[],
         replay=np.empty(0, np.int8),
         caution=np.zeros((len(concepts), 3), np.float32),
+        features=(),
     )
     prepare_sample(network, sample, inputs)
     return replace(network, second=train(inputs, _SECOND_WIDTHS, steps)), inputs

@@ -53,12 +53,6 @@ def region_square(picture: Picture, regions: RegionMap, space: str) -> np.ndarra
     return describe_squares(planes(picture, space), regions)
 
 
-def region_scene(picture: Picture, regions: RegionMap) -> np.ndarray:
-    from texstore.descriptors.scene import describe_scene
-
-    return describe_scene(picture, regions)
-
-
 def _patch_wsd(picture: Picture, space: str, grid: int, levels: int) -> np.ndarray:
     return np.hstack(
         [wsd(plane, grid, levels).reshape(-1, 3 * levels + 2) for plane in planes(picture, space)]

@@ -6,6 +6,8 @@ mirrored copies. The last two blocks describe the region's map, for models that 
 
 from itertools import accumulate
 
+import numpy as np
+
 VERSION = 2
 NEIGHBOURS = 4
 
@@ -31,3 +33,13 @@ COLUMNS = {
     for name, end in zip(BLOCKS, accumulate(BLOCKS.values()), strict=True)
 }
 ROOT_AREA = COLUMNS["position"].start  # the square root of the region's share of the picture
+
+
+def own_columns(rows: np.ndarray) -> np.ndarray:
+    """The columns that describe the region itself."""
+    return rows[:, : COLUMNS["unassigned"].start]
+
+
+def map_columns(rows: np.ndarray) -> np.ndarray:
+    """The columns that place a region in its map: root area, the unassigned share, and its neighbours."""
+    return np.hstack([rows[:, ROOT_AREA, None], rows[:, COLUMNS["unassigned"].start :]])

@@ -1,113 +1,145 @@
-"""The named, versioned feature sets. Readers of a store use this module, so it loads no kernel."""
+"""`FeatureSet`: the one interface to features, built in or not."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.quantisers import QUANTISERS
-from texstore.descriptors.texture_space import WLC_WIDTH, WSD_WIDTH
-from texstore.errors import UsageError
+from texstore.errors import TexstoreError, UsageError
 
-DEFAULT_SETS = ("wsd", "wlc", "texture", "scene")
-DEFAULT_GRID = 32
-CHANNELS = {"grey": 1, "rgb": 3, "ycbcr": 3}
-GRIDS = (8, 16, 32, 64, 128)
+IMAGE = -1  # the `grid` of a set that has one row for the whole image
+METRICS = ("euclidean", "cosine", "whitened")
+LARGEST_VALUE = 1e38  # leaves room for rounding up when values are stored
 
-_SPACE, _GRID, _QUANTISER = (f"({'|'.join(map(str, words))})" for words in (CHANNELS, GRIDS, QUANTISERS))
+_states: dict[tuple[str, int], Any] = {}  # what each set's `setup` gave in this process
+_states_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """Vectors of one kind. `version` rises whenever the same picture would get other values.
+    """A kind of vector, and the way to compute it.
 
-    A patch set has `grid` > 0, and `compute(picture)` gives a row for each patch in reading order.
-    A region set has `grid` 0, and `compute(picture, regions)` gives a row for each region.
-    Rows are `width` float32 values. They may be shared with other sets, so do not write to them.
+    Parameters
+    ----------
+    name : str
+        Letters, digits, ``-`` and ``_``.
+    version : int
+        Raise it whenever the same picture would get other values. Stores then drop the old ones.
+    width : int
+        Values in a row.
+    grid : int, optional
+        For a set of patches, their side in pixels.
+    meaning : str, optional
+        One line, which readers get as the array's ``long_name``.
+    compute : callable
+        ``compute(picture, regions)`` gives a row for each region. ``compute(picture)`` gives a row for each
+        patch in reading order, or the image's one row. ``picture.pixels`` is upright uint8 sRGB, and
+        ``regions.numbers`` has each pixel's region, from 1 to ``regions.count``.
+    level : {"image", "region", "patch"}, optional
+        What a row describes. Default: patch if there is a `grid`, and else region.
+    setup : callable, optional
+        Called once in each process, for example to load a model. Its result is `compute`'s first argument.
+    batch : int, optional
+        If given, `compute` gets lists of up to this many pictures (and maps), and gives a result for each.
+    metric : {"euclidean", "cosine"}, default "euclidean"
+        How a search compares rows. With cosine, the distance is that of the rows scaled to length 1.
+    prepare : callable, optional
+        Turns stored rows into those that searches and models see, for example by taking logarithms.
+        Readers need its code too, so only an installed set may have it.
+    indexed : bool, default True
+        Whether a large store keeps a search index of the set without being asked.
     """
 
     name: str
     version: int
     width: int
-    grid: int
-    meaning: str
-    compute: Callable[..., np.ndarray]
+    grid: int = 0
+    meaning: str = ""
+    compute: Callable[..., Any] | None = None
+    _: KW_ONLY
+    level: Literal["image", "region", "patch"] | None = None
+    setup: Callable[[], Any] | None = None
+    batch: int = 0
+    metric: str = "euclidean"
+    prepare: Callable[[np.ndarray], np.ndarray] | None = None
+    indexed: bool = True
+
+    def __post_init__(self) -> None:
+        if self.level == "image" and not self.grid:
+            object.__setattr__(self, "grid", IMAGE)
+        level = "patch" if self.grid > 0 else {0: "region", IMAGE: "image"}.get(self.grid)
+        if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):
+            raise UsageError(f"{self.name!r} cannot name a feature set: use letters, digits, - and _.")
+        if self.width < 1 or level is None or self.level not in (None, level):
+            raise UsageError(
+                f"Feature set {self.name!r} has width {self.width}, level {self.level} and grid {self.grid}. "
+                "It needs a width, and a grid if and only if its level is patch."
+            )
+        if self.metric not in METRICS:
+            raise UsageError(
+                f"Feature set {self.name!r} has metric {self.metric!r}: use euclidean or cosine."
+            )
+        object.__setattr__(self, "level", level)
+
+    def _start(self) -> tuple[Any, ...]:
+        """Run `setup` unless this process has, and give the arguments that come first in `compute`."""
+        if self.setup is None:
+            return ()
+        with _states_lock:
+            if (self.name, self.version) not in _states:
+                try:
+                    _states[self.name, self.version] = self.setup()
+                except TexstoreError:
+                    raise
+                except Exception as error:
+                    raise TexstoreError(f"Feature set {self.name!r} cannot start: {error!r}.") from error
+        return (_states[self.name, self.version],)
 
 
-@dataclass(frozen=True)
-class _Extract:
-    """A function of `extract` with its options, by name: it pickles, and loads Numba only when called."""
-
-    function: str
-    options: tuple[Any, ...] = ()
-
-    def __call__(self, *inputs: Picture | RegionMap) -> np.ndarray:
-        from texstore.descriptors import extract
-
-        return getattr(extract, self.function)(*inputs, *self.options)
+def start_sets(sets: Sequence[FeatureSet]) -> None:
+    """Set the sets up now, so that this neither counts against a photo's time nor fails the photos."""
+    for one in sets:
+        one._start()
 
 
-def feature_set(name: str) -> FeatureSet:
-    """The feature set of that name."""
-    if name == "wsd":
-        return _wsd_set(name, "ycbcr", DEFAULT_GRID, 3)
-    if name == "wlc":
-        return _wlc_set(name, "signed", DEFAULT_GRID)
-    if name == "texture":
-        meaning = "mean wsd and wlc of the region's patches, or those of its own pixels where it holds none"
-        return _region_set(name, WSD_WIDTH + WLC_WIDTH, meaning, "region_texture", DEFAULT_GRID)
-    if name == "scene":
-        from texstore.descriptors.scene_layout import VERSION, WIDTH
-
-        meaning = "the region's texture, colour, position, shape and context at a fixed scene size"
-        return FeatureSet(name, VERSION, WIDTH, 0, meaning, _Extract("region_scene"))
-    if name == "region-energy":
-        return _region_set(name, 12, "mean square of each luma wavelet band in the region", "region_energy")
-    if match := re.fullmatch(f"wsd-{_SPACE}-{_GRID}(?:-l([1-7]))?", name):
-        most = int(match[2]).bit_length() - 1
-        if (levels := int(match[3] or most)) <= most:
-            return _wsd_set(name, match[1], int(match[2]), levels)
-    if match := re.fullmatch(f"wlc-{_QUANTISER}-{_GRID}", name):
-        return _wlc_set(name, match[1], int(match[2]))
-    if match := re.fullmatch(f"max-square-{_SPACE}", name):
-        meaning = f"3-level {match[1]} WSD of the region's largest square, then its scaled side (0 if none)"
-        return _region_set(name, 11 * CHANNELS[match[1]] + 1, meaning, "region_square", match[1])
-    if match := re.fullmatch(f"region-wlc-{_QUANTISER}", name):
-        meaning = f"luma WLC of the region's own pixels, {match[1]} quantiser"
-        return _region_set(name, WLC_WIDTH, meaning, "region_wlc", match[1])
-    raise UsageError(
-        f"There is no feature set {name!r}. Choose from {', '.join(DEFAULT_SETS)}, wsd-SPACE-GRID, "
-        "wsd-SPACE-GRID-lK (K levels, with 2^K at most GRID), wlc-QUANTISER-GRID, max-square-SPACE, "
-        f"region-wlc-QUANTISER and region-energy, where SPACE is {_SPACE}, GRID is {_GRID} "
-        f"and QUANTISER is {_QUANTISER}."
-    )
+def compute_rows(
+    one: FeatureSet, pictures: Sequence[tuple[Picture, Sequence[RegionMap]]]
+) -> list[np.ndarray]:
+    """Give each picture's checked float32 rows. Those of a region set come map after map."""
+    if one.compute is None:
+        raise UsageError(
+            f"The code of the feature set {one.name!r} is not here. Install its package, or pass the set."
+        )
+    calls: list[tuple[Any, ...]] = []
+    counts: list[list[int]] = []  # of the rows that each of a picture's calls must give
+    for picture, maps in pictures:
+        height, width = picture.pixels.shape[:2]
+        calls += [(picture,)] if one.grid else [(picture, regions) for regions in maps]
+        whole = 1 if one.grid <= 0 else (height // one.grid) * (width // one.grid)
+        counts.append([whole] if one.grid else [regions.count for regions in maps])
+    results: list[Any] = []
+    for start in range(0, len(calls), one.batch or 1):
+        if one.batch:
+            results.extend(one.compute(*one._start(), *map(list, zip(*calls[start : start + one.batch]))))  # noqa: B905
+        else:
+            results.append(one.compute(*one._start(), *calls[start]))
+    if len(results) != len(calls):
+        raise UsageError(f"feature set {one.name!r} gave {len(results)} results for a batch of {len(calls)}.")
+    blocks = iter(results)
+    return [np.concatenate([_check_rows(one, next(blocks), rows) for rows in own]) for own in counts]
 
 
-def warm_up(names: tuple[str, ...] = DEFAULT_SETS) -> None:
-    """Compile, or load, the kernels of these sets."""
-    pixels = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
-    numbers = np.ones(pixels.shape[:2], np.uint16)
-    numbers[:, 40:] = 2  # one region that holds a patch, and one that holds none
-    picture, regions = Picture(pixels), RegionMap(numbers, 2)
-    for chosen in map(feature_set, names):
-        chosen.compute(*([picture] if chosen.grid else [picture, regions]))
-
-
-def _wsd_set(name: str, space: str, grid: int, levels: int) -> FeatureSet:
-    meaning = f"{levels}-level WSD of each {grid}-pixel patch, for each {space} channel in turn"
-    width = (3 * levels + 2) * CHANNELS[space]
-    return FeatureSet(name, 1, width, grid, meaning, _Extract("patch_wsd", (space, grid, levels)))
-
-
-def _wlc_set(name: str, quantiser: str, grid: int) -> FeatureSet:
-    meaning = f"luma WLC of each {grid}-pixel patch, {quantiser} quantiser, by level, band and statistic"
-    return FeatureSet(name, 1, WLC_WIDTH, grid, meaning, _Extract("patch_wlc", (quantiser, grid)))
-
-
-def _region_set(name: str, width: int, meaning: str, function: str, *options: Any) -> FeatureSet:
-    return FeatureSet(name, 1, width, 0, meaning, _Extract(function, options))
+def _check_rows(one: FeatureSet, block: Any, rows: int) -> np.ndarray:
+    values = np.asarray(block, np.float32)
+    shape = (1, *values.shape) if one.grid == IMAGE and values.ndim == 1 else values.shape
+    if shape != (rows, one.width) and (rows or values.size):
+        raise UsageError(f"feature set {one.name!r} gave shape {values.shape}, not {(rows, one.width)}.")
+    if not (np.abs(values) < LARGEST_VALUE).all():
+        raise UsageError(f"feature set {one.name!r} gave a value that is NaN or infinite.")
+    return values.reshape(rows, one.width)

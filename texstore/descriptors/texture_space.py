@@ -23,10 +23,17 @@ def spread(vectors: np.ndarray) -> np.ndarray:
     return np.concatenate([spread_wsd(vectors[..., :WSD_WIDTH]), spread_wlc(vectors[..., WSD_WIDTH:])], -1)
 
 
-def spread_wsd(vectors: np.ndarray) -> np.ndarray:
-    """Three-level WSDs (…, 11 × channels): logarithms of the deviations; the means stay as they are."""
-    out, groups = _copy_in_groups(vectors, 11)
-    groups[..., :10] = np.log(groups[..., :10] + np.float32(DEVIATION_OFFSET))
+def spread_wsd(vectors: np.ndarray, levels: int = 3) -> np.ndarray:
+    """WSD values (…, (3 × levels + 2) × channels): logarithms of the deviations; the means stay."""
+    out, groups = _copy_in_groups(vectors, 3 * levels + 2)
+    groups[..., :-1] = np.log(groups[..., :-1] + np.float32(DEVIATION_OFFSET))
+    return out
+
+
+def prepare_wsd(vectors: np.ndarray, levels: int) -> np.ndarray:
+    """As `spread_wsd`, with the means brought to the size of the logarithms, for plain distances."""
+    out = spread_wsd(vectors, levels)
+    out[..., 3 * levels + 1 :: 3 * levels + 2] /= 32 * 2**levels
     return out
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from texstore.errors import UsageError
-from texstore.store.fields import IMAGE_FIELDS, Field, read_fields, row_fields
+from texstore.store.fields import IMAGE_FIELDS, Field, name_dimension, read_fields, row_fields
 from texstore.store.live import Runs, list_live, list_tables
 from texstore.store.snapshot import Snapshot
 
@@ -62,19 +62,14 @@ def open_table(snapshot: Snapshot, name: str, sets: Sequence[str] | None) -> Tab
     if name not in tables:
         raise UsageError(f"There is no table {name!r}. Choose from: {', '.join(tables)}.")
     grid = tables[name]
-    if grid is None:
-        dimension, fields = "image", IMAGE_FIELDS
-    else:
-        own = row_fields(snapshot.manifest, grid)
-        fields = {"image": own["image"]}
+    dimension, own = name_dimension(grid), row_fields(snapshot.manifest, grid)
+    fields = {}
+    if "image" in own:
+        fields["image"] = own["image"]
         for place in ("root", "path"):
             read = functools.partial(_read_of_image, own["image"], IMAGE_FIELDS[place])
             fields[place] = IMAGE_FIELDS[place]._replace(read=read)
-        fields |= {
-            key: field
-            for key, field in own.items()
-            if sets is None or key in sets or key not in snapshot.manifest.sets
-        }
-        dimension = "patch" if grid else "region"
+    unwanted = () if sets is None else snapshot.manifest.sets.keys() - set(sets)
+    fields |= {key: field for key, field in own.items() if key not in unwanted}
     identity = Field("int64", f"the {dimension}'s id in the store", lambda _, ids: ids)
     return Table(snapshot, dimension, {dimension: identity} | fields, list_live(snapshot, grid))

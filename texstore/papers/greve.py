@@ -116,7 +116,7 @@ def rebuild_greve(data: Location, runner: Runner, *, work: Location | None = Non
         )
         for (space, grid, selector), affiliation in product(cases, AFFILIATIONS)
     ]
-    sets = list(dict.fromkeys(plan.choose_settings().features for plan in plans))
+    sets = list(dict.fromkeys(plan.choose_settings().features[0] for plan in plans))
     rows = []
     with working_in(work) as folder:
         for split in ("train", "val"):

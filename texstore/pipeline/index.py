@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +14,8 @@ import numpy as np
 
 from texstore.errors import DamagedError, InputError, NotReadyError
 from texstore.pipeline.runner import Runner
-from texstore.search.index import open_space
-from texstore.search.spaces import name_space
+from texstore.search.index import open_built_space
+from texstore.search.spaces import CONCEPT, choose_space, is_whitened, name_space, open_space
 from texstore.search.stored import PREFIX, Build, Run, find_build, read_arrays, write_arrays
 from texstore.search.whitening import can_learn, learn_whitening
 from texstore.storage import Location
@@ -22,7 +24,7 @@ from texstore.store.gather import have_features
 from texstore.store.snapshot import Handle, Snapshot
 
 # From this many regions on, a space gets cells and segments. A model's points cost more to work out.
-LARGE = {"texture": 2**17, "concept": 2**15}
+LARGE, LARGE_FOR_MODEL = 2**17, 2**15
 GROWTH = 4  # an index is built again when the store has grown by this factor
 # Segments lie on a fixed grid, so that two writers want the same ones, and a region is written at most
 # twice: in a short one, and when those make up a long one. Both are multiples of 8.
@@ -36,7 +38,7 @@ class SpaceReport:
     by: str
     method: str  # exact or faiss
     indexed: int  # rows of the regions table in segments; a search compares the later ones exactly
-    built_at: int | None  # the store's version then; None while texture has the default whitening
+    built_at: int | None  # the store's version then; None if it needs no index yet
 
 
 @dataclass
@@ -49,23 +51,30 @@ class IndexReport:
         lines = ["The index is now up to date." if self.changed else "The index was up to date."]
         for one in self.spaces:
             method = "exact search" if one.method == "exact" else f"FAISS over {one.indexed:,} regions"
-            source = "the default" if one.built_at is None else f"as of version {one.built_at}"
-            lines.append(
-                f"  by {one.by}: {method}" + (f"; whitening {source}" if one.by == "texture" else "")
-            )
+            built = "" if one.built_at is None else f"; built at version {one.built_at}"
+            lines.append(f"  by {one.by}: {method}{built}")
         return lines
 
 
-def index_store(store: Location, runner: Runner, *, rebuild: bool = False) -> IndexReport:
-    """Update the index, after reading all of it to find damage."""
+def index_store(
+    store: Location, runner: Runner, *, rebuild: bool = False, by: Sequence[str] = ()
+) -> IndexReport:
+    """Update the index, after reading all of it to find damage. The sets in `by` are indexed from now on."""
     before = Snapshot.open(store)
+    asked = {choose_space(before, name) for name in by} - {CONCEPT}
+
+    def ask(change: Change) -> None:
+        for name in asked:
+            change.manifest.sets[name]["indexed"] = True
+
+    commit(before, "index", ask)
     update = functools.partial(update_index, before, runner, rebuild=rebuild, check=True)
     snapshot = runner.stage("index", update, retry=True)
     spaces = []
-    for by in _kinds(snapshot):
-        build = find_build(snapshot.manifest, name_space(snapshot, by))
+    for name in _list_spaces(snapshot):
+        build = find_build(snapshot.manifest, name_space(snapshot, name))
         rows = sum(stop - start for start, stop in build.segments) if build else 0
-        spaces.append(SpaceReport(by, "faiss" if rows else "exact", rows, build.version if build else None))
+        spaces.append(SpaceReport(name, "faiss" if rows else "exact", rows, build.version if build else None))
     return IndexReport(snapshot.manifest.objects != before.manifest.objects, spaces, snapshot.version)
 
 
@@ -78,19 +87,23 @@ def update_index(
     index lacks exactly.
     """
     snapshot = snapshot.refresh()
-    for by in _kinds(snapshot):
-        snapshot = _update_space(snapshot, runner, by, rebuild, check)
+    for by in _list_spaces(snapshot):
+        with contextlib.suppress(NotReadyError):  # its package is not installed here; searches will say so
+            snapshot = _update_space(snapshot, runner, by, rebuild, check)
     if _outdated_roles(snapshot):
         snapshot, _ = commit(snapshot, "index", _drop_outdated)
     return snapshot
 
 
-def _kinds(snapshot: Snapshot) -> list[str]:
-    return ["texture"] if snapshot.manifest.predicted_by is None else ["texture", "concept"]
+def _list_spaces(snapshot: Snapshot) -> list[str]:
+    """The spaces that are to have an index."""
+    manifest = snapshot.manifest
+    names = [name for name, entry in manifest.sets.items() if entry["indexed"]]
+    return names if manifest.predicted_by is None else [*names, CONCEPT]
 
 
 def _outdated_roles(snapshot: Snapshot) -> list[str]:
-    wanted = tuple(f"{PREFIX}{name_space(snapshot, by)}/" for by in _kinds(snapshot))
+    wanted = tuple(f"{PREFIX}{name_space(snapshot, by)}/" for by in _list_spaces(snapshot))
     return [
         role for role in snapshot.manifest.objects if role.startswith(PREFIX) and not role.startswith(wanted)
     ]
@@ -109,14 +122,14 @@ def plan_segments(rows: int) -> list[Run]:
 def _update_space(snapshot: Snapshot, runner: Runner, by: str, rebuild: bool, check: bool) -> Snapshot:
     name, rows = name_space(snapshot, by), snapshot.rows("regions")
     stored = find_build(snapshot.manifest, name)
-    is_large = rows >= LARGE[by]
-    if stored is None and not is_large and (by == "concept" or not can_learn(snapshot)):
+    is_large = rows >= (LARGE_FOR_MODEL if by == CONCEPT else LARGE)
+    if stored is None and not is_large and not (is_whitened(snapshot, by) and can_learn(snapshot)):
         return snapshot
     build = None if stored is None or rebuild else _keep_sound(snapshot, stored, check)
     if build is not None and (
         rows >= GROWTH * build.rows
         or (is_large and not build.cells)
-        or (by == "texture" and not build.whitening)
+        or (is_whitened(snapshot, by) and not build.whitening)
     ):
         build = None
     runs = plan_segments(rows) if is_large else []
@@ -161,7 +174,7 @@ def _keep_sound(snapshot: Snapshot, build: Build, check: bool) -> Build:
 def _can_index(snapshot: Snapshot, by: str) -> bool:
     """A store that waits for a backfill or a new model must not fail the run that ends by indexing it."""
     try:
-        sets = open_space(snapshot, by, None).sets
+        sets = open_space(snapshot, by).sets
     except (DamagedError, InputError, NotReadyError):
         return False
     whole = have_features(snapshot, snapshot.live_layouts, sets)
@@ -171,19 +184,21 @@ def _can_index(snapshot: Snapshot, by: str) -> bool:
 def _learn_basis(handle: Handle, is_large: bool, by: str) -> Build:
     snapshot = handle.open()
     build = Build(name_space(snapshot, by), snapshot.version, snapshot.rows("regions"), None, None, {})
-    if by == "texture":
+    if is_whitened(snapshot, by):
         build.whitening = write_arrays(snapshot, learn_whitening(snapshot, snapshot.version)._asdict())
     if is_large:
         from texstore.search.cells import POINTS_PER_CELL, count_cells, learn_cells
 
-        space, live = open_space(snapshot, by, build), snapshot.live_layouts
+        space, live = open_built_space(snapshot, by, build), snapshot.live_layouts
         live = live[have_features(snapshot, live, space.sets)]
         count = count_cells(build.rows)
-        share = POINTS_PER_CELL * count / snapshot.count_rows(live).sum()
+        share = POINTS_PER_CELL * count / (len(live) if space.of_images else snapshot.count_rows(live).sum())
         # Short runs of photos from all over the store: far fewer chunks to read than single ones.
         runs = np.arange(len(live)) // 8
         chosen = live[(runs * share) % 1 < share]
-        centres = learn_cells(space.place(snapshot, snapshot.row_ids(chosen)), count)
+        centres = learn_cells(
+            space.place(snapshot, np.unique(space.owners(snapshot, snapshot.row_ids(chosen)))), count
+        )
         build.cells = write_arrays(snapshot, {"centres": centres})
     return build
 
@@ -198,12 +213,13 @@ def _write_segment(job: _Job, run: Run) -> tuple[Run, str]:
     from texstore.search.cells import encode_segment
 
     snapshot = job.handle.open()
-    space = open_space(snapshot, job.by, job.build)
+    space = open_built_space(snapshot, job.by, job.build)
     first, last = snapshot.layouts_of_rows([run[0], run[1] - 1])
     layouts = np.arange(first, last + 1)
     # Hidden images are taken in too, since they come back when their photos do.
     layouts = layouts[snapshot.layout_states(layouts)[0]]
     regions = snapshot.row_ids(layouts[have_features(snapshot, layouts, space.sets)])
+    regions = np.unique(space.owners(snapshot, regions))
     regions = regions[(regions >= run[0]) & (regions < run[1])]
     centres = read_arrays(snapshot, job.build.cells or "")["centres"]
     return run, write_arrays(

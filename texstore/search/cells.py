@@ -40,13 +40,16 @@ def learn_cells(points: np.ndarray, count: int) -> np.ndarray:
 def encode_segment(centres: np.ndarray, offsets: np.ndarray, points: np.ndarray) -> Arrays:
     """Sort points by cell. `offsets` are their regions' ids, less the segment's start."""
     points = points.reshape(-1, centres.shape[1])
+    # What float16 cannot hold stays out of the index, and so is compared exactly.
+    largest = np.abs(points).max(axis=1)
+    fits = (largest < np.finfo(np.float16).max) & ((largest > 1e-3) | (largest == 0))
+    offsets, points = offsets[fits], points[fits]
     cells = faiss.knn(points, centres, 1)[1].ravel()
     order = np.argsort(cells, kind="stable")
-    limit = np.finfo(np.float16).max
     return {
         "sizes": np.bincount(cells, minlength=len(centres)).astype(np.int32),
         "offsets": offsets[order].astype(np.int32),
-        "points": points.clip(-limit, limit).astype(np.float16)[order],
+        "points": points.astype(np.float16)[order],
     }
 
 

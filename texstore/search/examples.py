@@ -10,7 +10,8 @@ import numpy as np
 
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.sets import feature_set
+from texstore.descriptors.registry import recall_set
+from texstore.descriptors.sets import FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.regions.segmenters import find_regions
 from texstore.search.queries import Box, Query, read_box
@@ -64,16 +65,24 @@ def _resolve_photo(
         digest = image_digest(photo.width, photo.height, photo.pixels)
         for image in find_shown_images(snapshot, digest):
             return largest_region(snapshot, image)
-    _check_versions(snapshot, space)
+    sets = [_find_code(snapshot, name) for name in space.sets]
     picture = Picture(photo.pixels)
     window = None if box is None else _fit_box(box, photo.width, photo.height, photo.pixels.shape)
+    if window is not None and space.of_images:
+        picture, window = Picture(np.ascontiguousarray(photo.pixels[window])), None
     regions, row = _outline_example(snapshot, space, picture, window)
-    return space.embed(describe_regions(picture, regions, space.sets))[row]
+    return space.embed(describe_regions(picture, regions, sets))[row]
 
 
 def largest_region(snapshot: Snapshot, image: int) -> int:
-    regions = snapshot.row_ids(snapshot.layouts_of_images([image]))
-    return int(regions[snapshot.read("regions", "area", regions).argmax()])
+    return int(largest_regions(snapshot, snapshot.layouts_of_images([image]))[0])
+
+
+def largest_regions(snapshot: Snapshot, layouts: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:
+    """Give each layout's largest region, or the largest of its marked ones."""
+    regions, counts = snapshot.row_ids(layouts), snapshot.count_rows(layouts)
+    areas = snapshot.read("regions", "area", regions) + (0 if marked is None else marked[regions])
+    return regions[np.lexsort((-areas, np.arange(len(counts)).repeat(counts)))[np.cumsum(counts) - counts]]
 
 
 def _fit_box(box: Box, width: int, height: int, shape: tuple[int, ...]) -> tuple[slice, slice]:
@@ -96,9 +105,9 @@ def _outline_example(
     snapshot: Snapshot, space: Space, picture: Picture, window: tuple[slice, slice] | None
 ) -> tuple[RegionMap, int]:
     """Give a region map, and the example's row in it. A box lies over the regions that a model consults."""
-    if window is not None and space.sets == ("texture",):
+    if space.of_images or (window is not None and not space.is_model):
         numbers = np.zeros(picture.pixels.shape[:2], np.uint16)
-        numbers[window] = 1
+        numbers[window or ...] = 1
         return RegionMap(numbers, 1), 0
     regions = find_regions(picture, snapshot.manifest.recipe["segmenter"])
     if window is None:
@@ -109,19 +118,20 @@ def _outline_example(
     return RegionMap(left[numbers], int(left[-1])), int(left[-1]) - 1
 
 
-def _check_versions(snapshot: Snapshot, space: Space) -> None:
-    for name in space.sets:
-        if snapshot.manifest.sets[name]["version"] != feature_set(name).version:
-            raise NotReadyError(
-                f"The store's {name!r} features are of another version than this texstore computes. "
-                "Run `texstore backfill` first, or search by a stored region."
-            )
+def _find_code(snapshot: Snapshot, name: str) -> FeatureSet:
+    one = recall_set(name, snapshot.manifest.sets[name])
+    if one.compute is None:
+        raise NotReadyError(
+            f"A new photo cannot get the store's {name!r} features: the code of version {one.version} is not "
+            "installed. Install it, run `texstore backfill` for a later one, or search by a stored region."
+        )
+    return one
 
 
 def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
     name = space.sets[0]
     entry = snapshot.manifest.sets[name]
-    if len(space.sets) > 1 or entry["grid"]:
+    if len(space.sets) > 1 or (space.is_model and entry["grid"] > 0):
         raise UsageError(
             f"This model compares regions by {' and '.join(space.sets)}, which one vector cannot give. "
             "Search by a region or a photo."
@@ -137,10 +147,6 @@ def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
     vector = vector.reshape(1, -1)
     if len(wrong := np.flatnonzero(~(np.abs(vector) < LARGEST_VALUE))):
         raise UsageError(f"Value {wrong[0]} of the vector is {vector[0, wrong[0]]}, which no region has.")
-    if name == "scene":
-        from texstore.descriptors.scene_layout import COLUMNS
-
-        vector[:, COLUMNS["neighbours"]] = 0  # they name other rows of its map
     with np.errstate(all="ignore"):
         point = space.embed(Regions({name: vector.astype(np.float32)}, np.array([0, 1])))[0]
     if not np.isfinite(point).all():

@@ -11,9 +11,14 @@ import numpy as np
 from texstore.errors import DamagedError, NotReadyError
 from texstore.search.exact import Block
 from texstore.search.selection import mark_regions
-from texstore.search.spaces import Space, name_space, open_concept_space, open_texture_space
+from texstore.search.spaces import (
+    Space,
+    is_whitened,
+    name_space,
+    open_space,
+)
 from texstore.search.stored import Build, find_build, read_arrays
-from texstore.search.whitening import Whitening, learn_whitening, load_default
+from texstore.search.whitening import Whitening, learn_whitening
 from texstore.store.gather import have_features
 from texstore.store.snapshot import Snapshot
 
@@ -37,27 +42,26 @@ def basis_key(snapshot: Snapshot, by: str) -> tuple[object, ...]:
     return (name,) if build is None else build.basis
 
 
-def open_space(snapshot: Snapshot, by: str, build: Build | None) -> Space:
-    if by == "concept":
-        return open_concept_space(snapshot)
-    if build is None:
-        return open_texture_space(load_default())
+def open_built_space(snapshot: Snapshot, by: str, build: Build | None) -> Space:
+    """Open a space with the whitening that its index was built in, if it has one."""
+    if build is None or not is_whitened(snapshot, by):
+        return open_space(snapshot, by)
     if build.whitening is None:
         raise DamagedError(
             snapshot.storage.url, "the search index has lost its whitening. Run `texstore index`."
         )
-    return open_texture_space(Whitening(**read_arrays(snapshot, build.whitening)))
+    return open_space(snapshot, by, Whitening(**read_arrays(snapshot, build.whitening)))
 
 
 def _open_basis(snapshot: Snapshot, by: str, build: Build | None) -> Basis:
     key = basis_key(snapshot, by)
     try:
-        space = open_space(snapshot, by, build)
+        space = open_built_space(snapshot, by, build)
     except DamagedError as error:
-        if by == "concept" or build is None:
+        if build is None or not is_whitened(snapshot, by):
             raise
         _warn(error)
-        return Basis(key, open_texture_space(learn_whitening(snapshot, build.version)), None)
+        return Basis(key, open_space(snapshot, by, learn_whitening(snapshot, build.version)), None)
     if build is not None and build.cells is not None:
         from texstore.search.cells import Cells
 
@@ -113,7 +117,9 @@ class Index:
             log.warning(
                 "%d images lack features and cannot be found. Run `texstore backfill`.", (~whole).sum()
             )
-        regions = np.flatnonzero(mark_regions(snapshot, live[whole]) & ~self.indexed)
+        regions = np.flatnonzero(
+            self.space.mark_owners(snapshot, mark_regions(snapshot, live[whole])) & ~self.indexed
+        )
         if known is None or not len(known.regions):
             return Block.of(regions, self.space.place(snapshot, regions))
         if np.array_equal(regions, known.regions):

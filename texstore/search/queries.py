@@ -24,7 +24,7 @@ class Query:
     like: Location | bytes | None = None
     region: int | None = None
     box: Sequence[float] | str | None = None  # x, y, width and height in the upright original of `like`
-    vector: Any = None  # as the store has it: `texture`, or `scene` to search by concept
+    vector: Any = None  # a row of the searched set, or of the model's, as the store has it
 
     def __post_init__(self) -> None:
         given = [name for name in ("like", "region", "vector") if getattr(self, name) is not None]

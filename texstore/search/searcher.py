@@ -13,14 +13,14 @@ import numpy as np
 
 from texstore.errors import NotFoundError, UsageError
 from texstore.search.contents import count_photos, rank_photos, read_page
-from texstore.search.examples import resolve_query
+from texstore.search.examples import largest_regions, resolve_query
 from texstore.search.filters import Contents, Filters, read_contents, read_filters
 from texstore.search.index import Index, Scope, basis_key
 from texstore.search.naming import NAMELESS, name_regions, read_labelled
 from texstore.search.queries import MAX_BATCH, MAX_K, Query, check_count
 from texstore.search.results import Hit, Photos
-from texstore.search.selection import Columns, Selector, mark_live_regions
-from texstore.search.spaces import KINDS, name_space
+from texstore.search.selection import Columns, Selection, Selector, mark_live_regions
+from texstore.search.spaces import choose_space
 from texstore.store.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -35,8 +35,8 @@ class _Memory:
     """What the versions of a store share."""
 
     columns: Columns = field(default_factory=Columns)
-    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by kind
-    locks: dict[str, threading.Lock] = field(default_factory=lambda: {by: threading.Lock() for by in KINDS})
+    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by space
+    locks: dict[str, threading.Lock] = field(default_factory=dict)
     is_warm: bool = False
 
 
@@ -67,7 +67,7 @@ class Searcher:
         self.snapshot: Snapshot = snapshot
         self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
         self._selector = Selector(snapshot, self._memory.columns)
-        self._loaded, self._filtered = _Recent(len(KINDS) + 2), _Recent(KEPT_FILTERS)
+        self._loaded, self._filtered = _Recent(len(snapshot.manifest.sets) + 3), _Recent(KEPT_FILTERS)
 
     def warm(self, by: str = "texture") -> None:
         """Load now what the first searches would."""
@@ -80,7 +80,7 @@ class Searcher:
         self, queries: Iterable[Query], *, by: str = "texture", k: int = 10, **filters: Any
     ) -> list[list[Hit]]:
         snapshot, queries, chosen = self.snapshot, list(queries), read_filters(**filters)
-        name_space(snapshot, by)
+        by = choose_space(snapshot, by)
         check_count("k", k, 1, MAX_K)
         if len(queries) > MAX_BATCH:
             raise UsageError(f"There are {len(queries):,} queries; a batch may have {MAX_BATCH:,}.")
@@ -91,13 +91,20 @@ class Searcher:
         if not queries:
             return []
         index = self._index(by)
-        scope, files = self._scope(by, chosen)
+        scope, selection = self._scope(by, chosen)
         examples = [resolve_query(snapshot, index.space, query) for query in queries]
-        own = [example if isinstance(example, int) else None for example in examples]
-        points = [index.read_point(example) if isinstance(example, int) else example for example in examples]
+        own = [
+            int(index.space.owners(snapshot, np.array([example]))[0]) if isinstance(example, int) else None
+            for example in examples
+        ]
+        points = [
+            point if one is None else index.read_point(one) for one, point in zip(own, examples, strict=True)
+        ]
         found = list(scope.find(np.array(points, np.float32), own, int(k)))
         ids, distances = map(np.concatenate, zip(*found, strict=True))
-        hits = iter(self._make_hits(ids, distances, files))
+        if index.space.of_images:
+            ids = largest_regions(snapshot, snapshot.layouts_of_rows(ids), selection.regions)
+        hits = iter(self._make_hits(ids, distances, selection.files))
         return [[next(hits) for _ in regions] for regions, _ in found]
 
     def find_photos(
@@ -124,7 +131,7 @@ class Searcher:
     def _index(self, by: str) -> Index:
         def load() -> Index:
             indexes = self._memory.indexes
-            with self._memory.locks[by]:
+            with self._memory.locks.setdefault(by, threading.Lock()):
                 is_newest = by not in indexes or indexes[by].version <= self.snapshot.version
                 fits = by in indexes and indexes[by].basis.key == basis_key(self.snapshot, by)
                 if is_newest and not fits:  # let the old index go before its rebuild takes up memory
@@ -136,10 +143,10 @@ class Searcher:
 
         return self._loaded.get(by, load)
 
-    def _scope(self, by: str, filters: Filters) -> tuple[Scope, np.ndarray]:
-        def prepare() -> tuple[Scope, np.ndarray]:
-            regions, files = self._selector.select(filters)
-            return Scope(self._index(by), regions), files
+    def _scope(self, by: str, filters: Filters) -> tuple[Scope, Selection]:
+        def prepare() -> tuple[Scope, Selection]:
+            index, selection = self._index(by), self._selector.select(filters)
+            return Scope(index, index.space.mark_owners(self.snapshot, selection.regions)), selection
 
         return self._filtered.get((by, filters), prepare)
 

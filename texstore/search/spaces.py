@@ -1,4 +1,4 @@
-"""The spaces in which regions are compared by Euclidean distance."""
+"""The spaces in which regions are compared: that of a feature set, or a model's view of its sets."""
 
 from __future__ import annotations
 
@@ -8,19 +8,37 @@ from dataclasses import dataclass
 import numpy as np
 
 from texstore.concepts.classifier import Regions
+from texstore.descriptors.registry import recall_set
+from texstore.descriptors.sets import IMAGE, FeatureSet
 from texstore.errors import UsageError
-from texstore.search.whitening import Whitening
+from texstore.search.whitening import Whitening, load_default, normalise
 from texstore.store.gather import gather_regions
 from texstore.store.snapshot import Snapshot
 
-KINDS = ("texture", "concept")
+CONCEPT = "concept"  # what `by` calls the model's space
 LAYOUTS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
 class Space:
+    """Gives regions points, which are compared by Euclidean distance."""
+
     sets: tuple[str, ...]  # the feature sets that it needs
     embed: Callable[[Regions], np.ndarray]
+    is_model: bool = False  # a model's point for a region also depends on the others in its map
+    of_images: bool = False  # then an image has one point, which is kept under its first region's id
+
+    def owners(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
+        """Give the id under which each region's point is kept."""
+        return snapshot.start_rows(snapshot.layouts_of_rows(regions)) if self.of_images else regions
+
+    def mark_owners(self, snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
+        """Mark the ids that keep the points of the marked regions."""
+        if not self.of_images or not len(marked):
+            return marked
+        owners = np.zeros_like(marked)
+        owners[snapshot.first_rows()] = np.logical_or.reduceat(marked, snapshot.first_rows())
+        return owners
 
     def place(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
         """Give the points of some stored regions, in ascending order of id. A model sees their whole maps."""
@@ -37,24 +55,47 @@ class Space:
         return points
 
 
+def choose_space(snapshot: Snapshot, by: str) -> str:
+    """Check what a user asked to search by, and give it in the store's spelling."""
+    names = [*snapshot.manifest.sets, CONCEPT]
+    for name in sorted(names, key=lambda name: name != by):
+        if name.lower() == str(by).strip().lower():
+            return name
+    raise UsageError(
+        f"by is {by!r}; this store can be searched by {', '.join(names)}. `texstore backfill SET` adds a set."
+    )
+
+
 def name_space(snapshot: Snapshot, by: str) -> str:
     """The name under which a space's index is kept. It changes with whatever would move the points."""
     manifest = snapshot.manifest
-    if by not in KINDS:
-        raise UsageError(f"by is {by!r}; it must be 'texture' or 'concept'.")
-    if by == "texture":
-        return f"texture-{manifest.sets.get('texture', {}).get('version', 0)}"
-    return f"concept-{manifest.predicted_by or manifest.model or 'starter'}"
+    if by == CONCEPT:
+        return f"{by}-{manifest.predicted_by or manifest.model or 'starter'}"
+    return f"{by}-{manifest.sets.get(by, {}).get('version', 0)}"
 
 
-def open_texture_space(whitening: Whitening) -> Space:
-    return Space(("texture",), lambda regions: whitening.apply(regions.features["texture"]))
+def searched_set(snapshot: Snapshot, by: str) -> FeatureSet | None:
+    return None if by == CONCEPT else recall_set(by, snapshot.manifest.sets[by])
 
 
-def open_concept_space(snapshot: Snapshot) -> Space:
-    """That of the model whose predictions readers get, else the current one, else the starter."""
-    from texstore.store.models import load_model, load_stored_model
+def is_whitened(snapshot: Snapshot, by: str) -> bool:
+    """Whether the space's metric is learned from the store."""
+    return (one := searched_set(snapshot, by)) is not None and one.metric == "whitened"
 
-    predicted_by = snapshot.manifest.predicted_by
-    model = load_model(snapshot) if predicted_by is None else load_stored_model(snapshot, predicted_by)
-    return Space(tuple(model.sets), model.classifier.embed)
+
+def open_space(snapshot: Snapshot, by: str, whitening: Whitening | None = None) -> Space:
+    """By concept it is the space of the model whose predictions readers get, else of the current one."""
+    if (one := searched_set(snapshot, by)) is None:
+        from texstore.store.models import load_model, load_stored_model
+
+        predicted_by = snapshot.manifest.predicted_by
+        model = load_model(snapshot) if predicted_by is None else load_stored_model(snapshot, predicted_by)
+        return Space(tuple(model.sets), model.classifier.embed, is_model=True)
+
+    def embed(regions: Regions) -> np.ndarray:
+        vectors = regions.vectors([by])
+        if one.metric == "whitened":
+            return (whitening or load_default()).apply(vectors)
+        return normalise(vectors) if one.metric == "cosine" else vectors
+
+    return Space((by,), embed, of_images=one.grid == IMAGE)

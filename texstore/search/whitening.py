@@ -36,8 +36,8 @@ class Whitening(NamedTuple):
     matrix: np.ndarray
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
-        """Turn stored `texture` vectors into points."""
-        return _normalise((spread(vectors) - self.mean) @ self.matrix)
+        """Turn spread `texture` vectors into points."""
+        return normalise((vectors - self.mean) @ self.matrix)
 
 
 class Prior(NamedTuple):
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
     regions: np.ndarray  # distinct ones, since copies would be all of each other's neighbours
 
 
-def _normalise(points: np.ndarray) -> np.ndarray:
+def normalise(points: np.ndarray) -> np.ndarray:
     """Unusual surfaces vary more than usual ones, and at their full length would be near to nothing."""
     return points / (np.linalg.norm(points, axis=-1, keepdims=True) + np.float32(1e-9))
 
@@ -121,7 +121,7 @@ def fit_whitening(sample: Sample, prior: Prior | None) -> tuple[Whitening, Prior
     mean = regions.mean(axis=0)
     regions -= mean
     for _ in range(ROUNDS):
-        points = _normalise((regions @ matrix).astype(np.float32))
+        points = normalise((regions @ matrix).astype(np.float32))
         found = Block.of(np.arange(len(points)), points).find(points, NEIGHBOURS)
         nearest = np.array([ids[np.argsort(squares)[1 : NEIGHBOURS + 1]] for ids, squares in found])
         steps = (regions[nearest] - regions[:, None]).reshape(-1, regions.shape[1])

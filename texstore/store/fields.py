@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from texstore.descriptors.sets import IMAGE
 from texstore.errors import UsageError
 from texstore.regions.grid import patch_regions
 from texstore.store.files import file_of_each_image
@@ -40,6 +41,8 @@ def _read_stored(table: str, name: str, snapshot: Snapshot, ids: np.ndarray) -> 
 
 
 def _read_features(name: str, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    if snapshot.manifest.sets[name]["grid"] == IMAGE:
+        ids = snapshot.image_states(ids)[0]
     return snapshot.read(features_table(name), "values", ids, fill=np.nan)
 
 
@@ -129,7 +132,7 @@ RESERVED_NAMES = frozenset([*IMAGE_FIELDS, *REGION_FIELDS, *_patch_fields(PATCH)
 
 
 def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
-    """The fields of regions, or with `grid` of patches. A set is NaN in rows that await a backfill."""
+    """The fields of images, regions or patches, by `grid`. A set is NaN in rows that await a backfill."""
     sets = {
         name: Field(
             "float32",
@@ -141,7 +144,11 @@ def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
         for name, entry in manifest.sets.items()
         if entry["grid"] == grid
     }
-    return (_patch_fields(grid) if grid else REGION_FIELDS) | sets
+    return ({IMAGE: IMAGE_FIELDS, 0: REGION_FIELDS}.get(grid) or _patch_fields(grid)) | sets
+
+
+def name_dimension(grid: int) -> str:
+    return {IMAGE: "image", 0: "region"}.get(grid, "patch")
 
 
 def read_fields(

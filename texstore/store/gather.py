@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.sets import feature_set
-from texstore.regions.grid import patch_regions
+from texstore.descriptors.registry import recall_set
+from texstore.descriptors.sets import IMAGE, FeatureSet, compute_rows
+from texstore.regions.grid import patch_regions, pool_patches
 from texstore.store.parts import round_features
-from texstore.store.schema import PATCH, features_table
+from texstore.store.schema import features_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
 
@@ -33,35 +34,37 @@ def gather_regions(
     starts = np.cumsum(np.r_[0, sizes[sizes > 0]])
     features, patches = {}, {}
     for name in sets:
-        grid = snapshot.manifest.sets[name]["grid"]
+        grid = recall_set(name, snapshot.manifest.sets[name]).grid
         ids = snapshot.row_ids(layouts, grid, training=training)
         values = snapshot.read(features_table(name), "values", ids, fill=0)
-        if grid:
-            rows, owners = _find_owners(snapshot, layouts, grid, ids, sizes)
-            patches[name] = values[rows], owners
+        if grid > 0:
+            blocks = np.split(values, np.cumsum(snapshot.count_rows(layouts, grid))[:-1])
+            features[name], patches[name] = _share_patches(blocks, _read_maps(snapshot, layouts, sizes), grid)
         else:
-            features[name] = values
+            features[name] = values.repeat(sizes.sum(axis=1), axis=0) if grid == IMAGE else values
     return Regions(features, starts, patches)
 
 
-def _find_owners(
-    snapshot: Snapshot, layouts: Ids, grid: int, patches: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pair patches with the regions that wholly hold them. A patch can have one in each of its maps."""
-    ids = np.r_[layouts].astype(np.int64)
-    layout = np.repeat(np.arange(len(ids)), snapshot.count_rows(layouts, grid))
-    first = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
-    rows, owners = [], []
-    for kind in (0, 1):
-        numbers = np.zeros(len(patches), np.int64)
-        if grid == PATCH and not kind:
-            numbers[:] = snapshot.read("patches", "number", patches, fill=0)
-        elif (present := sizes[:, kind] > 0).any():
-            maps = snapshot.region_maps(ids[present], training=bool(kind))
-            numbers[present[layout]] = np.concatenate([patch_regions(one, grid).ravel() for one in maps])
-        rows.append(np.flatnonzero(numbers))
-        owners.append(first[layout[rows[-1]], kind] + numbers[rows[-1]] - 1)
-    return np.concatenate(rows), np.concatenate(owners)
+def _read_maps(snapshot: Snapshot, layouts: Ids, sizes: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Give each layout's map, and its map for training if `sizes` counts regions in that."""
+    hidden = snapshot.region_maps(np.r_[layouts][sizes[:, 1] > 0], training=True)
+    for numbers, count in zip(snapshot.region_maps(layouts), sizes[:, 1], strict=True):
+        yield [numbers, next(hidden)] if count else [numbers]
+
+
+def _share_patches(
+    blocks: Sequence[np.ndarray], maps: Iterable[list[np.ndarray]], grid: int
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Give images' patches to their regions, in the two forms that `Regions` has them."""
+    pooled, held, owners, first = [blocks[0][:0]], [blocks[0][:0]], [np.zeros(0, np.int64)], 0
+    for values, own in zip(blocks, maps, strict=False):
+        for numbers in own:
+            holders = patch_regions(numbers, grid).ravel().astype(np.int64)
+            pooled.append(pool_patches(values, numbers, grid))
+            held.append(values[holders > 0])
+            owners.append(first + holders[holders > 0] - 1)
+            first += len(pooled[-1])
+    return np.concatenate(pooled), (np.concatenate(held), np.concatenate(owners))
 
 
 def have_features(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
@@ -84,13 +87,13 @@ def cut_layouts(
     return [slice(start, stop) for start, stop in pairwise([*firsts.tolist(), len(layouts)])]
 
 
-def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[str]) -> Regions:
+def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[FeatureSet]) -> Regions:
     """What `gather_regions` would give for one map, had its photo been ingested."""
     features, patches = {}, {}
-    for one in map(feature_set, sets):
-        if one.grid:
-            owners = patch_regions(regions.numbers, one.grid).ravel().astype(np.int64)
-            patches[one.name] = round_features(one.compute(picture))[owners > 0], owners[owners > 0] - 1
+    for one in sets:
+        values = round_features(compute_rows(one, [(picture, [regions])])[0])
+        if one.grid > 0:
+            features[one.name], patches[one.name] = _share_patches([values], [[regions.numbers]], one.grid)
         else:
-            features[one.name] = round_features(one.compute(picture, regions))
+            features[one.name] = values.repeat(regions.count, axis=0) if one.grid == IMAGE else values
     return Regions(features, np.array([0, regions.count]), patches)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from texstore.descriptors.sets import IMAGE
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
 
@@ -36,15 +37,15 @@ class Runs:
         return (self.before[run] + ids - self.starts[run]).clip(self.before[run], self.before[run + 1])
 
 
-def list_tables(snapshot: Snapshot) -> dict[str, int | None]:
+def list_tables(snapshot: Snapshot) -> dict[str, int]:
     """Each table's grid, by its name. The patches of another grid than the default are ``patches_8``."""
-    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {0, PATCH})
-    return {"images": None, "regions": 0, "patches": PATCH} | {f"patches_{grid}": grid for grid in grids}
+    grids = sorted({entry["grid"] for entry in snapshot.manifest.sets.values()} - {IMAGE, 0, PATCH})
+    return {"images": IMAGE, "regions": 0, "patches": PATCH} | {f"patches_{grid}": grid for grid in grids}
 
 
-def list_live(snapshot: Snapshot, grid: int | None) -> Runs:
-    """The ids in the results: of images (None), of regions (0), or of a grid's patches."""
-    if grid is None:
+def list_live(snapshot: Snapshot, grid: int) -> Runs:
+    """The ids in the results: of images (`IMAGE`), of regions (0), or of a grid's patches."""
+    if grid == IMAGE:
         return Runs.of(np.flatnonzero(snapshot.image_states()[1]))
     layouts, everything = snapshot.live_layouts, slice(0, snapshot.rows("layouts"))
     return Runs(snapshot.first_rows(grid)[layouts], snapshot.count_rows(everything, grid)[layouts])

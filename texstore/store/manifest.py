@@ -128,6 +128,8 @@ def _decode(storage: Storage, key: str) -> Manifest | None:
         if not is_sealed(data):
             raise ValueError("it fails its checksum")
         del fields["checksum"]
+        for name, entry in fields["sets"].items():
+            entry.setdefault("indexed", name == "texture")  # format 1 indexed no other
         tables = {table: [Part(*part) for part in parts] for table, parts in fields.pop("tables").items()}
         return Manifest(**fields, tables=tables)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from texstore.concepts.model import MAX_BYTES, Model
-from texstore.descriptors.sets import feature_set
+from texstore.descriptors.registry import feature_set
 from texstore.errors import DamagedError, InputError, NotFoundError, NotReadyError
 from texstore.storage import Location, open_storage
 from texstore.store.commit import Change, read_object, write_object

@@ -1,7 +1,8 @@
 """One whole version of a store, and how its images, layouts, regions and patches relate.
 
 A *layout* is one division of an image into regions. An image gets a new one when its mask changes, so
-that the image keeps its id while its old regions leave the results.
+that the image keeps its id while its old regions leave the results. A `grid` says which of its rows are
+meant: its regions (0), its patches of that side, or its one row for the whole image (`IMAGE`).
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, StoreError
 from texstore.regions.runs import decode_map, expand_runs
 from texstore.storage import Location, open_storage
@@ -159,6 +161,8 @@ class Snapshot(Tables):
         """`first_rows` of some layouts alone."""
         if grid in (0, PATCH):
             return self.read("layouts", "first_patch" if grid else "first_region", layouts)
+        if grid == IMAGE:
+            return np.r_[layouts].astype(np.int64)
         return self.first_rows(grid)[layouts]
 
     def _count_before(self, grid: int) -> np.ndarray:
@@ -166,6 +170,8 @@ class Snapshot(Tables):
 
     def count_rows(self, layouts: Ids, grid: int = 0, *, training: bool = False) -> np.ndarray:
         """How many regions each layout has, or with `grid` how many patches."""
+        if grid == IMAGE:
+            return np.ones(len(np.r_[layouts]), np.int64)
         if grid:
             height, width = (
                 self.read("layouts", side, layouts).astype(np.int64) for side in ("height", "width")

@@ -65,6 +65,7 @@ def read_status(snapshot: Snapshot) -> Status:
     everything = slice(0, snapshot.rows("layouts"))
     regions, patches = (snapshot.count_rows(everything, grid)[live] for grid in (0, PATCH))
     classified = snapshot.have_rows(predictions_table(manifest.predicted_by or ""), live)
+    lacking = count_lacking(snapshot)
     return Status(
         files=int((current & snapshot.column("files", "shows")).sum()),
         images=len(live),
@@ -80,15 +81,22 @@ def read_status(snapshot: Snapshot) -> Status:
         min_confidence=threshold(snapshot),
         roots={root["name"]: root["location"] for root in manifest.roots},
         recipe=manifest.recipe,
-        sets={
-            name: int(snapshot.have_rows(features_table(name), live, entry["grid"]).sum())
-            for name, entry in manifest.sets.items()
-        },
+        sets={name: len(live) - lacking.get(name, 0) for name in manifest.sets},
         pins=manifest.pins,
         size=sum(part.size for parts in manifest.tables.values() for part in parts),
         version=snapshot.version,
         format=manifest.format,
     )
+
+
+def count_lacking(snapshot: Snapshot) -> dict[str, int]:
+    """Count the images in the results that lack each feature set, for the sets that any lack."""
+    counts = {
+        name: int((~snapshot.have_rows(features_table(name), snapshot.live_layouts, entry["grid"])).sum())
+        for name, entry in snapshot.manifest.sets.items()
+        if snapshot.gaps(features_table(name), snapshot.next_row(entry["grid"]))
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
 def list_failures(snapshot: Snapshot) -> list[dict[str, str]]:

@@ -12,7 +12,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
-from texstore.store.fields import IMAGE_FIELDS, Field, row_fields
+from texstore.descriptors.sets import IMAGE
+from texstore.store.fields import Field, name_dimension, row_fields
 from texstore.store.live import Runs, list_live, list_tables
 from texstore.store.snapshot import Snapshot
 
@@ -100,21 +101,12 @@ def _view(
     return xr.Dataset(variables, coordinates, {"version": snapshot.version})
 
 
-def view_images(snapshot: Snapshot) -> xr.Dataset:
-    return _view(snapshot, "image", IMAGE_FIELDS, list_live(snapshot, None), listed=True)
-
-
 def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
-    """The regions, or with `grid` the patches: all that are in the results, or those given."""
+    """The images, regions or patches, by `grid`: all that are in the results, or those given."""
     runs = list_live(snapshot, grid) if ids is None else Runs.of(ids)
-    listed = ids is not None or len(runs) <= LISTED
-    return _view(
-        snapshot, "patch" if grid else "region", row_fields(snapshot.manifest, grid), runs, listed=listed
-    )
+    listed = ids is not None or grid == IMAGE or len(runs) <= LISTED
+    return _view(snapshot, name_dimension(grid), row_fields(snapshot.manifest, grid), runs, listed=listed)
 
 
 def view_all(snapshot: Snapshot) -> dict[str, xr.Dataset]:
-    return {
-        name: view_images(snapshot) if grid is None else view_rows(snapshot, grid)
-        for name, grid in list_tables(snapshot).items()
-    }
+    return {name: view_rows(snapshot, grid) for name, grid in list_tables(snapshot).items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
@@ -41,7 +41,7 @@ _FILTERS = tuple(Filters.model_fields)
 
 
 class Ranking(Filters):
-    by: Literal["texture", "concept"] = Field("texture", description="Compare surfaces, or what regions are")
+    by: Text = Field("texture", description="A feature set of the store, or concept for what regions are")
     k: int = Field(10, ge=1, le=limits.HITS, description="How many hits")
 
 

@@ -18,6 +18,7 @@ from texstore.concepts.lda import LdaSettings
 from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, MOST_EXAMPLES, Network
+from texstore.concepts.network_context import MAP_SET
 from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
 from texstore.concepts.sums import Sums
 from texstore.errors import NotReadyError
@@ -64,7 +65,7 @@ def fit_model(
         concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
         if not concepts:
             raise NotReadyError(
-                f"No labelled region has a representative in the feature set {settings.features!r}. "
+                f"No labelled region has a representative in the feature set {settings.features[0]!r}. "
                 "Label larger regions, or choose a smaller --grid."
             )
         classifier = settings.fit(concepts, sums.reorder(labelled.concepts, concepts))
@@ -103,12 +104,11 @@ def _fit_sample(
     handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: Labelled
 ) -> Classifier:
     is_network = isinstance(settings, NetworkSettings)
-    stream = functools.partial(
-        stream_examples, handle.open(), labelled, [settings.features], training=is_network
-    )
+    sets = list(dict.fromkeys([*settings.features, MAP_SET])) if is_network else settings.features
+    stream = functools.partial(stream_examples, handle.open(), labelled, sets, training=is_network)
     if isinstance(settings, KnnSettings):
         return settings.fit(stream, labelled.concepts)
-    return Network.fit(stream, labelled.concepts, base=base)
+    return Network.fit(stream, labelled.concepts, settings.features, base=base)
 
 
 def _sum_up(
@@ -122,7 +122,7 @@ def _sum_up(
 
     def total(some: Labelled) -> Iterator[Sums]:
         work = functools.partial(_sum_batch, snapshot.handle, settings)
-        return _map_batches(snapshot, some, [settings.features], work, runner, "Reading examples")
+        return _map_batches(snapshot, some, settings.features, work, runner, "Reading examples")
 
     if former is not None and len(former.labels) and former.classifier.settings.summed == settings.summed:
         before = _recall(snapshot, former, labelled.concepts)
@@ -149,7 +149,7 @@ def _recall(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labell
 def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: Labelled) -> Sums:
     # Greve's concepts are of the labelled regions alone.
     training = isinstance(settings, LdaSettings)
-    return settings.sum_examples(read_examples(handle.open(), batch, [settings.features], training=training))
+    return settings.sum_examples(read_examples(handle.open(), batch, settings.features, training=training))
 
 
 def score_model(

@@ -10,7 +10,7 @@ import numpy as np
 
 from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
-from texstore.errors import NotReadyError, TexstoreError
+from texstore.errors import NotReadyError, TexstoreError, UsageError
 from texstore.names import fold_name
 from texstore.pipeline.concepts.examples import (
     Labelled,
@@ -40,9 +40,13 @@ def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, cur
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
         raise NotReadyError(NO_LABELS)
-    base = _choose_base(snapshot, labels, extend, current) if isinstance(settings, NetworkSettings) else None
+    base = (
+        _choose_base(snapshot, labels, settings, extend, current)
+        if isinstance(settings, NetworkSettings)
+        else None
+    )
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
-    usable = keep_usable(snapshot, labelled, [settings.features])
+    usable = keep_usable(snapshot, labelled, settings.features)
     return Lesson(usable, base, len(labelled) - len(usable))
 
 
@@ -59,12 +63,16 @@ def keep_usable(snapshot: Snapshot, labelled: Labelled, sets: Iterable[str]) -> 
 
 
 def _choose_base(
-    snapshot: Snapshot, labels: np.ndarray, extend: bool | None, current: Model | None
+    snapshot: Snapshot, labels: np.ndarray, settings: Settings, extend: bool | None, current: Model | None
 ) -> Model | None:
     if extend is False:
         return None
     starter = load_starter()
     try:
+        if starter.classifier.settings != settings:
+            raise UsageError(
+                "The starter model learned from other features. Leave out --extend or --features."
+            )
         check_model(starter, snapshot, STARTER)
     except TexstoreError:
         if extend:

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import draw_overlay
 from texstore.descriptors.picture import Picture
+from texstore.descriptors.registry import feature_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.photos.decode import Decoded, decode
 from texstore.pipeline.concepts.classify import check_confidence
@@ -78,7 +79,7 @@ def show_photo(
         numbers, ids, regions = (
             found.numbers,
             [None] * found.count,
-            describe_regions(picture, found, chosen.sets),
+            describe_regions(picture, found, map(feature_set, chosen.sets)),
         )
 
     thresholds = (min_confidence, snapshot and snapshot.manifest.min_confidence, chosen.threshold)

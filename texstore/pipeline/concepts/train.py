@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from texstore.concepts.methods import MethodOptions, NetworkSettings
+from texstore.concepts.methods import MethodOptions
 from texstore.concepts.model import Model
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
@@ -199,7 +199,7 @@ class _Train:
         return True
 
     def _keep_method(self, former: Model) -> None:
-        self.settings = getattr(former.classifier, "settings", NetworkSettings())
+        self.settings = former.classifier.settings
         self.extend = bool(former.training.get("base"))
         self.share, self.report.method = former.training.get("hold_out", self.share), former.method
 

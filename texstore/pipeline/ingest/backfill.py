@@ -15,7 +15,7 @@ from texstore.pipeline.commits import Batcher
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
 from texstore.pipeline.ingest.jobs import Digest, cut_batches
-from texstore.pipeline.ingest.recipe import computable_sets, register_sets, resolve_sets
+from texstore.pipeline.ingest.recipe import computable_sets, drop_sets, register_sets, resolve_sets
 from texstore.pipeline.ingest.reports import BackfillReport
 from texstore.pipeline.runner import Runner
 from texstore.reports import Problem
@@ -23,8 +23,10 @@ from texstore.storage import Location
 from texstore.store.commit import Change, commit
 from texstore.store.files import file_of_each_image
 from texstore.store.manifest import Part
+from texstore.store.models import load_model
 from texstore.store.schema import features_table
 from texstore.store.snapshot import Handle, Snapshot
+from texstore.store.status import count_lacking
 
 
 class Source(NamedTuple):
@@ -56,18 +58,28 @@ class Filling:
 
 
 def backfill_sets(
-    store: Location, sets: Sequence[str | FeatureSet], runner: Runner, *, timeout: float = PHOTO_SECONDS
+    store: Location,
+    sets: Sequence[str | FeatureSet],
+    runner: Runner,
+    *,
+    drop: Sequence[str] = (),
+    timeout: float = PHOTO_SECONDS,
 ) -> BackfillReport:
-    """Add the given sets, and fill them and the store's built-in ones wherever they lack rows."""
+    """Add the given sets, and fill them and the store's installed ones wherever they lack rows."""
     snapshot = Snapshot.open(store)
+    drop = list(dict.fromkeys([drop] if isinstance(drop, str) else drop))
+    if drop:
+        needed = load_model(snapshot).sets if snapshot.manifest.model else ()
+        snapshot, _ = commit(snapshot, "drop feature sets", lambda change: drop_sets(change, drop, needed))
     wanted = computable_sets(snapshot.manifest, resolve_sets(sets))
     snapshot, _ = commit(snapshot, "add feature sets", lambda change: register_sets(change, wanted))
-    report = BackfillReport()
+    report = BackfillReport(dropped=drop)
     if any(snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid)) for one in wanted):
         runner.stage(
             "backfill", lambda: _fill(snapshot.refresh(), wanted, runner, timeout, report), retry=True
         )
-    report.version = runner.stage("index", lambda: update_index(snapshot, runner), retry=True).version
+    snapshot = runner.stage("index", lambda: update_index(snapshot, runner), retry=True)
+    report.version, report.lacking = snapshot.version, count_lacking(snapshot)
     return report
 
 

@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from texstore.descriptors.picture import Picture
-from texstore.descriptors.sets import FeatureSet
+from texstore.descriptors.picture import Picture, RegionMap
+from texstore.descriptors.sets import FeatureSet, start_sets
 from texstore.errors import InputError
 from texstore.photos.decode import Decoded, decode
 from texstore.photos.read import read_photo
-from texstore.pipeline.ingest.describe import compute_set, load_kernels
+from texstore.pipeline.ingest.describe import Description, describe, finish_batches, load_kernels
 from texstore.pipeline.ingest.guard import explain_failure, run_in_time
 from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
 from texstore.pipeline.ingest.read_ahead import finish_reading, read_ahead
@@ -37,11 +37,18 @@ def extract_batch(
     jobs: list[Job], url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float
 ) -> Delivery:
     load_kernels()
+    start_sets(sets)
     outcomes = []
     tables: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
     reads = ((job.found.size, functools.partial(read_photo, job.root, job.found)) for job in jobs)
-    for job, reading in zip(jobs, read_ahead(reads), strict=True):
-        outcome, rows = _extract(job, reading, recipe, sets, timeout)
+    pairs = zip(jobs, read_ahead(reads), strict=True)
+    extracted = (_extract(job, reading, recipe, sets, timeout) for job, reading in pairs)
+    for (outcome, rows), description in finish_batches(extracted, sets, timeout):
+        if description and description.error:
+            state, reason = explain_failure(description.error, description.path)
+            outcome, rows = replace(outcome, state=state, reason=reason, seen=None, layout=None), {}
+        elif description:
+            rows |= {features_table(name): {"values": values} for name, values in description.rows.items()}
         outcomes.append(outcome)
         for table, columns in rows.items():
             tables[table].append(columns)
@@ -57,24 +64,24 @@ def extract_batch(
 
 def _extract(
     job: Job, reading: Future[bytes], recipe: Recipe, sets: list[FeatureSet], timeout: float
-) -> tuple[Outcome, Rows]:
+) -> tuple[tuple[Outcome, Rows], Description | None]:
     path = job.found.path
     outcome = Outcome(job.root, job.found, job.stamp)
     try:
         data = finish_reading(reading, path, timeout)
         outcome.content = digest_of(data)
         if outcome.content in job.known:
-            return outcome, {}
+            return (outcome, {}), None
         hung = InputError(path, f"it hung its worker for {timeout:.0f} s. The file is probably damaged.")
         return run_in_time(lambda: _look_at(data, job, replace(outcome), recipe, sets), timeout, hung)
     except Exception as error:
         outcome.state, outcome.reason = explain_failure(error, path)
-        return outcome, {}
+        return (outcome, {}), None
 
 
 def _look_at(
     data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
-) -> tuple[Outcome, Rows]:
+) -> tuple[tuple[Outcome, Rows], Description | None]:
     decoded = decode(data, job.found.path, size=recipe.size)
     digest = image_digest(decoded.width, decoded.height, decoded.pixels)
     outcome.seen = Seen(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
@@ -85,9 +92,10 @@ def _look_at(
         names = repr((drawing.concepts, drawing.classes)).encode()
         outcome.drawing = digest_of(np.ascontiguousarray(drawing.regions.numbers), names)[0] | 1
     if job.former is not None and job.former[0] == digest and outcome.drawing in (0, job.former[1]):
-        return outcome, {}
-    outcome.layout, rows = _lay_out(decoded, drawing, recipe, sets, job.found.path)
-    return outcome, rows
+        return (outcome, {}), None
+    picture = Picture(decoded.pixels)
+    outcome.layout, rows, maps = _lay_out(decoded, picture, drawing, recipe)
+    return (outcome, rows), describe(job.found.path, picture, maps, sets)
 
 
 def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
@@ -107,9 +115,8 @@ def _weigh_pixels(length: int) -> np.ndarray:
 
 
 def _lay_out(
-    decoded: Decoded, drawing: Drawing | None, recipe: Recipe, sets: list[FeatureSet], path: str
-) -> tuple[Layout, Rows]:
-    picture = Picture(decoded.pixels)
+    decoded: Decoded, picture: Picture, drawing: Drawing | None, recipe: Recipe
+) -> tuple[Layout, Rows, list[RegionMap]]:
     labels = []
     if drawing is None or not drawing.regions.count:
         maps = [find_regions(picture, recipe.segmenter)]
@@ -130,7 +137,5 @@ def _lay_out(
         "regions": dict(zip(("box", "area"), map(np.concatenate, zip(*measured, strict=True)), strict=True)),
         "patches": {"number": patch_regions(maps[0].numbers, PATCH).ravel()},
     }
-    for one in sets:
-        rows[features_table(one.name)] = {"values": compute_set(one, picture, maps, path)}
     height, width = decoded.pixels.shape[:2]
-    return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows
+    return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows, maps

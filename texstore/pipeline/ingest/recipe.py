@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from texstore.descriptors.sets import FeatureSet, feature_set
+from texstore.descriptors.registry import DEFAULT_SETS, feature_set, find_set, record_set
+from texstore.descriptors.sets import FeatureSet
 from texstore.errors import StoreError, UsageError
 from texstore.regions.segmenters import SEGMENTERS
 from texstore.store.commit import Change
@@ -53,26 +53,22 @@ def resolve_sets(wanted: Iterable[str | FeatureSet]) -> list[FeatureSet]:
     for one in [wanted] if isinstance(wanted, str | FeatureSet) else wanted:
         if isinstance(one, str):
             one = feature_set(one)
-        elif not re.fullmatch(r"[A-Za-z][\w-]{0,63}", one.name, re.ASCII):
-            raise UsageError(f"{one.name!r} cannot name a feature set: use letters, digits, - and _.")
-        elif one.name in RESERVED_NAMES or (_built_in(one.name) or one) != one:
+        elif (known := find_set(one.name)) is None and (
+            one.compute is None or one.prepare or one.metric == "whitened"
+        ):
+            raise UsageError(
+                f"Feature set {one.name!r} needs a `compute`. It can have a `prepare` only if a package "
+                "installs it, and its metric is euclidean or cosine."
+            )
+        elif one.name in RESERVED_NAMES or known not in (None, one):
             raise UsageError(f"The name {one.name!r} is taken. Give your feature set another.")
-        elif one.width < 1 or one.grid < 0:
-            raise UsageError(f"Feature set {one.name!r} has width {one.width} and grid {one.grid}.")
         sets[one.name] = one
     return list(sets.values())
 
 
-def _built_in(name: str) -> FeatureSet | None:
-    try:
-        return feature_set(name)
-    except UsageError:
-        return None
-
-
 def computable_sets(manifest: Manifest, given: Iterable[FeatureSet]) -> list[FeatureSet]:
-    """The store's built-in sets and those given. A store never names code to run, so others must be given."""
-    sets = {name: one for name in manifest.sets if (one := _built_in(name))}
+    """The store's sets that are built in or installed, and those given. A store never names code to run."""
+    sets = {name: one for name in manifest.sets if (one := find_set(name))}
     return list((sets | {one.name: one for one in given}).values())
 
 
@@ -80,8 +76,8 @@ def register_sets(change: Change, sets: Iterable[FeatureSet]) -> None:
     """List sets in the manifest. A higher version of one drops its old vectors, so that they never mix."""
     for one in sets:
         stored = change.manifest.sets.get(one.name)
-        entry = {"version": one.version, "width": one.width, "grid": one.grid}
-        if stored is not None and entry.items() <= stored.items():
+        entry = record_set(one)
+        if stored is not None and all(stored[name] == entry[name] for name in ("version", "width", "grid")):
             continue
         if stored is not None and stored["version"] >= one.version:
             raise StoreError(
@@ -90,5 +86,22 @@ def register_sets(change: Change, sets: Iterable[FeatureSet]) -> None:
                 f"but this run's has {one.version} and {one.width}. "
                 "Use the code that made it, or give the set a higher version.",
             )
-        change.manifest.sets[one.name] = entry | {"meaning": one.meaning}
+        change.manifest.sets[one.name] = entry
         change.manifest.tables.pop(features_table(one.name), None)
+
+
+def drop_sets(change: Change, names: Iterable[str], needed: Collection[str]) -> None:
+    """Take sets out of the store. `needed` are those of the model in use."""
+    for name in names:
+        if name not in change.manifest.sets:
+            raise UsageError(
+                f"The store has no feature set {name!r}, only {', '.join(change.manifest.sets)}."
+            )
+        if name in DEFAULT_SETS:
+            raise UsageError(f"{name!r} is a default set, which every ingest computes. It cannot be dropped.")
+        if name in needed:
+            raise UsageError(
+                f"The store's model needs {name!r}. Train one without it, or run `texstore train --reset`."
+            )
+        del change.manifest.sets[name]
+        change.manifest.tables.pop(features_table(name), None)

@@ -30,6 +30,7 @@ class IngestReport:
     annotated: int | None = None  # photos that have a mask or annotation, if any were given
     unmatched_classes: dict[str, int] = field(default_factory=dict)  # regions, by name
     unplaced_labels: int = 0
+    lacking: dict[str, int] = field(default_factory=dict)  # images that lack each feature set
     problems: list[Problem] = field(default_factory=list)
     version: int = 0
     seconds: float = 0.0
@@ -80,14 +81,27 @@ class IngestReport:
                 f"{count_of(self.unplaced_labels, 'label')} could not carry over. "
                 "They are kept; `texstore labels list --unplaced` shows them."
             )
-        return lines + list_problems(self.problems)
+        return lines + _describe_gaps(self.lacking) + list_problems(self.problems)
 
 
 @dataclass
 class BackfillReport:
     images: int = 0
+    dropped: list[str] = field(default_factory=list)
+    lacking: dict[str, int] = field(default_factory=dict)  # images that still lack each set
     problems: list[Problem] = field(default_factory=list)
     version: int = 0
 
     def summary(self) -> list[str]:
-        return [f"Computed features for {count_of(self.images, 'image')}.", *list_problems(self.problems)]
+        lines = [f"Dropped {', '.join(self.dropped)}."] if self.dropped else []
+        if self.images or not lines:
+            lines.append(f"Computed features for {count_of(self.images, 'image')}.")
+        return lines + _describe_gaps(self.lacking) + list_problems(self.problems)
+
+
+def _describe_gaps(lacking: dict[str, int]) -> list[str]:
+    sets = ", ".join(f"{name} ({count_of(count, 'image')})" for name, count in lacking.items())
+    advice = (
+        "Backfill once the photos can be read, with the set installed or passed; or `backfill --drop` it."
+    )
+    return [f"Still lacking: {sets}. {advice}"] if lacking else []

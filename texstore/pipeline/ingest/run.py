@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
+from texstore.descriptors.registry import DEFAULT_SETS
+from texstore.descriptors.sets import FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.collector import pausing_collector, sparing_present_objects
@@ -45,6 +46,7 @@ from texstore.store.files import file_key, find_files, keep_current
 from texstore.store.manifest import Manifest, create_store
 from texstore.store.schema import LEDGER, State
 from texstore.store.snapshot import Snapshot
+from texstore.store.status import count_lacking
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +94,8 @@ def ingest_photos(
         report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
     else:
         update_index(run.snapshot, runner)  # the last run may have been killed just before it
-    report.version = run.snapshot.refresh().version
+    newest = run.snapshot.refresh()
+    report.version, report.lacking = newest.version, count_lacking(newest)
     report.seconds = round(time.perf_counter() - started, 2)
     return report
 

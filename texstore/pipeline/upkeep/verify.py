@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from texstore.descriptors.sets import DEFAULT_SETS
+from texstore.descriptors.registry import DEFAULT_SETS
 from texstore.errors import DamagedError
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.upkeep.rewrites import SMALL
