@@ -19,8 +19,8 @@ from pycocotools.coco import COCO
 import texstore
 from benchmarks.report import Row, main
 from benchmarks.similarity import find_neighbours
-from texstore.concepts.catalog import load_catalog
-from texstore.regions.runs import resize_map
+from texstore.catalogs import load_catalog
+from texstore.descriptors.picture import resize_map
 
 CATALOG = load_catalog("holiday")
 NINE = [concept for concept in CATALOG.concepts if concept != "snow"]

@@ -24,15 +24,15 @@ from benchmarks.report import Row, main
 from tests.archives import contents, make_archive
 from tests.cluster.processes import sharing_key
 from tests.s3 import bucket_settings, make_bucket
-from texstore.pipeline import commits
+from texstore.backends import open_storage
+from texstore.pipeline import runner as commits
 from texstore.pipeline.cluster.local import LocalCluster
-from texstore.storage import open_storage
 
 STEPS = ("ingest", "classify", "compact")
 PRELOAD = [
     "distributed",
     "texstore.pipeline.ingest.run",
-    "texstore.pipeline.concepts.classify",
+    "texstore.pipeline.classify",
     "pytest",
     "tests.archives",
 ]

@@ -11,7 +11,7 @@ from unittest import mock
 import xxhash
 
 import texstore
-from texstore.descriptors.registry import DEFAULT_SETS, feature_set
+from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running

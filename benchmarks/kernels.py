@@ -18,11 +18,10 @@ from benchmarks.report import Row, best_time, main
 from tests.descriptors import oracle
 from texstore.descriptors.bands import energy_regions
 from texstore.descriptors.colour import planes
-from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.registry import feature_set
+from texstore.descriptors.picture import Picture, RegionMap, resize_map
+from texstore.descriptors.sets import feature_set
 from texstore.descriptors.wlc import wlc, wlc_regions
 from texstore.descriptors.wsd import wsd, wsd_regions
-from texstore.regions.runs import resize_map
 
 Work = Callable[[np.ndarray], object]
 plain_wsd = partial(oracle.wsd, dtype=np.float32)
@@ -122,8 +121,8 @@ def measure_regions(photos: list[np.ndarray]) -> Iterator[Row]:
 
 def measure_start(scratch: Path) -> Iterator[Row]:
     code = (
-        "import time, texstore.descriptors.extract, texstore.pipeline.ingest.describe as describe\n"
-        "start = time.process_time(); describe.load_kernels(); print(time.process_time() - start)"
+        "import time, texstore.descriptors.extract, texstore.descriptors.sets as sets\n"
+        "start = time.process_time(); sets.warm_up(); print(time.process_time() - start)"
     )
     env = os.environ | {"NUMBA_CACHE_DIR": str(scratch), "OPENBLAS_NUM_THREADS": "1"}
     for what in "Compiling the default sets, once per machine", "Loading them, once per process":

@@ -12,7 +12,7 @@ import texstore
 from benchmarks.inputs import camera_photos, run_texstore, write_variants
 from benchmarks.report import Row, best_time, main
 from benchmarks.synthetic import build_store, make_real_store
-from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
+from texstore.pipeline.classify import ClassifyOptions, classify_regions
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner, running
 from texstore.store.commit import commit

@@ -25,7 +25,7 @@ from texstore.search.index import open_built_space
 from texstore.search.spaces import name_space
 from texstore.search.stored import find_build, read_arrays
 from texstore.search.whitening import Whitening
-from texstore.store.predictions import predicted_concepts, read_predictions
+from texstore.store.fields import predicted_concepts, read_predictions
 from texstore.store.snapshot import Snapshot
 
 K, QUERIES, STEP = 10, 200, 2**18

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 
 import texstore
+from texstore.backends import open_storage
 from texstore.descriptors.texture_space import DEVIATION_OFFSET, LOG_OFFSETS, SHADE, WSD_WIDTH, spread
 from texstore.photos.formats import DECODER
 from texstore.search.whitening import load_prior
-from texstore.storage import open_storage
 from texstore.store.commit import Change, commit, read_object, write_object
 from texstore.store.files import file_key
 from texstore.store.manifest import Part, create_store

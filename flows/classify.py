@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.backends import Location, choose_store
+from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
 from texstore.pipeline.runner import Runner
-from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow
 

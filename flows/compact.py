@@ -1,8 +1,8 @@
 """The compact flow."""
 
+from texstore.backends import Location, choose_store
+from texstore.pipeline.compact import CompactReport, compact_store
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.upkeep.compact import CompactReport, compact_store
-from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow
 

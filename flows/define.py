@@ -16,12 +16,12 @@ import httpx
 from prefect import Flow, get_run_logger, settings
 from prefect.states import Failed
 
+from texstore.backends import absolute, is_url
 from texstore.errors import TexstoreError
 from texstore.photos.names import shown
 from texstore.pipeline.cluster.client import check_address
 from texstore.pipeline.runner import running
-from texstore.storage import absolute, is_url
-from texstore.terminal import showing_progress
+from texstore.reports import showing_progress
 
 from .own_server import ensuring_server
 from .stages import forwarding_logs, publish_summary, run_stage, spelling_out_errors

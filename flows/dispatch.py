@@ -30,8 +30,8 @@ from prefect.states import Crashed
 
 from .archive import Schedule, load_archive
 from .compact import compact
+from .processes import follow_parent
 from .scheduled import retrain, update_archive
-from .tether import follow_parent
 
 POLL_SECONDS = 2
 AT_START = "at-start"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from texstore.backends import Location, choose_store
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow
 

@@ -23,9 +23,9 @@ from prefect import settings
 from prefect.context import FlowRunContext, TaskRunContext
 
 from texstore.errors import TexstoreError
-from texstore.private import keep_secret
+from texstore.settings import keep_secret
 
-from .tether import Child, follow_parent
+from .processes import Child, follow_parent
 
 _DEFAULTS = {
     # Prefect keeps every run for ever unless told, and an archive makes a hundred a day.

@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass, field
 
 from texstore.errors import TexstoreError
-from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.concepts.retrain import RetrainReport, retrain_model
+from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.run import ingest_photos
 from texstore.pipeline.runner import Runner
+from texstore.pipeline.train import RetrainReport, retrain_model
 
 from .archive import load_archive
 from .define import pipeline_flow

@@ -17,17 +17,17 @@ import xxhash
 from prefect import get_client
 from prefect.settings import get_current_settings
 
+from texstore.backends import absolute
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 from texstore.pipeline.ingest.recipe import choose_recipe
-from texstore.private import find_state_folder
-from texstore.storage import absolute
+from texstore.reports import say
+from texstore.settings import find_state_folder
 from texstore.store.snapshot import Snapshot
-from texstore.terminal import say
 
 from .archive import Archive, ClusterTable, load_archive
 from .define import explaining_server_errors
 from .own_server import running_server
-from .tether import Child
+from .processes import Child
 
 
 def prepare_archive(file: str, *, store: str | None, workers: int | None, scheduler: str | None) -> Archive:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from texstore.pipeline.concepts.train import TrainOptions, TrainReport, train_model
+from texstore.backends import Location, choose_store
 from texstore.pipeline.runner import Runner
-from texstore.storage import Location, choose_store
+from texstore.pipeline.train import TrainOptions, TrainReport, train_model
 
 from .define import pipeline_flow
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from texstore.pipeline.concepts.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.backends import Location, choose_store
+from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.storage import Location, choose_store
 
 from .define import pipeline_flow
 

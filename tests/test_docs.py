@@ -13,8 +13,8 @@ import typer
 
 import texstore
 from tests.archives import make_archive
+from texstore.catalogs import load_catalog
 from texstore.cli.app import app
-from texstore.concepts.catalog import load_catalog
 from texstore.flows.archive import load_archive
 from texstore.web.server import serving_http
 

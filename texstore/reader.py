@@ -9,21 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from texstore.backends import Location
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, UsageError
-from texstore.regions.runs import expand_runs
-from texstore.search.filters import Contents
-from texstore.search.queries import Query
-from texstore.search.results import Hit, Photos
+from texstore.regions.maps import expand_runs
+from texstore.search.queries import Contents, Hit, Photos, Query
 from texstore.search.searcher import Searcher
-from texstore.storage import Location
 from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
-from texstore.store.history import Changes, find_changes, pin_version, unpin_version
+from texstore.store.files import find_photo
 from texstore.store.label_edits import label_regions, rename_concept
-from texstore.store.lookup import find_photo
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
-from texstore.store.status import Status, list_failures, read_status
+from texstore.store.status import (
+    Changes,
+    Status,
+    find_changes,
+    list_failures,
+    pin_version,
+    read_status,
+    unpin_version,
+)
 
 if TYPE_CHECKING:
     import xarray as xr

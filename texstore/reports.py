@@ -1,9 +1,15 @@
-"""What every long job reports with: its progress, the photos that it left out, and worded counts."""
+"""What long jobs report with: progress, the photos left out, and users' text made safe for a terminal."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, TextIO
+
+from texstore.photos.names import shown
 
 LISTED = 10
 
@@ -32,3 +38,61 @@ def list_problems(problems: Sequence[object]) -> list[str]:
 
 # What is being done, how many are done, and of how many if that is known.
 Progress = Callable[[str, int, int | None], None]
+
+
+def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    """Print lines that may hold users' text, which must not act on the terminal."""
+    stream = stream or sys.stdout
+    for line in lines:
+        print(shown(line).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """On standard error: a bar on a terminal, and a line every ten seconds in a log."""
+    starts: dict[str, tuple[float, int]] = {}
+    logged = time.monotonic()
+    bar: Any = None
+
+    def update(what: str, done: int, total: int | None) -> None:
+        nonlocal bar, logged
+        now = time.monotonic()
+        began, first = starts.setdefault(what, (now, done))
+        rate = (done - first) / (now - began) if now > began else 0.0
+        text = f"{done:,}" if total is None else f"{done:,}/{total:,}"
+        if rate:
+            text += f"  {rate:,.1f}/s" + ("" if total is None else f"  {_clock((total - done) / rate)} left")
+        if sys.stderr.isatty():
+            bar = bar or _start_bar()
+            bar.update(bar.task_ids[0], description=what, completed=done, total=total, text=text)
+        elif now - logged > 10:
+            logged = now
+            print(f"{what} {text}", file=sys.stderr, flush=True)
+
+    try:
+        yield update
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def _start_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    bar = Progress(
+        "{task.description}",
+        BarColumn(),
+        "{task.fields[text]}",
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+    )
+    bar.add_task("", total=None, text="")
+    bar.start()
+    return bar

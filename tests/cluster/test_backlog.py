@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from texstore.pipeline.cluster.backlog import Backlog
+from texstore.pipeline.cluster.client import Backlog
 from texstore.pipeline.ingest.jobs import cut_batches
 
 

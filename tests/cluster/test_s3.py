@@ -6,7 +6,7 @@ import os
 import texstore
 from tests.archives import contents, make_archive
 from tests.cluster.flaky_s3 import flaky_s3
-from texstore.storage import open_storage
+from texstore.backends import open_storage
 
 
 def test_s3_with_paged_listings_and_5xx_errors_gives_the_same_store_as_a_disk(

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from texstore.concepts.catalog import Catalog, colour_of, load_catalog
+from texstore.catalogs import Catalog, colour_of, load_catalog
 from texstore.errors import InputError
 
 

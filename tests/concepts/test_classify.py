@@ -6,12 +6,12 @@ import pytest
 
 import texstore
 from tests.archives import make_archive
+from texstore import models as gather
 from texstore.errors import InputError, UsageError
-from texstore.pipeline.concepts import classify
+from texstore.models import load_starter, read_model
+from texstore.pipeline import classify
 from texstore.pipeline.runner import Runner
-from texstore.store import gather
 from texstore.store.commit import commit
-from texstore.store.models import load_starter, read_model
 from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
 

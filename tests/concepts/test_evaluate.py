@@ -7,7 +7,7 @@ from PIL import Image, ImageColor
 
 import texstore
 from tests.archives import make_archive, run_command
-from texstore.concepts.catalog import colour_of
+from texstore.catalogs import colour_of
 from texstore.concepts.overlay import TINT, draw_overlay
 from texstore.errors import InputError, UsageError
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from texstore.concepts.classifier import Sums
 from texstore.concepts.gaussian import GaussianSettings
 from texstore.concepts.model import Model
-from texstore.concepts.sums import Sums
 from texstore.errors import InputError
 
 SUMS = Sums.of(np.random.default_rng(0).normal(size=(9, 4)), np.arange(9) % 2, 3)

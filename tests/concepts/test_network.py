@@ -8,15 +8,14 @@ from skimage import data
 
 from tests.archives import make_beach
 from texstore.catalogs.build_starter import CONCEPTS as NINE
-from texstore.catalogs.build_starter import KINDS, build_starter, describe_examples
-from texstore.catalogs.variants import Scene
+from texstore.catalogs.build_starter import KINDS, Scene, build_starter, describe_examples
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, Network
-from texstore.concepts.network_sample import draw_sample
+from texstore.concepts.training import draw_sample, fit_network
 from texstore.descriptors.scene_layout import VERSION, WIDTH
 from texstore.errors import NotReadyError
-from texstore.store.models import load_starter
+from texstore.models import load_starter
 
 CONCEPTS = ("sky", "sea", "sand")
 
@@ -36,7 +35,7 @@ def join(batches):
 
 
 def fit(batches, concepts=CONCEPTS, **options):
-    return Network.fit(lambda: iter(batches), concepts, **options)
+    return fit_network(lambda: iter(batches), concepts, **options)
 
 
 def keep(batches, columns):

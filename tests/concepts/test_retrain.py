@@ -8,10 +8,10 @@ import texstore
 from tests.archives import make_archive, run_command
 from tests.concepts.test_train import current, regions_labelled
 from texstore.errors import UsageError
-from texstore.pipeline.concepts import splits
-from texstore.pipeline.concepts.retrain import retrain_model
+from texstore.models import load_starter
+from texstore.pipeline import examples as splits
 from texstore.pipeline.runner import running
-from texstore.store.models import load_starter
+from texstore.pipeline.train import retrain_model
 from texstore.store.snapshot import Snapshot
 from texstore.web.retrain import Retrainer
 

@@ -3,11 +3,12 @@ import pytest
 
 import texstore
 from tests.archives import make_archive, make_beach, run_command, save
+from texstore import models as gather
 from texstore.errors import NotReadyError
-from texstore.pipeline.concepts import fit, splits
-from texstore.pipeline.concepts.examples import find_labelled, live_labels, read_examples
-from texstore.store import gather
-from texstore.store.models import KEPT, load_model, load_starter
+from texstore.models import KEPT, load_model, load_starter
+from texstore.pipeline import examples as splits
+from texstore.pipeline import fit
+from texstore.pipeline.examples import find_labelled, live_labels, read_examples
 from texstore.store.snapshot import Snapshot
 
 

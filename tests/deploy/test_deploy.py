@@ -17,8 +17,8 @@ import texstore
 from tests.archives import make_archive
 from tests.cluster.processes import PROGRAMS, Processes, find_free_port, find_survivors, read_log, wait_for
 from tests.flows.records import Records
+from texstore.backends import open_storage
 from texstore.flows.archive import load_archive
-from texstore.storage import open_storage
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))

@@ -19,7 +19,7 @@ def run(code, **options):
 
 def test_readers_load_no_numba():
     code = """
-import sys, texstore.descriptors.registry as sets, texstore.regions.grid
+import sys, texstore.descriptors.sets as sets, texstore.descriptors.picture
 [sets.feature_set(name) for name in (*sets.DEFAULT_SETS, "max-square-rgb")]
 print("numba" in sys.modules)
 """
@@ -32,8 +32,8 @@ import sys, numpy as np
 from numba.core.event import install_recorder
 from tests.descriptors.planes import awkward_regions
 from texstore.descriptors.picture import Picture
-from texstore.descriptors.registry import DEFAULT_SETS
-from texstore.descriptors.registry import feature_set
+from texstore.descriptors.sets import DEFAULT_SETS
+from texstore.descriptors.sets import feature_set
 with install_recorder("numba:compile") as compiles:
     for shape in (600, 800), (75, 41):
         pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
@@ -45,7 +45,7 @@ with install_recorder("numba:compile") as compiles:
 print(len(compiles.buffer), "numba.np.linalg" in sys.modules)
 """
     root = Path(__file__).parents[2]
-    run("from texstore.pipeline.ingest.describe import load_kernels; load_kernels()", cwd=root)
+    run("from texstore.descriptors.sets import warm_up; warm_up()", cwd=root)
     assert run(code, cwd=root) == "0 False"
 
 

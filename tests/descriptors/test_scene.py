@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage import data
 
-from texstore.descriptors.picture import Picture, RegionMap
+from texstore.descriptors.picture import Picture, RegionMap, resize_map
 from texstore.descriptors.scene import describe_scene
 from texstore.descriptors.scene_layout import BLOCKS, COLUMNS, NEIGHBOURS, ROOT_AREA, WIDTH
-from texstore.regions.runs import resize_map
 from texstore.regions.segment import segment
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -11,14 +11,13 @@ from skimage import data
 from tests.descriptors import oracle
 from tests.descriptors.planes import awkward_regions, region_map
 from texstore.descriptors.colour import planes
-from texstore.descriptors.picture import Picture
-from texstore.descriptors.registry import feature_set
-from texstore.descriptors.squares import largest_squares
+from texstore.descriptors.extract import largest_squares
+from texstore.descriptors.picture import Picture, patch_regions
+from texstore.descriptors.sets import feature_set
 from texstore.descriptors.texture_space import spread, spread_wlc
 from texstore.descriptors.wlc import wlc, wlc_regions
 from texstore.descriptors.wsd import wsd, wsd_regions
 from texstore.errors import UsageError
-from texstore.regions.grid import patch_regions
 
 PIXELS = data.astronaut()[50:150, 150:290]
 WIDTHS = {

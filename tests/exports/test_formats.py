@@ -17,12 +17,12 @@ from pycocotools.coco import COCO
 import texstore
 from tests.archives import make_archive, make_beach, run_command, save
 from tests.exports.stores import make_classified
+from texstore.descriptors.picture import resize_map
 from texstore.errors import DamagedError, NotReadyError, UsageError
-from texstore.exports import rows
-from texstore.exports.coco import count_runs
+from texstore.exports import tables as rows
+from texstore.exports.photos import count_runs
 from texstore.exports.target import Tree
 from texstore.photos.names import unescape
-from texstore.regions.runs import resize_map
 from texstore.store.snapshot import Snapshot
 
 FORMATS = ("parquet", "zarr", "csv", "coco", "xmp", "masks")
@@ -52,7 +52,7 @@ def source(tmp_path_factory, scheduler):
 @pytest.fixture(autouse=True)
 def several_batches(monkeypatch):
     monkeypatch.setattr(rows, "BATCH_BYTES", 40_000)
-    monkeypatch.setattr("texstore.exports.images.BATCH", 3)
+    monkeypatch.setattr("texstore.exports.photos.BATCH", 3)
 
 
 def listing(folder):

@@ -8,7 +8,7 @@ from PIL import Image
 import texstore
 from tests.archives import make_archive, make_beach, run_command, save
 from texstore.errors import InputError, UsageError
-from texstore.store.label_list import list_labels
+from texstore.store.labels import list_labels
 
 
 @pytest.fixture(scope="module")

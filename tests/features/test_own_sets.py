@@ -9,9 +9,9 @@ import pytest
 
 import texstore
 from tests.archives import make_archive, make_beach, save
+from texstore.descriptors.picture import pool_patches
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline import index as indexing
-from texstore.regions.grid import pool_patches
 from texstore.search import index
 
 

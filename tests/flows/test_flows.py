@@ -15,6 +15,7 @@ import texstore
 from tests.archives import contents, make_archive, run_command
 from tests.cluster.flaky_s3 import flaky_s3
 from tests.cluster.processes import find_free_port
+from texstore.backends import open_storage
 from texstore.errors import DamagedError, InputError, PassingError, StoreError, TexstoreError, UsageError
 from texstore.flows import stages
 from texstore.flows.classify import classify
@@ -23,7 +24,6 @@ from texstore.flows.ingest import ingest as ingest_flow
 from texstore.flows.scheduled import retrain, update_archive
 from texstore.flows.train import train
 from texstore.flows.update import update
-from texstore.storage import open_storage
 
 
 @pytest.fixture

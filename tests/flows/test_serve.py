@@ -14,8 +14,8 @@ from tests.archives import make_archive, run_command
 from tests.cluster.processes import Processes, find_survivors, read_log, wait_for
 from tests.flows.records import Records
 from texstore.errors import NotReadyError, TexstoreError
+from texstore.flows.processes import Child
 from texstore.flows.service import prepare_archive
-from texstore.flows.tether import Child
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="schedules need Linux or macOS")
 

@@ -11,13 +11,13 @@ import texstore
 from tests.archives import make_beach, run_command, save
 from tests.labels.albums import find_regions, give_label, make_mask, make_photo, read_labels
 from texstore.errors import ConflictError, NotFoundError, UsageError
-from texstore.pipeline.concepts.examples import live_labels
+from texstore.pipeline.examples import live_labels
 from texstore.pipeline.ingest.extract import take_reductions
-from texstore.regions.runs import encode_shapes
+from texstore.regions.maps import encode_shapes
 from texstore.store import label_history
 from texstore.store.commit import commit
 from texstore.store.label_edits import label_regions, undo_edit
-from texstore.store.label_list import list_labels
+from texstore.store.labels import list_labels
 from texstore.store.likeness import Look, find_decoded_turn, find_turn
 
 SKY, NONE = ["sky", "", ""], ["", "", ""]

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 from PIL import Image
 
-from texstore.photos.annotations.source import open_annotations
+from texstore.annotations.source import open_annotations
 from texstore.photos.decode import Decoded, fit_size
 
 

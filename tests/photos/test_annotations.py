@@ -9,12 +9,11 @@ from hypothesis.extra.numpy import arrays
 from pycocotools import mask as coco_mask
 
 from tests.photos.drawing import areas, blank, draw, put
+from texstore.annotations.source import open_annotations
+from texstore.backends import open_storage
 from texstore.errors import InputError, PassingError
-from texstore.photos.annotations.source import open_annotations
 from texstore.photos.decode import decode
-from texstore.photos.read import read_photo
-from texstore.photos.scan import scan
-from texstore.storage import open_storage
+from texstore.sources import read_photo, scan
 
 BIG = 2**70
 

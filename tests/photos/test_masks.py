@@ -10,12 +10,12 @@ from PIL import Image, ImageOps
 from skimage.measure import label
 
 from tests.photos.drawing import areas, blank, draw, put
+from texstore.annotations.classes import load_classes
+from texstore.annotations.source import open_annotations
+from texstore.backends import open_storage
 from texstore.errors import InputError, PassingError, UsageError
-from texstore.photos.annotations.classes import load_classes
-from texstore.photos.annotations.source import open_annotations
-from texstore.photos.scan import scan
 from texstore.regions.drawn import number_pieces, read_runs, reduce_runs
-from texstore.storage import open_storage
+from texstore.sources import scan
 
 MASK = np.zeros((30, 40), np.uint8)
 MASK[:10], MASK[20:, :10], MASK[20:, 30:] = 1, 2, 2

@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from texstore.backends import open_storage
 from texstore.errors import ChangingError, InputError, PassingError
+from texstore.photos.names import escape, shown, unescape
 from texstore.sources import Found, Unreadable, read_file, read_photo, scan
-from texstore.sources.base import MAX_BYTES
-from texstore.sources.exclusions import is_excluded
-from texstore.sources.names import escape, shown, unescape
-from texstore.storage import open_storage
+from texstore.sources.base import MAX_BYTES, is_excluded
 
 
 def fill(root, *names):

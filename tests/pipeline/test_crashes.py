@@ -14,8 +14,8 @@ import pytest
 
 import texstore
 from tests.archives import contents, make_archive, save
+from texstore.backends import folder as storage
 from texstore.errors import NotReadyError, StoreError
-from texstore.storage import folder as storage
 
 
 def poisoned(harm):

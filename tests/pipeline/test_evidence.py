@@ -9,10 +9,10 @@ import pytest
 import texstore
 from tests.archives import make_archive, make_beach, save
 from tests.pipeline.rescans import assert_same_regions, counts
+from texstore.backends import open_storage
 from texstore.errors import PassingError
 from texstore.pipeline.cluster.client import Cluster
-from texstore.pipeline.ingest import evidence
-from texstore.storage import open_storage
+from texstore.pipeline.ingest import roots as evidence
 
 
 def paint(path, seed):

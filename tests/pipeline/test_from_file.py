@@ -5,12 +5,12 @@ import pytest
 import texstore
 from tests.archives import make_archive, run_command
 from tests.pipeline.rescans import counts
+from texstore.backends import open_storage
 from texstore.errors import InputError
 from texstore.pipeline.ingest.roots import find_scopes
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.sources.lists import PhotoList
-from texstore.storage import open_storage
+from texstore.sources.places import PhotoList
 
 NAMES = ["a/café, 1.jpg", "b c/2.jpg"]
 

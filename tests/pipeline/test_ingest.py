@@ -8,7 +8,7 @@ from PIL import Image
 import texstore
 from tests.archives import contents, make_archive, make_beach, save
 from texstore.errors import InputError, PassingError, StoreError, UsageError
-from texstore.pipeline import commits
+from texstore.pipeline import runner as commits
 from texstore.store.parts import round_features
 
 

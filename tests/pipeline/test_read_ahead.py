@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from texstore.errors import PassingError
-from texstore.pipeline.ingest import read_ahead as module
-from texstore.pipeline.ingest.read_ahead import AHEAD, AHEAD_BYTES, finish_reading, read_ahead
+from texstore.pipeline.ingest import guard as module
+from texstore.pipeline.ingest.guard import AHEAD, AHEAD_BYTES, finish_reading, read_ahead
 
 
 def test_the_next_reads_run_while_one_waits():

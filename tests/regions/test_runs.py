@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from texstore.regions.runs import decode_map, encode_map, encode_shapes, measure_regions
+from texstore.regions.maps import decode_map, encode_map, encode_shapes, measure_regions
 
 maps = arrays(np.uint16, array_shapes(min_dims=2, max_dims=2, max_side=9), elements=st.integers(0, 3))
 

@@ -7,8 +7,7 @@ from skimage import data
 
 from tests.archives import make_beach
 from tests.labels.albums import make_photo
-from texstore.descriptors.picture import Picture
-from texstore.regions.runs import resize_map
+from texstore.descriptors.picture import Picture, resize_map
 from texstore.regions.segment import MOST_REGIONS, segment
 
 

@@ -9,8 +9,8 @@ import zarr
 
 import texstore
 from tests.archives import make_archive, make_beach, save
-from texstore.pipeline.upkeep import prune as pruning
-from texstore.web.live import LiveStore
+from texstore.pipeline import prune as pruning
+from texstore.web.service import LiveStore
 
 
 def decoded_bytes(store, scratch):

@@ -5,9 +5,9 @@ import pytest
 import texstore
 from tests.archives import contents, make_archive, make_beach, run_command, save
 from texstore.errors import NotFoundError, UsageError
+from texstore.pipeline import prune as pruning
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner, running
-from texstore.pipeline.upkeep import prune as pruning
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.snapshot import Snapshot
 

@@ -8,8 +8,8 @@ import pytest
 
 import texstore
 from tests.archives import contents, make_archive
+from texstore.backends import open_storage
 from texstore.errors import DamagedError
-from texstore.storage import open_storage
 from texstore.store import commit as commits
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.commit import commit

@@ -10,9 +10,9 @@ import pytest
 import texstore
 from tests.archives import contents, make_archive, run_command
 from tests.exports.stores import make_classified
+from texstore.backends import open_storage
+from texstore.pipeline.repair import verify_store
 from texstore.pipeline.runner import running
-from texstore.pipeline.upkeep.repair import verify_store
-from texstore.storage import open_storage
 from texstore.store.commit import commit, write_object
 from texstore.store.schema import LEDGER
 from texstore.store.snapshot import Snapshot
@@ -198,7 +198,7 @@ def test_a_file_that_the_disk_cannot_read_is_damaged(copy, monkeypatch):
             raise OSError(errno.EIO, "Input/output error")
         return open(path, *arguments)
 
-    monkeypatch.setattr("texstore.storage.folder.open", open_badly, raising=False)
+    monkeypatch.setattr("texstore.backends.folder.open", open_badly, raising=False)
     assert [(copy / one.key, one.fault) for one in texstore.verify(copy).damage] == [(bad, "damaged")]
 
 

@@ -9,6 +9,7 @@ import pytest
 import texstore
 from benchmarks.synthetic import build_store
 from tests.archives import make_archive, run_command
+from texstore.backends import open_storage
 from texstore.errors import NotFoundError
 from texstore.pipeline import index as indexing
 from texstore.pipeline.index import index_store, update_index
@@ -17,7 +18,6 @@ from texstore.search import cells, index
 from texstore.search.queries import MAX_K, Query
 from texstore.search.spaces import name_space
 from texstore.search.stored import find_build
-from texstore.storage import open_storage
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.commit import commit
 

@@ -10,11 +10,10 @@ from PIL import Image
 import texstore
 from tests.archives import make_beach, run_command, save
 from texstore.errors import InputError, NotFoundError, NotReadyError, UsageError
+from texstore.models import gather_regions, load_model
 from texstore.search.queries import MAX_BATCH, MAX_K, Query
 from texstore.search.whitening import load_default
 from texstore.store.commit import commit
-from texstore.store.gather import gather_regions
-from texstore.store.models import load_model
 
 PHOTO = "trips/2019/coast/a.jpg"
 

@@ -10,9 +10,9 @@ import texstore
 from tests.archives import make_archive
 from tests.cluster.flaky_s3 import flaky_s3
 from tests.s3 import put_object
+from texstore.backends import open_storage
+from texstore.backends.bucket import is_addressable, list_objects
 from texstore.errors import StoreError, UsageError
-from texstore.storage import open_storage
-from texstore.storage.bucket import is_addressable, list_objects
 
 ODD = ["a//b.jpg", "a/./c.jpg", "a/../d.jpg", "a/delete\x7f.jpg", "t\tab/e.jpg", "/f.jpg", "Icon\r"]
 only_moto = pytest.mark.s3_server("moto")

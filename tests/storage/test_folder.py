@@ -9,8 +9,8 @@ import pytest
 
 import texstore
 from tests.archives import make_archive
+from texstore.backends import open_storage
 from texstore.errors import StoreError
-from texstore.storage import open_storage
 
 
 def test_a_link_that_nfs_made_but_reports_as_existing_loses_nothing(tmp_path, store, ingest, monkeypatch):

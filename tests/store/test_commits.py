@@ -7,10 +7,10 @@ import pytest
 
 import texstore
 from tests.archives import make_archive
+from texstore.backends.folder import FolderStorage
 from texstore.errors import NotFoundError, StoreError, UsageError
+from texstore.pipeline.compact import tidy
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.upkeep.compact import tidy
-from texstore.storage.folder import FolderStorage
 from texstore.store import cleanup
 from texstore.store import commit as commits
 from texstore.store.cleanup import DAY, clean_up

@@ -7,8 +7,8 @@ import pytest
 
 import texstore
 from tests.archives import contents, make_archive
+from texstore.backends import open_storage
 from texstore.errors import NotFoundError, StoreError, UsageError
-from texstore.storage import open_storage
 from texstore.store import manifest as manifests
 from texstore.store.cleanup import DAY, clean_up, set_retention
 from texstore.store.commit import commit, write_object

@@ -7,8 +7,8 @@ import xarray as xr
 
 import texstore
 from tests.archives import make_archive
+from texstore.backends.folder import FolderStorage
 from texstore.errors import DamagedError, NotFoundError, NotReadyError, StoreError, UsageError
-from texstore.storage.folder import FolderStorage
 from texstore.store import parts, views
 from texstore.store.manifest import manifest_key
 from texstore.store.schema import FORMAT

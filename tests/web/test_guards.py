@@ -10,7 +10,7 @@ import pytest
 from tests.cluster.processes import Processes, read_log
 from tests.web.conftest import serving_client
 from texstore.errors import TexstoreError
-from texstore.web import limits
+from texstore.web import service as limits
 from texstore.web.server import find_token_file, read_token, serving_http
 
 TOKEN = "correct-horse-battery"

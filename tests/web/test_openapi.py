@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from texstore.web import limits
+from texstore.web import service as limits
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,"

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import texstore
 from tests.archives import make_archive, make_beach, save
-from texstore.store.models import load_starter
+from texstore.models import load_starter
 
 MARKUP = '<img src=x onerror=alert(1)> & "50%": #1?'
 PATIENCE = 60_000

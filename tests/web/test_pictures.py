@@ -11,9 +11,9 @@ from skimage.measure import points_in_poly
 
 import texstore
 from tests.archives import make_archive, make_beach, save
-from texstore.web.outlines import trace_outlines
-from texstore.web.picture_cache import ENTRY_BYTES, PictureCache
-from texstore.web.thumbnails import draw_region
+from texstore.web.images import trace_outlines
+from texstore.web.pictures import draw_region
+from texstore.web.service import ENTRY_BYTES, PictureCache
 
 
 def pixels_of(reply):

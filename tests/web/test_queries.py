@@ -8,8 +8,8 @@ from PIL import Image
 
 import texstore
 from tests.archives import make_beach
-from texstore.web import limits
-from texstore.web.features import ARROW
+from texstore.web import service as limits
+from texstore.web.images import ARROW
 
 
 @pytest.fixture(scope="module")

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from texstore.storage import Location, choose_store
+from texstore.backends import Location, choose_store
 
 if TYPE_CHECKING:
-    from texstore.pipeline.concepts.classify import ClassifyReport
-    from texstore.pipeline.concepts.evaluation_report import EvaluateReport
-    from texstore.pipeline.concepts.show import Shown
-    from texstore.pipeline.concepts.train import TrainReport
+    from texstore.pipeline.classify import ClassifyReport
+    from texstore.pipeline.evaluate import EvaluateReport
+    from texstore.pipeline.show import Shown
+    from texstore.pipeline.train import TrainReport
 
 
 def train(
     store: Location | None = None, *, workers: int | None = None, scheduler: str | None = None, **options: Any
 ) -> TrainReport:
     """Learn from the store's labels; the model becomes its current one. See `TrainOptions` for `options`."""
-    from texstore.pipeline.concepts.train import TrainOptions, train_model
     from texstore.pipeline.runner import running
+    from texstore.pipeline.train import TrainOptions, train_model
 
     with running(workers, scheduler) as runner:
         return train_model(choose_store(store), TrainOptions(**options), runner)
@@ -33,7 +33,7 @@ def classify(
     scheduler: str | None = None,
 ) -> ClassifyReport:
     """Name the regions that the model has not seen: the file's, the store's current one, or the starter."""
-    from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
+    from texstore.pipeline.classify import ClassifyOptions, classify_regions
     from texstore.pipeline.runner import running
 
     options = ClassifyOptions(model=model, min_confidence=min_confidence)
@@ -45,7 +45,7 @@ def evaluate(
     store: Location | None = None, *, workers: int | None = None, scheduler: str | None = None, **options: Any
 ) -> EvaluateReport:
     """Score a model or a method against the store's labels. See `EvaluateOptions` for `options`."""
-    from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
+    from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
     from texstore.pipeline.runner import running
 
     with running(workers, scheduler) as runner:
@@ -61,6 +61,6 @@ def show(
     min_confidence: float | None = None,
 ) -> Shown:
     """Draw a photo's regions, concepts and a legend. It need not be in the store, nor the store exist."""
-    from texstore.pipeline.concepts.show import show_photo
+    from texstore.pipeline.show import show_photo
 
     return show_photo(photo, choose_store(store), out=out, model=model, min_confidence=min_confidence)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from texstore.storage import Location, choose_store
+from texstore.backends import Location, choose_store
 
 if TYPE_CHECKING:
-    from texstore.exports.report import ExportReport
+    from texstore.exports.target import ExportReport
     from texstore.pipeline.label_transfer import ImportReport
 
 

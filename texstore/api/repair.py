@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from texstore.storage import Location, choose_store
+from texstore.backends import Location, choose_store
 
 if TYPE_CHECKING:
-    from texstore.pipeline.upkeep.prune import PruneReport
-    from texstore.pipeline.upkeep.verify import VerifyReport
+    from texstore.pipeline.prune import PruneReport
+    from texstore.pipeline.verify import VerifyReport
 
 
 def verify(
@@ -21,8 +21,8 @@ def verify(
     scheduler: str | None = None,
 ) -> VerifyReport:
     """Check every stored object, and with `repair` mend it. The report's `ok` says that no damage remains."""
+    from texstore.pipeline.repair import verify_store
     from texstore.pipeline.runner import running
-    from texstore.pipeline.upkeep.repair import verify_store
 
     with running(workers, scheduler) as runner:
         return verify_store(choose_store(store), runner, repair=repair)
@@ -37,8 +37,8 @@ def prune(
     scheduler: str | None = None,
 ) -> PruneReport:
     """Drop the data of deleted and replaced photos, and of the roots or folders to `forget`. Labels stay."""
+    from texstore.pipeline.prune import prune_store
     from texstore.pipeline.runner import running
-    from texstore.pipeline.upkeep.prune import prune_store
 
     places = [forget] if isinstance(forget, str | os.PathLike) else list(forget)
     with running(workers, scheduler) as runner:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from texstore.storage import Location, choose_store
+from texstore.backends import Location, choose_store
 
 if TYPE_CHECKING:
     from texstore.descriptors.sets import FeatureSet
+    from texstore.pipeline.compact import CompactReport
     from texstore.pipeline.ingest.reports import BackfillReport, IngestReport
-    from texstore.pipeline.upkeep.compact import CompactReport
     from texstore.reader import Store
 
 
@@ -65,8 +65,8 @@ def compact(
 
     The store remembers `keep_days`, the time for which a replaced version is kept. It is 7 at first.
     """
+    from texstore.pipeline.compact import compact_store
     from texstore.pipeline.runner import running
-    from texstore.pipeline.upkeep.compact import compact_store
 
     with running(workers, scheduler) as runner:
         return compact_store(choose_store(store), runner, keep_days=keep_days)

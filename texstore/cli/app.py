@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 import texstore
 from texstore.cli import concepts, demo, exports, ingest, labels, papers, repair, search, serve, store
 from texstore.errors import TexstoreError, UsageError
-from texstore.terminal import say
+from texstore.reports import say
 
 
 class _Commands(TyperGroup):

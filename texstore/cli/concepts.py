@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from texstore.backends import absolute
 from texstore.cli.launch import launch, pick_fields, run_directly
 from texstore.cli.options import STORE, Json, Prefect, Scheduler, Store, Workers
 from texstore.cli.output import emit
-from texstore.storage import absolute
 
 commands = typer.Typer()
 
@@ -88,7 +88,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Learn concepts from the store's labels. The new model becomes the current one."""
-    from texstore.pipeline.concepts.train import TrainOptions, train_model
+    from texstore.pipeline.train import TrainOptions, train_model
 
     emit(launch("train", train_model, TrainOptions, locals(), store=absolute(store)), as_json)
 
@@ -107,7 +107,7 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Name the regions that the model has not seen."""
-    from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
+    from texstore.pipeline.classify import ClassifyOptions, classify_regions
 
     emit(launch("classify", classify_regions, ClassifyOptions, locals(), store=absolute(store)), as_json)
 
@@ -138,7 +138,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model or a method on labelled photos that are new to it."""
-    from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
+    from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
 
     options = EvaluateOptions(**pick_fields(EvaluateOptions, locals()))
     emit(run_directly(lambda runner: evaluate_model(store, options, runner), workers, scheduler), as_json)
@@ -156,7 +156,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Draw a photo's regions, their concepts and a legend. It needs no store."""
-    from texstore.pipeline.concepts.show import show_photo
+    from texstore.pipeline.show import show_photo
 
     out = out or f"{PurePath(photo).stem}-concepts.png"
     shown = show_photo(photo, store, out=out, model=model, min_confidence=min_confidence)

@@ -7,7 +7,7 @@ import typer
 import texstore
 from texstore.cli.options import STORE, Json, Store, Version
 from texstore.cli.output import emit
-from texstore.terminal import showing_progress
+from texstore.reports import showing_progress
 
 commands = typer.Typer()
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from texstore.backends import absolute
 from texstore.cli.launch import launch, run_directly
 from texstore.cli.options import STORE, Json, Prefect, Scheduler, Store, Workers
 from texstore.cli.output import emit
-from texstore.storage import absolute
 
 commands = typer.Typer()
 

@@ -27,7 +27,7 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List the active labels."""
-    from texstore.store.label_list import list_labels
+    from texstore.store.labels import list_labels
 
     found = list_labels(texstore.open(store, version=version).snapshot, unplaced=unplaced)
     lines = [f"{'label':>7} {'region':>9}  {'concept':14} {'time':20}  {'source':12}  photo"]

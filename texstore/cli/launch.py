@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from texstore.terminal import showing_progress
+from texstore.reports import showing_progress
 
 if TYPE_CHECKING:
     from texstore.pipeline.runner import Runner

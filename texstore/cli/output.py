@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from texstore.terminal import say
+from texstore.reports import say
 
 
 def _plain(value: Any) -> Any:

@@ -22,7 +22,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check all stored data by checksum. Exits with 1 if damage remains."""
-    from texstore.pipeline.upkeep.repair import verify_store
+    from texstore.pipeline.repair import verify_store
 
     report = run_directly(lambda runner: verify_store(store, runner, repair=repair), workers, scheduler)
     emit(report, as_json)
@@ -44,7 +44,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop the data of deleted and replaced photos. Labels stay."""
-    from texstore.pipeline.upkeep.prune import prune_store
+    from texstore.pipeline.prune import prune_store
 
     report = run_directly(
         lambda runner: prune_store(store, runner, forget=forget or (), dry_run=dry_run), workers, scheduler

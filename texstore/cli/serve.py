@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import typer
 
+from texstore.backends import choose_store
 from texstore.cli.options import Scheduler, Workers
-from texstore.storage import choose_store
-from texstore.terminal import say
+from texstore.reports import say
 
 commands = typer.Typer()
 

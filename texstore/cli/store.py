@@ -75,7 +75,7 @@ def compact(
     as_json: Json = False,
 ) -> None:
     """Merge small parts, and clear orphans and old versions."""
-    from texstore.pipeline.upkeep.compact import compact_store
+    from texstore.pipeline.compact import compact_store
 
     emit(
         run_directly(lambda runner: compact_store(store, runner, keep_days=keep_days), workers, scheduler),

@@ -13,8 +13,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Examples, Regions, read_features
-from texstore.concepts.sums import Sums, find_targets
+from texstore.concepts.classifier import Examples, Regions, Sums, find_targets, read_features
 from texstore.errors import UsageError
 
 REPRESENTATIVES = ("first", "mean", "max-affiliation", "largest-difference", "max-square", "vote", "rank")

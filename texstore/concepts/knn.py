@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Regions, Stream, read_features
-from texstore.concepts.sums import find_targets
+from texstore.concepts.classifier import Regions, Stream, find_targets, read_features
 
 # The paper's five signatures, and the feature set that holds each.
 SIGNATURES = {

@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Examples, Regions, read_features
-from texstore.concepts.network_layers import softmax
-from texstore.concepts.sums import Sums, find_targets
+from texstore.concepts.classifier import Examples, Regions, Sums, find_targets, read_features
+from texstore.concepts.perceptron import softmax
 
 LEAST_SHRINKAGE = 0.01
 # An automatic region's weight against a drawn one's. A power of two, so that counts subtract exactly.

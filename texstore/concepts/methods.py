@@ -11,7 +11,7 @@ from texstore.concepts.knn import SIGNATURES, KnnSettings
 from texstore.concepts.lda import LdaSettings
 from texstore.concepts.model import METHODS
 from texstore.concepts.network import NetworkSettings
-from texstore.descriptors.registry import CHANNELS, DEFAULT_GRID, GRIDS
+from texstore.descriptors.sets import CHANNELS, DEFAULT_GRID, GRIDS
 from texstore.errors import UsageError
 
 DEFAULT_FEATURES = ("scene",)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from texstore.concepts.catalog import Catalog
+from texstore.catalogs import Catalog
 from texstore.concepts.classifier import Classifier, Regions
 from texstore.errors import InputError
 

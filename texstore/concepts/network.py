@@ -6,33 +6,100 @@ the guesses for the region's neighbours and for the rest of its photo, and decid
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Regions, Stream, read_features
-from texstore.concepts.network_context import (
-    MAP_SET,
-    context_width,
-    find_kinds,
-    gather_context,
-    read_places,
-    weigh_setting,
-)
-from texstore.concepts.network_layers import Layers, Noise, run_layers, softmax
-from texstore.concepts.network_sample import draw_sample
-from texstore.descriptors.scene_layout import WIDTH, map_columns
-from texstore.errors import NotReadyError
+from texstore.concepts.classifier import Regions, read_features
+from texstore.concepts.perceptron import Layers, run_layers, softmax
+from texstore.descriptors.scene_layout import NEIGHBOURS, WIDTH, map_columns
+
+MAP_SET = "scene"  # the feature set that says how regions lie in their map, whatever a network learns from
+_FEWEST_FRAGMENTS = 12
+_ENOUGH_SIGNS = 0.03  # of the picture
 
 DEFAULT_THRESHOLD = 0.5
-MOST_EXAMPLES = 120_000  # regions that training keeps in memory, at about 2 kB each
 REPLAY_UNIT = 16  # steps of a replay vector's values in one standard deviation
-_EMBEDDING = 32
 _LIMIT = 5  # of a standardised feature
 _CHUNK = 1024  # regions whose layers fit in the processor's cache
+
+
+def read_places(regions: Regions) -> np.ndarray:
+    """Give each region's root area, its map's unassigned share, and its neighbours."""
+    return map_columns(regions.features[MAP_SET])
+
+
+def context_width(classes: int) -> int:
+    return 6 * classes + 4
+
+
+def find_kinds(inputs: np.ndarray) -> np.ndarray:
+    """Read from the second stage's inputs which are fragments (0) and which are whole regions (1)."""
+    return (inputs[:, -1] > 0).astype(int)
+
+
+def _find_whole(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Tell which regions are whole things, as people draw them, and not the segmenter's fragments.
+
+    A fragment mostly has its neighbours' concept, and a whole thing seldom does. Fragments come in
+    numbers and leave no pixel out.
+    """
+    counts = np.diff(starts)
+    return (places[:, 1] > 0) | np.repeat(counts < _FEWEST_FRAGMENTS, counts)
+
+
+def gather_context(places: np.ndarray, starts: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """Pool the first stage's guesses over each region's map, and over its neighbours on each side.
+
+    The cost is linear in the regions, however many one map has.
+    """
+    count, counts = len(guesses), np.diff(starts)
+    covered = guesses * _measure_area(places)
+    others = _sum_by_map(covered, starts) - covered
+
+    links = places[:, 2:].astype(np.float32).reshape(count, NEIGHBOURS, 4)
+    rows = np.arange(count)[:, None] + links[..., 0].astype(int)
+    inside = (rows >= np.repeat(starts[:-1], counts)[:, None]) & (
+        rows < np.repeat(starts[1:], counts)[:, None]
+    )
+    borders = links[..., 1:] * inside[..., None]
+    sides = borders.transpose(0, 2, 1) @ guesses.take(rows, axis=0, mode="clip")
+    around = sides[:, 0] + sides[:, 1] + sides[:, 2]
+
+    whole = _find_whole(places, starts)[:, None].astype(np.float32)
+    pooled = np.hstack([others, sides.reshape(count, -1), around * whole, around * (1 - whole)])
+    # The factor gives these about the spread of the standardised features. The last value comes four
+    # times, so that the noise of training cannot hide it.
+    return np.hstack([6 * np.sqrt(np.maximum(pooled, 0)), np.tile(2 * whole, 4)]) - 1
+
+
+def weigh_setting(
+    places: np.ndarray, starts: np.ndarray, scores: np.ndarray, caution: np.ndarray
+) -> np.ndarray:
+    """Give the factor, up to 1, by which to trust each region's scores, judging by the rest of its photo.
+
+    A model that has only seen landscapes takes a bookcase for a building. What gives the room away is that
+    it has no clear sky or leaves, and much that is of no concept. `caution` has three values a concept:
+    how far it is a sign of the right setting, how much it needs such signs, and how much it needs the
+    photo to be of known concepts. Pixels outside every region get the benefit of the doubt.
+    """
+    evidence = np.column_stack([np.square(np.square(scores)) @ caution[:, 0], scores.sum(axis=1)])
+    evidence = _sum_by_map(evidence * _measure_area(places), starts) + places[:, 1:2]
+    evidence = np.minimum(evidence / np.array([_ENOUGH_SIGNS, 1], np.float32), 1)
+    return np.maximum((evidence ** caution[scores.argmax(axis=1), 1:]).prod(axis=1), 1e-3)
+
+
+def _measure_area(places: np.ndarray) -> np.ndarray:
+    return np.square(places[:, :1], dtype=np.float32)
+
+
+def _sum_by_map(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Give each row the sum of its map's rows."""
+    edges = np.unique(starts)
+    return np.repeat(np.add.reduceat(values, edges[:-1]), np.diff(edges), axis=0)
 
 
 @dataclass(frozen=True)
@@ -52,7 +119,7 @@ class Network:
     first: Layers
     second: Layers
     temperature: np.ndarray  # divides the logits: for fragments, and for whole regions
-    projection: Layers  # from `_locate` to the space of `embed`
+    projection: Layers  # from `locate` to the space of `embed`
     replay: np.ndarray  # int8 inputs of the second stage, which stand for the labels when it is extended
     # A row for each concept, as `network_context.weigh_setting` takes them. Training leaves them at 0.
     caution: np.ndarray
@@ -65,39 +132,6 @@ class Network:
     @property
     def sets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.features, MAP_SET]))
-
-    @classmethod
-    def fit(
-        cls,
-        stream: Stream,
-        concepts: Sequence[str],
-        features: Sequence[str] = (MAP_SET,),
-        *,
-        base: Network | None = None,
-        seed: int = 0,
-        most_examples: int = MOST_EXAMPLES,
-    ) -> Network:
-        """Train on one pass of a stream, whose `shares` have a column for each of `concepts`.
-
-        With a `base`, the labels add to what it knows, and its other concepts follow `concepts` in the
-        result. A concept with no label, here or in the base, always scores 0.
-        """
-        from threadpoolctl import threadpool_limits
-
-        from texstore.concepts.network_extension import extend_network
-        from texstore.concepts.network_training import train_network
-
-        sample = draw_sample(stream, features, most=most_examples, seed=seed)
-        if sample is None or (base is None and not sample.shares[:, :-1].any()):
-            raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
-        noise = Noise(np.random.default_rng(seed))
-        # The matrices are too small to gain from threads, and the result must not depend on their number.
-        with threadpool_limits(1):
-            if base is None:
-                network = replace(train_network(sample, tuple(concepts), noise), features=tuple(features))
-            else:
-                network = extend_network(base, sample, tuple(concepts), noise)
-            return replace(network, projection=[_find_axes(_locate(network.second, network.recall()))])
 
     def predict(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), len(self.concepts)), np.float32)
@@ -115,7 +149,7 @@ class Network:
         for rows, inputs in self.prepare(
             regions.vectors(self.features), read_places(regions), regions.starts
         ):
-            out[rows], _ = run_layers(self.projection, _locate(self.second, inputs))
+            out[rows], _ = run_layers(self.projection, locate(self.second, inputs))
         return out
 
     def prepare(
@@ -161,7 +195,7 @@ class Network:
         network = cls(tuple(settings["concepts"]), **layers, **plain, features=read_features(settings))
         vector, place = np.zeros((1, len(network.centre))), map_columns(np.zeros((1, WIDTH)))
         ((_, trial),) = network.prepare(vector, place, np.array([0, 1]))
-        located = run_layers(network.projection, _locate(network.second, trial))[0]
+        located = run_layers(network.projection, locate(network.second, trial))[0]
         if not all(np.isfinite(array).all() for array in (located, *plain.values())):
             raise ValueError("the network's weights are not finite")
         return network
@@ -173,16 +207,8 @@ def standardise(features: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> 
     return np.clip(values, -_LIMIT, _LIMIT, out=values)
 
 
-def _locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
+def locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
     """Place regions by their concepts' chances and, to order those of one concept, by their hidden values."""
     logits, hidden = run_layers(second, inputs)
     hidden *= 0.25 / (np.linalg.norm(hidden, axis=1, keepdims=True) + 1e-6)
     return np.hstack([np.sqrt(softmax(logits[:, :-1])), 0.5 * np.sqrt(softmax(logits)[:, -1:]), hidden])
-
-
-def _find_axes(points: np.ndarray) -> np.ndarray:
-    """A layer that projects on the points' principal axes."""
-    centre = points.mean(axis=0)
-    offsets = (points - centre).astype(np.float64)
-    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :_EMBEDDING]
-    return np.vstack([axes, -centre @ axes]).astype(np.float32)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from texstore.concepts.catalog import Catalog, colour_of
+from texstore.catalogs import Catalog, colour_of
 from texstore.photos.names import shown
 
 TINT = 0.45

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from texstore.concepts.classifier import Examples
+from texstore.concepts.classifier import Examples, find_targets
 from texstore.concepts.model import Model
-from texstore.concepts.sums import find_targets
 
 TOP = 3
 BINS = 10

@@ -13,9 +13,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from texstore.descriptors.checks import check_plane, check_wavelet
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import RegionMap
+from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet
 from texstore.descriptors.quantisers import Quantiser, find_quantiser
 from texstore.descriptors.runs import list_runs, run_moments
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from texstore.descriptors.checks import read_only
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import Picture
+from texstore.descriptors.picture import Picture, read_only
 from texstore.errors import UsageError
 
 # JPEG's coefficients and offsets in 16-bit fixed point, whose sums are exact in float32.

@@ -1,15 +1,26 @@
-"""What descriptors are computed from: an image's pixels and a map of its regions."""
+"""What descriptors are computed from: an image's pixels, a map of its regions, and the grid of patches."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from texstore.errors import UsageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+SCENE_SIDE = 256
+
+# Resampling and colour conversion overshoot 0…255 a little. Values far outside are on another scale.
+LOWEST, HIGHEST = -255, 510
+MOST_PIXELS = 2**28  # keeps every count of neighbours within 32 bits
 
 
 @dataclass(eq=False)
@@ -33,3 +44,137 @@ class RegionMap:
 
     numbers: np.ndarray
     count: int
+
+
+def resize_picture(picture: Picture, side: int) -> np.ndarray:
+    """Reduce or enlarge the pixels so that their long side is `side`."""
+    height, width, _ = picture.pixels.shape
+    scale = side / max(height, width)
+    if scale == 1:
+        return picture.pixels
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    # Hamming keeps nearly as much fine detail as Lanczos, at less than half the cost.
+    method = Image.Resampling.HAMMING if scale < 1 else Image.Resampling.BICUBIC
+    return np.asarray(Image.fromarray(picture.pixels).resize(size, method))
+
+
+def halve(stack: np.ndarray) -> np.ndarray:
+    """The mean of each 2×2 block of float planes whose sides are even."""
+    rows = stack[..., ::2, :] + stack[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) * 0.25
+
+
+def blur(stack: np.ndarray) -> np.ndarray:
+    """The mean of the 3×3 pixels around each pixel of float planes, with their edges repeated."""
+    tall = np.concatenate([stack[..., :1, :], stack, stack[..., -1:, :]], axis=-2)
+    rows = tall[..., :-2, :] + stack + tall[..., 2:, :]
+    wide = np.concatenate([rows[..., :1], rows, rows[..., -1:]], axis=-1)
+    return (wide[..., :-2] + rows + wide[..., 2:]) * (1 / 9)
+
+
+def check_plane(plane: ArrayLike) -> np.ndarray:
+    """A contiguous, read-only plane: uint8 if that holds its values exactly, else float64."""
+    try:
+        values = np.asarray(plane)
+    except ValueError as error:
+        raise UsageError(f"A plane must be a 2-D array with rows of one length: {error}") from None
+    if values.ndim != 2:
+        raise UsageError(
+            f"A plane must be a 2-D array, but this one has shape {values.shape}. Pass one channel at a time."
+        )
+    if values.dtype.kind not in "buif":
+        raise UsageError(f"A plane must hold real numbers from 0 to 255, not {values.dtype}. Convert it.")
+    if values.size > MOST_PIXELS:
+        raise UsageError(f"The plane has {values.size:,} pixels, past the limit of {MOST_PIXELS:,}. Tile it.")
+    return read_only(_narrow(values))
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """A contiguous view that cannot be written. Numba would compile again for the other kind."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def _narrow(values: np.ndarray) -> np.ndarray:
+    if values.dtype == np.uint8 or values.size == 0:
+        return values.astype(np.uint8, copy=False)
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite(low + high):
+        raise UsageError("The plane holds NaN or infinite values. Replace them with values from 0 to 255.")
+    if low < LOWEST or high > HIGHEST:
+        raise UsageError(f"The plane's values run from {low:g} to {high:g}. Scale them to 0…255.")
+    if low >= 0 and high <= 255 and low.is_integer() and high.is_integer():
+        whole = values.astype(np.uint8, order="C")
+        if np.array_equal(whole, values):
+            return whole
+    return np.ascontiguousarray(values, np.float64)
+
+
+def check_whole(name: str, value: object, low: int, high: int) -> int:
+    """An option that must be a whole number in a range."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise UsageError(f"{name} is {value!r}. Give a whole number from {low} to {high}.")
+    return int(value)
+
+
+def check_wavelet(wavelet: str) -> None:
+    import pywt
+
+    if wavelet not in pywt.wavelist(kind="discrete"):
+        raise UsageError(
+            f"There is no wavelet {wavelet!r}. Give a name from pywt.wavelist(kind='discrete'), "
+            "such as 'haar', 'db2' or 'bior2.2'."
+        )
+
+
+def patch_regions(numbers: np.ndarray, patch: int) -> np.ndarray:
+    """The number of the region that wholly holds each patch, or 0: uint16, (rows, columns)."""
+    rows, columns = numbers.shape[0] // patch, numbers.shape[1] // patch
+    strips = numbers[: rows * patch, : columns * patch].reshape(rows, patch, columns * patch)
+    # Reducing down the columns first runs along whole rows, which is several times faster.
+    low = strips.min(axis=1).reshape(rows, columns, patch).min(axis=2)
+    high = strips.max(axis=1).reshape(rows, columns, patch).max(axis=2)
+    return np.where(low == high, low, 0).astype(np.uint16)
+
+
+def pool_patches(values: np.ndarray, numbers: np.ndarray, patch: int) -> np.ndarray:
+    """Give each region the mean of the patches' rows, weighted by their overlap with it.
+
+    Pixels left over count for the nearest patch. An image that is smaller than a patch gives zeros.
+    """
+    count, (rows, columns) = int(numbers.max()), np.array(numbers.shape) // patch
+    if not len(values):
+        return np.zeros((count, values.shape[1]), np.float32)
+    for step in (max(patch // 8, 1), 1):  # a sample of the pixels will do, unless it misses a region
+        ys, xs = (np.arange(step // 2, side, step) for side in numbers.shape)
+        cells = np.minimum(ys // patch, rows - 1)[:, None] * columns + np.minimum(xs // patch, columns - 1)
+        pairs = numbers[step // 2 :: step, step // 2 :: step].astype(np.int64) * len(values) + cells
+        pairs, weights = np.unique(pairs[pairs >= len(values)], return_counts=True)
+        firsts = np.flatnonzero(np.diff(pairs // len(values), prepend=0))
+        if len(firsts) == count:
+            break
+    sums = np.add.reduceat(values[pairs % len(values)] * weights[:, None], firsts)
+    return (sums / np.add.reduceat(weights, firsts)[:, None]).astype(np.float32)
+
+
+def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the start, length and value of each run of equal pixels. No run spans two rows."""
+    begins = np.empty(numbers.shape, bool)
+    begins[:, 0] = True
+    np.not_equal(numbers[:, 1:], numbers[:, :-1], out=begins[:, 1:])
+    starts = np.flatnonzero(begins)
+    return starts, np.diff(starts, append=numbers.size), numbers.ravel()[starts]
+
+
+def resize_map(numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Give each pixel of another size the number under its centre."""
+    if numbers.shape == tuple(shape):
+        return numbers
+    rows, columns = map(sample_positions, numbers.shape, shape)
+    return numbers.take(columns, axis=1).take(rows, axis=0)
+
+
+def sample_positions(full: int, reduced: int) -> np.ndarray:
+    """The pixel of a side of `full` under the centre of each of `reduced`."""
+    return (2 * np.arange(reduced) + 1) * full // (2 * reduced)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import RegionMap
+from texstore.descriptors.picture import RegionMap, find_runs
 from texstore.errors import UsageError
-from texstore.regions.runs import find_runs
 
 
 class Runs(NamedTuple):

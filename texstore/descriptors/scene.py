@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.runs import Runs, run_moments
-from texstore.descriptors.scene_kernels import count_codes, sum_cells
-from texstore.descriptors.scene_layout import COLUMNS, WIDTH
-from texstore.descriptors.scene_shape import describe_geometry, find_neighbours, sample_regions
+from texstore.descriptors.compiled import kernel
+from texstore.descriptors.picture import Picture, RegionMap, resize_map
+from texstore.descriptors.runs import Runs, list_runs, run_moments
+from texstore.descriptors.scene_layout import COLUMNS, NEIGHBOURS, WIDTH
 from texstore.descriptors.scene_view import BINS, COVARYING, PAIRS, SceneView, view_scene
+
+_GAP = 4  # outlines drawn by hand seldom touch, so regions this near are neighbours
+_FARTHEST_ROW = 1024  # the stored precision keeps whole numbers exact up to here
 
 # (dy, dx, slot): above, below and beside at two distances, then far above and far below.
 _SHIFTS = np.array(
@@ -25,6 +27,154 @@ _SHIFTS = np.array(
 )
 _UNSHIFTED = np.zeros((1, 3), _SHIFTS.dtype)
 _COLOUR_NOISE = np.array([1, 0.3, 0.3, 0.003, 0.003])
+
+
+@kernel
+def count_codes(
+    codes: np.ndarray, weights: np.ndarray, spans: np.ndarray, limits: np.ndarray, out: np.ndarray
+) -> None:
+    """Add weights to the bins that codes name. Both are (2×2-pixel rows, columns, histograms)."""
+    for region in range(len(limits)):
+        for run in range(limits[region, 0], limits[region, 1]):
+            y = spans[run, 0] >> 1
+            for x in range(spans[run, 1], spans[run, 2], 2):
+                for k in range(codes.shape[2]):
+                    out[region, k, codes[y, x >> 1, k]] += weights[y, x >> 1, k]
+
+
+@kernel
+def sum_cells(
+    cells: np.ndarray,
+    numbers: np.ndarray,
+    spans: np.ndarray,
+    limits: np.ndarray,
+    shifts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Sum the 4×4-pixel cells that a shifted region lies on, leaving out its pixels in `numbers`.
+
+    `shifts` has rows of (dy, dx, slot), and `out` is (regions, slots, a cell's values).
+    """
+    height, width = numbers.shape
+    for region in range(len(limits)):
+        for run in range(limits[region, 0], limits[region, 1]):
+            for s in range(len(shifts)):
+                y, dx, slot = spans[run, 0] + shifts[s, 0], shifts[s, 1], shifts[s, 2]
+                left, right = max(spans[run, 1] + dx, 0), min(spans[run, 2] + dx, width)
+                if 0 <= y < height and left < right:
+                    # Every fourth pixel, centred in the run so that a mirrored run gives the same.
+                    for x in range(left + (right - left - 1) % 4 // 2, right, 4):
+                        if numbers[y, x] != region + 1:
+                            for k in range(cells.shape[2]):
+                                out[region, slot, k] += cells[y >> 2, x >> 2, k]
+
+
+def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarray, Runs]:
+    """Give the map at another size, and the runs of its regions alone, one region after another.
+
+    A region that vanishes at that size gets a run of one pixel.
+    """
+    source = regions.numbers
+    numbers = resize_map(source, shape).astype(np.uint16, copy=False)
+    present = np.bincount(numbers.ravel(), minlength=regions.count + 1)[1:] > 0
+    ranks = np.cumsum(np.r_[False, present])
+    kept = list_runs(RegionMap(numbers if present.all() else ranks[numbers], int(ranks[-1])), shape)
+    owners = np.repeat(np.flatnonzero(present), np.diff(kept.limits).ravel())
+    spans = kept.spans[len(kept.spans) - len(owners) :]  # the runs of no region come first
+    if not present.all():
+        whole = list_runs(regions, source.shape)
+        middles = whole.spans[whole.limits[~present].sum(axis=1) // 2]
+        y = middles[:, 0] * shape[0] // source.shape[0]
+        x = (middles[:, 1] + middles[:, 2]) // 2 * shape[1] // source.shape[1]
+        owners = np.r_[owners, np.flatnonzero(~present)]
+        spans = np.concatenate([spans, np.stack([y, x, x + 1], axis=1)])[np.argsort(owners, kind="stable")]
+    edges = np.cumsum(np.r_[0, np.bincount(owners)])
+    return numbers, Runs(spans, np.stack([edges[:-1], edges[1:]], axis=1))
+
+
+def describe_geometry(numbers: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the blocks `position` and `shape`, and each centre's distance to the right of the middle."""
+    height, width = numbers.shape
+    count, firsts, run_counts = len(runs.limits), runs.limits[:, 0], np.diff(runs.limits).ravel()
+    owners = np.repeat(np.arange(count), run_counts)
+    row, start, stop = runs.spans.T
+    length = stop - start
+    pixels = np.add.reduceat(length, firsts)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values * length, firsts) / pixels
+
+    x, y = (start + stop) / (2 * width) - 0.5, (row + 0.5) / height
+    cx, cy = mean(x), mean(y)
+    dx, dy = x - cx[owners], y - cy[owners]
+    sx, sy = np.sqrt(mean(dx * dx + (length / width) ** 2 / 12)), np.sqrt(mean(dy * dy) + 1 / 12 / height**2)
+    slant = mean(dx * dy) / (sx * sy)
+    top, bottom = row[firsts] / height, (row[runs.limits[:, 1] - 1] + 1) / height
+    left, right = np.minimum.reduceat(start, firsts) / width, 1 - np.maximum.reduceat(stop, firsts) / width
+    tall, wide, area = bottom - top, 1 - right - left, pixels / numbers.size
+
+    def tally(found: np.ndarray) -> np.ndarray:
+        return np.bincount(found.ravel(), minlength=count + 1)[1:]
+
+    # Drawn outlines often stop a pixel or two short of the frame.
+    y_in, x_in = min(2, height - 1), min(2, width - 1)
+    frame = [numbers[y_in], numbers[-1 - y_in], numbers[:, [x_in, -1 - x_in]]]
+    position = [np.sqrt(area), cy, abs(cx), top, bottom, np.minimum(left, right)]
+    position += [np.sqrt(tally(side) / side.size) for side in frame]
+
+    padded = np.pad(numbers, 4)
+
+    def differs(down: int, across: int) -> np.ndarray:
+        return padded[4 + down :, 4 + across :][:height, :width] != numbers
+
+    above, below, level = differs(-1, 0), differs(1, 0), ~differs(0, 4)
+    # The borders' pixels that are still on the same border four pixels to the right: horizons and kerbs.
+    flat = [edge[:, :-4] & edge[:, 4:] & level[:, :-4] for edge in (above, below)]
+    roof, upper, sides, rising, falling = (
+        tally(numbers[edge]) + 1
+        for edge in (above, differs(-2, 0), differs(0, 2), differs(2, 2), differs(2, -2))
+    )
+    outline = upper + sides
+    fifth = np.minimum((5 * (y - top[owners]) / tall[owners]).astype(int), 4)
+    profile = np.bincount(5 * owners + fifth, length, 5 * count).reshape(count, 5) / pixels[:, None]
+    shape = [
+        *np.log([area, sx, sy, tall, wide, area / (sx * sy), outline / np.sqrt(pixels)]),
+        *np.log([roof / (wide * width), run_counts / (tall * height)]),
+        area / (tall * wide),
+        abs(slant),
+        slant * cx,
+        np.arcsinh(mean(dy**3) / sy**3),
+        upper / outline,
+        (rising + falling) / outline,
+        *(tally(numbers[:, :-4][edge]) / roof for edge in flat),
+        *profile.T,
+    ]
+    return np.stack(position, axis=1), np.stack(shape, axis=1), cx
+
+
+def find_neighbours(numbers: np.ndarray, count: int) -> np.ndarray:
+    """Give the block `neighbours`."""
+    keys, tallies = [], []
+    for (a, b), sides in (
+        ((numbers[_GAP:, ::2], numbers[:-_GAP, ::2]), (0, 1)),
+        ((numbers[::2, _GAP:], numbers[::2, :-_GAP]), (2, 2)),
+    ):
+        differ = a != b
+        pairs, tally = np.unique(a[differ].astype(np.uint32) << 16 | b[differ], return_counts=True)
+        keys += [pairs, pairs << 16 | pairs >> 16]
+        tallies += [np.outer(tally, np.eye(3)[side]) for side in sides]
+    pairs, which = np.unique(np.concatenate(keys), return_inverse=True)
+    lengths = np.zeros((len(pairs), 3))
+    np.add.at(lengths, which, np.concatenate(tallies))
+    own, other, total = (pairs >> 16).astype(int), (pairs & 0xFFFF).astype(int), lengths.sum(axis=1)
+    shares = lengths / np.bincount(own, total)[own, None]
+    order = np.lexsort((-total, own))
+    order = order[((own > 0) & (other > 0) & (abs(other - own) <= _FARTHEST_ROW))[order]]
+    rank = np.arange(len(order)) - np.searchsorted(own[order], own[order])
+    order, rank = order[rank < NEIGHBOURS], rank[rank < NEIGHBOURS]
+    out = np.zeros((count, NEIGHBOURS, 4))
+    out[own[order] - 1, rank] = np.column_stack([other - own, shares])[order]
+    return out.reshape(count, -1)
 
 
 def describe_scene(picture: Picture, regions: RegionMap) -> np.ndarray:

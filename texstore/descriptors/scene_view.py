@@ -8,8 +8,7 @@ import numpy as np
 
 from texstore.descriptors.bands import wavelet_bands
 from texstore.descriptors.colour import planes
-from texstore.descriptors.picture import Picture
-from texstore.descriptors.scene_size import SCENE_SIDE, blur, halve, resize_picture
+from texstore.descriptors.picture import SCENE_SIDE, Picture, blur, halve, resize_picture
 
 BINS = 12
 COVARYING = 9  # the first values of a cell, whose products in pairs are its last

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from texstore.descriptors.bands import quantised_bands
-from texstore.descriptors.checks import check_whole
 from texstore.descriptors.cooccurrence import describe_patches, describe_runs
-from texstore.descriptors.picture import RegionMap
+from texstore.descriptors.picture import RegionMap, check_whole
 from texstore.descriptors.runs import list_runs
 from texstore.errors import UsageError
 

@@ -6,10 +6,9 @@ import numpy as np
 from numba import float64, uint64
 from numpy.typing import ArrayLike
 
-from texstore.descriptors.checks import check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, store, zeros
-from texstore.descriptors.picture import RegionMap
+from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.runs import Runs, list_runs, run_moments
 from texstore.errors import UsageError
 

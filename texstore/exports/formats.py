@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from texstore.backends import Location
 from texstore.errors import UsageError
-from texstore.exports.report import Advance, ExportReport
-from texstore.exports.target import resolve_target
+from texstore.exports.target import Advance, ExportReport, resolve_target
 from texstore.reports import Progress
-from texstore.storage import Location
 from texstore.store.snapshot import Snapshot
 
 TABLE_FORMATS = ("parquet", "zarr", "csv")
@@ -35,9 +34,9 @@ def export_store(
     if format in TABLE_FORMATS:
         _export_tables(snapshot, path, table, [sets] if isinstance(sets, str) else sets, report, progress)
     else:
-        from texstore.exports import coco, masks, xmp
+        from texstore.exports import photos, xmp
 
-        write = {"coco": coco.write_coco, "xmp": xmp.write_xmp, "masks": masks.write_masks}[format]
+        write = {"coco": photos.write_coco, "xmp": xmp.write_xmp, "masks": photos.write_masks}[format]
         report.unit = PHOTO_FORMATS[format]
         write(snapshot, path, report, _count_towards(len(snapshot.live_layouts), progress))
     return report
@@ -62,11 +61,8 @@ def _export_tables(
     report: ExportReport,
     progress: Progress,
 ) -> None:
-    from texstore.exports.parquet import write_parquet
-    from texstore.exports.plain_zarr import write_zarr
-    from texstore.exports.rows import open_table
-    from texstore.exports.spreadsheet import write_csv
-    from texstore.store.live import list_tables
+    from texstore.exports.tables import open_table, write_csv, write_parquet, write_zarr
+    from texstore.store.snapshot import list_tables
 
     if sets is None and report.format == "csv":
         sets = ()  # hundreds of columns are seldom what a spreadsheet is opened for

@@ -1,4 +1,4 @@
-"""Where an export goes. It appears whole or not at all, and only ever replaces an earlier export."""
+"""Where an export or another output goes. It appears whole or not at all, and only replaces its own kind."""
 
 from __future__ import annotations
 
@@ -7,18 +7,43 @@ import errno
 import os
 import secrets
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
-from texstore.errors import PathError, UsageError
+from texstore.backends import Location, absolute, is_url
+from texstore.backends.folder import flush
+from texstore.errors import PassingError, PathError, UsageError
 from texstore.photos.names import PHOTO_SUFFIXES, split_suffix, unescape
-from texstore.storage import Location, absolute, is_url
-from texstore.storage.folder import flush
+from texstore.reports import Problem, count_of, list_problems
 from texstore.store.manifest import MARKER
 
 DRAFT = ".texstore-draft-"  # hidden, so that no scan takes what is in it for photos
+
+MARK = "texstore drawing"  # the software that a picture names if it may be written over
+
+
+@dataclass
+class ExportReport:
+    format: str
+    out: str
+    version: int
+    written: int = 0
+    unit: str = "row"  # what was counted
+    problems: list[Problem] = field(default_factory=list)  # the photos that were left out
+
+    def summary(self) -> list[str]:
+        count = f"{self.written:,} patches" if self.unit == "patch" else count_of(self.written, self.unit)
+        lines = [f"Wrote {count} of version {self.version} to {self.out}."]
+        if self.problems:
+            lines.append(f"Left out: {count_of(len(self.problems), 'photo')}.")
+        return lines + list_problems(self.problems)
+
+
+Advance = Callable[[int], None]  # is told of each batch's rows or images
 
 
 def resolve_target(out: Location) -> Path:
@@ -165,3 +190,44 @@ def _list_files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(DRAFT)]
         yield from (Path(parent, name) for name in names)
+
+
+def check_output(file: Location) -> Path:
+    """Find a wrong place before the work, not after it."""
+    path = Path(file).expanduser()
+    if is_url(file) or path.is_dir() or any(parent.is_file() for parent in path.parents):
+        raise UsageError(f"{file}: no file can be written there. Name a file on this machine.")
+    if (
+        path.is_file()
+        and path.stat().st_size
+        and split_suffix(path.name)[1] in PHOTO_SUFFIXES
+        and not _is_ours(path)
+    ):
+        raise UsageError(
+            f"{file}: this file exists and may be a photo, so it is not overwritten. Name another."
+        )
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    from PIL import ExifTags, Image
+
+    try:
+        with Image.open(path) as image:
+            return MARK in (image.info.get("Software"), image.getexif().get(ExifTags.Base.Software))
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def write_output(file: Location, data: bytes) -> None:
+    """Write a file whole or not at all."""
+    path = check_output(file)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError as error:
+        raise PassingError(file, f"cannot write the file ({error.strerror}).") from error
+    finally:
+        draft.unlink(missing_ok=True)

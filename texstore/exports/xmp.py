@@ -8,9 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from texstore.exports.images import UNCLASSIFIED, Image, read_images, require_names
-from texstore.exports.report import Advance, ExportReport
-from texstore.exports.target import Tree
+from texstore.exports.photos import UNCLASSIFIED, Image, read_images, require_names
+from texstore.exports.target import Advance, ExportReport, Tree
 from texstore.photos.names import RAW_SUFFIXES, shown, split_suffix
 from texstore.store.labels import UNKNOWN
 from texstore.store.snapshot import Snapshot

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from texstore.backends import Location
 from texstore.concepts.gaussian import AFFILIATIONS
-from texstore.papers.folders import find_data, working_in
-from texstore.pipeline.concepts.evaluate import EvaluateOptions, evaluate_model
-from texstore.pipeline.concepts.train import TrainOptions, train_model
+from texstore.papers import find_data, working_in
+from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
-from texstore.storage import Location
+from texstore.pipeline.train import TrainOptions, train_model
 
 Rates = tuple[float, float, float]  # in %, for the best one, two and three concepts
 

@@ -15,17 +15,24 @@ from PIL.ExifTags import Base
 from texstore.errors import InputError
 from texstore.photos.colour import (
     convert_coded_colours,
+    convert_samples,
     convert_to_srgb,
     flatten,
     is_flat,
     make_adobe_rgb_profile,
 )
 from texstore.photos.exif import TIFF_STARTS, read_metadata, read_tags
-from texstore.photos.formats import TURNS, check_pixels, cut_strips, explain_damage, find_format, open_picture
+from texstore.photos.formats import (
+    TURNS,
+    check_pixels,
+    cut_strips,
+    explain_damage,
+    find_format,
+    open_picture,
+    read_jpeg2000,
+)
 from texstore.photos.jpeg import read_header, read_jpeg
-from texstore.photos.jpeg2000 import read_jpeg2000
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
-from texstore.photos.samples import convert_samples
 
 RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. Install it with: pip install rawpy"
 

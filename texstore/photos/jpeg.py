@@ -15,8 +15,8 @@ from typing import Any
 import simplejpeg
 from PIL import Image
 
+from texstore.photos.colour import convert_samples
 from texstore.photos.formats import MAX_BASELINE_JPEG_PIXELS, MAX_PIXELS, check_pixels
-from texstore.photos.samples import convert_samples
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS, _JPEG_LS = 0xC0, 0xC1, 0xC2, 0xC3, 0xF7
 _ARITHMETIC, _ARITHMETIC_PROGRESSIVE = 0xC9, 0xCA

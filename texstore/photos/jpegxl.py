@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import imagecodecs
 from PIL import Image
 
-from texstore.photos.boxes import find_box, walk_boxes
+from texstore.photos.colour import convert_samples
+from texstore.photos.containers import find_box, walk_boxes
 from texstore.photos.formats import check_pixels
-from texstore.photos.samples import convert_samples
 
-_MAX_METADATA_BYTES = 2**24
+_MAX_BOX_BYTES = 2**24
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 _SRGB, _LINEAR = (1, 13), (1, 8)  # primaries and transfer, as ITU-T H.273 numbers them
 
@@ -58,7 +58,7 @@ def read_jpegxl(data: bytes, name: str) -> Image.Image:
     for kind, content in walk_boxes(memoryview(data if data.startswith(b"\0") else b"")):
         if kind == b"brob" and content[:4] in (b"Exif", b"xml "):
             with contextlib.suppress(RuntimeError):
-                unpacked = imagecodecs.brotli_decode(bytes(content[4:]), out=_MAX_METADATA_BYTES)
+                unpacked = imagecodecs.brotli_decode(bytes(content[4:]), out=_MAX_BOX_BYTES)
                 boxes[bytes(content[:4])] = bytes(unpacked)
         elif kind == b"jxlp":  # numbered pieces of the codestream
             boxes[b"jxlc"] = (bytes(boxes.get(b"jxlc", b"")) + content[4:260])[:256]

@@ -13,8 +13,8 @@ from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from texstore.errors import InputError
+from texstore.photos.colour import convert_samples
 from texstore.photos.formats import TURNS, check_pixels, open_picture
-from texstore.photos.samples import convert_samples
 
 _MAX_BYTES = 2**32  # of samples, once decoded
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)

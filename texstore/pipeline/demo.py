@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from texstore.backends import Location
 from texstore.concepts.overlay import load_font, single_out
 from texstore.errors import NotReadyError, UsageError
 from texstore.photos.decode import decode
-from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
-from texstore.pipeline.concepts.show import save_picture, show_photo
+from texstore.pipeline.classify import ClassifyOptions, classify_regions
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
+from texstore.pipeline.show import save_picture, show_photo
 from texstore.reader import Store
-from texstore.search.results import Hit
-from texstore.storage import Location
+from texstore.search.queries import Hit
 from texstore.store.snapshot import Snapshot
 
 SAMPLES = {

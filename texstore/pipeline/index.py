@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from texstore.backends import Location
 from texstore.errors import DamagedError, InputError, NotReadyError
+from texstore.models import have_features
 from texstore.pipeline.runner import Runner
 from texstore.search.index import open_built_space
 from texstore.search.spaces import CONCEPT, choose_space, is_whitened, name_space, open_space
 from texstore.search.stored import PREFIX, Build, Run, find_build, read_arrays, write_arrays
 from texstore.search.whitening import can_learn, learn_whitening
-from texstore.storage import Location
 from texstore.store.commit import Change, commit
-from texstore.store.gather import have_features
 from texstore.store.snapshot import Handle, Snapshot
 
 # From this many regions on, a space gets cells and segments. A model's points cost more to work out.

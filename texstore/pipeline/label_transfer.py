@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from texstore.backends import Location, absolute
 from texstore.errors import InputError, UsageError
-from texstore.exports.report import ExportReport
-from texstore.exports.target import replacing, resolve_target
+from texstore.exports.target import ExportReport, replacing, resolve_target
 from texstore.names import fold_name
 from texstore.reports import Problem, count_of, list_problems
-from texstore.storage import Location, absolute
 from texstore.store.commit import Change, commit
 from texstore.store.files import find_files
 from texstore.store.label_edits import Spellings

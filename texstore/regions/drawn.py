@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.descriptors.picture import RegionMap
-from texstore.regions.runs import expand_runs, find_runs, sample_positions
+from texstore.descriptors.picture import RegionMap, find_runs, sample_positions
+from texstore.regions.maps import expand_runs
 
 MAX_REGIONS = 4096
 MAX_RUNS = 8_000_000

@@ -10,22 +10,21 @@ import numpy as np
 
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.registry import recall_set
-from texstore.descriptors.sets import FeatureSet
+from texstore.descriptors.sets import FeatureSet, recall_set
 from texstore.errors import NotReadyError, UsageError
-from texstore.regions.segmenters import find_regions
+from texstore.models import describe_regions
+from texstore.regions.segment import find_regions
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space
-from texstore.store.digests import digest_of, image_digest
-from texstore.store.files import showing_files
-from texstore.store.gather import describe_regions
-from texstore.store.lookup import (
+from texstore.store.files import (
     find_digest,
     find_shown_images,
     is_elsewhere,
     read_named_photo,
     require_photo,
+    showing_files,
 )
+from texstore.store.schema import digest_of, image_digest
 from texstore.store.snapshot import Snapshot
 
 LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay finite

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from texstore.errors import DamagedError, NotReadyError
+from texstore.models import have_features
 from texstore.search.exact import Block
 from texstore.search.selection import mark_regions
 from texstore.search.spaces import (
@@ -19,7 +20,6 @@ from texstore.search.spaces import (
 )
 from texstore.search.stored import Build, find_build, read_arrays
 from texstore.search.whitening import Whitening, learn_whitening
-from texstore.store.gather import have_features
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:

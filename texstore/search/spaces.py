@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from texstore.concepts.classifier import Regions
-from texstore.descriptors.registry import recall_set
-from texstore.descriptors.sets import IMAGE, FeatureSet
+from texstore.descriptors.sets import IMAGE, FeatureSet, recall_set
 from texstore.errors import UsageError
+from texstore.models import gather_regions
 from texstore.search.whitening import Whitening, load_default, normalise
-from texstore.store.gather import gather_regions
 from texstore.store.snapshot import Snapshot
 
 CONCEPT = "concept"  # what `by` calls the model's space
@@ -86,7 +85,7 @@ def is_whitened(snapshot: Snapshot, by: str) -> bool:
 def open_space(snapshot: Snapshot, by: str, whitening: Whitening | None = None) -> Space:
     """By concept it is the space of the model whose predictions readers get, else of the current one."""
     if (one := searched_set(snapshot, by)) is None:
-        from texstore.store.models import load_model, load_stored_model
+        from texstore.models import load_model, load_stored_model
 
         predicted_by = snapshot.manifest.predicted_by
         model = load_model(snapshot) if predicted_by is None else load_stored_model(snapshot, predicted_by)

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.descriptors.texture_space import spread
+from texstore.models import have_features
 from texstore.search.exact import Block
 from texstore.store.fields import holding_regions
-from texstore.store.gather import have_features
 from texstore.store.schema import PATCH, features_table
 from texstore.store.snapshot import Snapshot
 

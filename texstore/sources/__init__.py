@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
+from texstore.backends import is_url
 from texstore.errors import ChangingError, PassingError
-from texstore.sources.base import Found, Source, Unreadable, check_size
+from texstore.photos.names import PHOTO_SUFFIXES
+from texstore.sources.base import Found, Source, Unreadable, check_size, watched
 from texstore.sources.bucket import Bucket
 from texstore.sources.folder import Folder
-from texstore.sources.names import PHOTO_SUFFIXES
-from texstore.sources.watchdog import watched
-from texstore.storage import is_url
 
 
 def open_source(location: str) -> Source:

@@ -1,16 +1,149 @@
-"""What every source of photos can do."""
+"""What every source of photos can do, what its scan passes over, and when to give up on it.
+
+A call into a hung file system cannot be interrupted, and a thread for each call would cost more than a
+rescan does. So all the work runs on one thread, and says which call it is in. If one takes too long, that
+thread is left behind and the work starts again, with an error in the place of the call.
+"""
 
 from __future__ import annotations
 
+import contextvars
+import errno
+import fnmatch
+import functools
 import os
+import re
+import threading
+import time
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, wait
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from texstore.errors import InputError, PassingError, UsageError
-from texstore.sources.names import PHOTO_SUFFIXES, escape
+from texstore.photos.names import PHOTO_SUFFIXES, escape
+
+# Thumbnails, recycle bins and snapshots of operating systems and network drives.
+SYSTEM_FOLDERS = frozenset(
+    {
+        "@eadir",
+        "@recycle",
+        "@recently-snapshot",
+        "#recycle",
+        "#snapshot",
+        "$recycle.bin",
+        "recycler",
+        "system volume information",
+        "lost+found",
+        "__macosx",
+    }
+)
+
+P = TypeVar("P", bound=str | os.PathLike[str])
+R = TypeVar("R")
+
+MOST_HANGS = 3  # each costs the whole timeout
 
 MAX_BYTES = 2 * 2**30  # an uncompressed 16-bit TIFF of 200 megapixels has 1.2 GB
+
+
+def is_excluded(path: str, exclude: Iterable[str]) -> bool:
+    """Whether a pattern matches a relative path or a folder above it, whatever the letter case.
+
+    A pattern without a slash matches a name at any depth; one with a slash starts at the root.
+    """
+    excluded = compile_patterns(tuple(exclude))
+    return excluded is not None and any(map(excluded, lineage(path)))
+
+
+@functools.lru_cache(maxsize=16)
+def compile_patterns(patterns: tuple[str, ...]) -> Callable[[str], bool] | None:
+    choices = []
+    for written in patterns:
+        pattern = unicodedata.normalize("NFC", escape(written)).replace("\\", "/").rstrip("/")
+        depth = "(?:.*/)?" if "/" not in pattern or pattern.startswith("**/") else ""
+        pattern = pattern.removeprefix("**/").removeprefix("./").lstrip("/")
+        # Taken literally too, for folders such as "[2019] Rome".
+        choices.append(rf"{depth}{re.escape(pattern)}\Z")
+        if "/" in pattern:
+            choices += [depth + fnmatch.translate(one) for one in {pattern, pattern.replace("/**/", "/")}]
+        else:
+            choices.append(rf"{depth}(?=[^/]*\Z){fnmatch.translate(pattern)}")
+    if not choices:
+        return None
+    match = re.compile("|".join(choices), re.IGNORECASE | re.DOTALL).match
+    return lambda path: match(unicodedata.normalize("NFC", path)) is not None
+
+
+def lineage(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in SYSTEM_FOLDERS
+
+
+@dataclass(slots=True)
+class _Attempt:
+    seconds: float
+    hung: tuple[str, ...]  # locations, each with a closing separator
+    call: tuple[str | os.PathLike[str], float] | None = None  # what it waits for, and since when
+    abandoned: bool = False
+
+
+_attempt: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("attempt", default=None)
+
+
+def watched(call: Callable[[P], R], place: P) -> R:
+    """Give ``call(place)``. Under `run_watched`, raise `TimeoutError` for a place that has hung."""
+    attempt = _attempt.get()
+    if attempt is None:
+        return call(place)
+    if attempt.abandoned:
+        raise CancelledError
+    if attempt.hung and os.path.join(place, "").startswith(attempt.hung):
+        raise TimeoutError(errno.ETIMEDOUT, f"no answer in {attempt.seconds:g} s")
+    attempt.call = place, time.monotonic()
+    try:
+        return call(place)
+    finally:
+        attempt.call = None
+
+
+def run_watched(work: Callable[[], R], seconds: float) -> R:
+    """Do work that changes nothing, and allow each of its `watched` calls so many seconds."""
+    hung: list[str] = []
+    while len(hung) < MOST_HANGS:
+        attempt, future = _Attempt(seconds, tuple(os.path.join(place, "") for place in hung)), Future[R]()
+        # Unlike a pool's, this thread cannot keep the process from ending.
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=(_run, work, attempt, future), daemon=True).start()
+        try:
+            while not wait([future], min(seconds / 10, 1)).done:
+                if (call := attempt.call) and time.monotonic() - call[1] > seconds:
+                    hung.append(os.fspath(call[0]))
+                    break
+            else:
+                return future.result()
+        finally:
+            attempt.abandoned = True
+    raise PassingError(
+        hung[0],
+        f"it gave no answer in {seconds:g} s, nor did {' and '.join(hung[1:])}. Nothing was changed. "
+        "Check the drive or the network, or leave them out with --exclude.",
+    ) from TimeoutError()
+
+
+def _run(work: Callable[[], R], attempt: _Attempt, future: Future[R]) -> None:
+    _attempt.set(attempt)
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 class Found(NamedTuple):

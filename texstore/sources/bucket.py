@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
+from texstore.backends.bucket import explain_bucket_error, is_addressable, list_objects, open_bucket
 from texstore.errors import PassingError
-from texstore.sources.base import Found, Source, Unreadable, check_size
-from texstore.sources.exclusions import compile_patterns, is_hidden, lineage
-from texstore.sources.names import PHOTO_SUFFIXES, escape, is_media, split_suffix, unescape
-from texstore.sources.watchdog import watched
-from texstore.storage.bucket import explain_bucket_error, is_addressable, list_objects, open_bucket
+from texstore.photos.names import PHOTO_SUFFIXES, escape, is_media, split_suffix, unescape
+from texstore.sources.base import (
+    Found,
+    Source,
+    Unreadable,
+    check_size,
+    compile_patterns,
+    is_hidden,
+    lineage,
+    watched,
+)
 
 if TYPE_CHECKING:
     from obstore.store import S3Store

@@ -9,10 +9,17 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from texstore.errors import InputError, PassingError
-from texstore.sources.base import Found, Source, Unreadable, check_size
-from texstore.sources.exclusions import compile_patterns, is_hidden, lineage
-from texstore.sources.names import PHOTO_SUFFIXES, escape, split_suffix, unescape
-from texstore.sources.watchdog import watched
+from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix, unescape
+from texstore.sources.base import (
+    Found,
+    Source,
+    Unreadable,
+    check_size,
+    compile_patterns,
+    is_hidden,
+    lineage,
+    watched,
+)
 
 OWN_MARKS = ("texstore.json", ".texstore-export")  # in the folder of a store, and of exported masks
 _UNMOUNTED = "Is its drive mounted?"

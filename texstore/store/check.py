@@ -11,14 +11,13 @@ import zarr
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.storage import MemoryStore
 
+from texstore.backends import Storage
 from texstore.errors import DamagedError, StoreError
-from texstore.storage import Storage
 from texstore.store.commit import read_object
 from texstore.store.manifest import EXPIRED, NEWEST, Part, is_sealed, manifest_key
-from texstore.store.merge import find_set_version
-from texstore.store.parts import create_array, describe_part
+from texstore.store.parts import create_array, describe_part, is_spare_whole, read_spare
+from texstore.store.rewrite import find_set_version
 from texstore.store.schema import LEDGER, describe_table
-from texstore.store.spare import is_spare_whole, read_spare
 from texstore.store.tables import Tables
 
 MISSING, DAMAGED, OUTDATED = "missing", "damaged", "outdated"

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
+from texstore.backends import Storage
 from texstore.errors import DamagedError, StoreError
-from texstore.storage import Storage
 from texstore.store.manifest import Part, keep_spare, manifest_key, new_name, read_if_sound, written_at
 from texstore.store.parts import as_column, write_part
 from texstore.store.schema import FORMAT, LEDGER, TABLES

@@ -11,7 +11,7 @@ import numpy as np
 
 from texstore.errors import ConflictError, NotFoundError, UsageError
 from texstore.names import fold_name, tidy_name
-from texstore.regions.runs import encode_shapes
+from texstore.regions.maps import encode_shapes
 from texstore.store.commit import Change, commit
 from texstore.store.label_history import (
     Histories,
@@ -20,8 +20,7 @@ from texstore.store.label_history import (
     read_statements,
     write_statement,
 )
-from texstore.store.label_list import format_time
-from texstore.store.labels import DRAWN, UNKNOWN, active_labels, current_rows, name_labels
+from texstore.store.labels import DRAWN, UNKNOWN, active_labels, current_rows, format_time, name_labels
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids, Tables
 

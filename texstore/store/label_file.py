@@ -12,11 +12,10 @@ import numpy as np
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
 from texstore.errors import InputError
-from texstore.regions.runs import decode_map, encode_shapes
+from texstore.regions.maps import decode_map, encode_shapes
 from texstore.store.commit import Change
 from texstore.store.label_history import SECOND, Histories, Statement, read_statements
-from texstore.store.label_list import find_last_files, format_time
-from texstore.store.labels import DRAWN, leading_images
+from texstore.store.labels import DRAWN, find_last_files, format_time, leading_images
 from texstore.store.likeness import Look, read_looks
 from texstore.store.schema import NO_TIME
 from texstore.store.snapshot import Snapshot

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.regions.runs import decode_map, encode_shapes, resize_map
+from texstore.descriptors.picture import resize_map
+from texstore.regions.maps import decode_map, encode_shapes
 from texstore.store.commit import Change
 from texstore.store.labels import DRAWN, current_rows, find_histories
 from texstore.store.snapshot import Snapshot

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from texstore.backends import Storage
 from texstore.errors import DamagedError, NotFoundError, NotReadyError, StoreError
-from texstore.storage import Storage
 from texstore.store.schema import FORMAT, LEDGER
 
 MARKER = "texstore.json"

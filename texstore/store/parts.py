@@ -1,16 +1,20 @@
-"""Parts: write columns as a Zarr v3 group, and read rows back."""
+"""Parts: write columns as a Zarr v3 group, with a spare copy where one is due, and read rows back."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import functools
+import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
+import xxhash
 import zarr
 from numcodecs import BitRound
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
@@ -18,17 +22,72 @@ from zarr.codecs import BloscCodec, Crc32cCodec, TransposeCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
+from texstore.backends import Storage, is_url
 from texstore.errors import DamagedError, StoreError, TexstoreError
-from texstore.storage import Storage, is_url
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import FORMAT, LEDGER, MANTISSA, Column, describe_table
-from texstore.store.spare import pack_spare, read_spare
+
+_SEAL = 16  # hex digits
+_BAD_ZIP = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
 TEXT_ROWS = 4096
 DENSE = 4  # rows read for each that is wanted, at most
 _UNREADABLE = (FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError, IndexError)
+
+
+def pack_spare(objects: Mapping[str, bytes]) -> bytes:
+    """`objects` are named from the part's own folder."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, data in sorted(objects.items()):
+            # The chunks are compressed already.
+            method = zipfile.ZIP_DEFLATED if name.endswith(".json") else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
+        archive.comment = bytes(_SEAL)
+    return _seal(packed.getvalue())
+
+
+def _seal(data: bytes) -> bytes:
+    """A zip file's own checksums leave out its headers, so its closing comment is one of all the rest."""
+    return data[:-_SEAL] + xxhash.xxh3_64_hexdigest(data[:-_SEAL]).encode()
+
+
+def is_spare_whole(storage: Storage, part: Part) -> bool:
+    try:
+        data = storage.read(part.spare)
+    except FileNotFoundError:
+        return False
+    return _seal(data) == data
+
+
+def read_spare(storage: Storage, key: str) -> dict[str, bytes]:
+    """Give those objects of the part at `key` that pass the zip file's checksums, as they were written."""
+    objects = {}
+    with (
+        contextlib.suppress(*_BAD_ZIP),
+        zipfile.ZipFile(io.BytesIO(storage.read(f"{key}.zip"))) as archive,
+    ):
+        for name in archive.namelist():
+            with contextlib.suppress(*_BAD_ZIP):
+                objects[name] = archive.read(name)
+    return objects
+
+
+def restore_part(storage: Storage, part: Part, names: Collection[str], lost: Collection[str]) -> list[str]:
+    """Put the `lost` ones among a part's objects back from the spare, and give those that it had.
+
+    If the part is then whole, the spare is written anew. Until then, what is left of it may still serve.
+    """
+    spare = read_spare(storage, part.key)
+    restored = [name for name in lost if name in spare]
+    for name in restored:
+        storage.replace(f"{part.key}/{name}", spare[name])
+    if len(restored) == len(lost):
+        storage.replace(part.spare, pack_spare({name: storage.read(f"{part.key}/{name}") for name in names}))
+    return restored
+
 
 # Zarr's own default, one chunk at a time, spends a fifth of a long read on scheduling. A user's setting wins.
 zarr.config.update_defaults({"codec_pipeline": {"batch_size": 16}})

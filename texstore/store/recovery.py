@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from texstore.backends import Storage
+from texstore.descriptors.picture import resize_map
 from texstore.errors import DamagedError
-from texstore.regions.runs import decode_map, resize_map
+from texstore.regions.maps import decode_map
 from texstore.reports import count_of
-from texstore.storage import Storage
 from texstore.store.check import is_part_lost
 from texstore.store.commit import Change, commit
 from texstore.store.labels import DRAWN

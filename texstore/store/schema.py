@@ -1,4 +1,4 @@
-"""Every stored array's name, type, dimensions and meaning.
+"""Every stored array's name, type, dimensions and meaning, and the hashes that identify files and images.
 
 Rows are only ever added, and a row's id is its position in its table, so ids are never reused.
 All of this, meanings included, is part of the format: `verify` compares each array's description with it.
@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 from typing import NamedTuple
+
+import numpy as np
+import xxhash
 
 FORMAT = 2
 PATCH = 32  # the side of the patches table's grid
@@ -190,3 +193,15 @@ def describe_table(table: str) -> Table:
     if kind == "features":
         return Table("row", {"values": Column("float32", f"the {name} features", "feature", rounded=True)})
     return PREDICTIONS if kind == "predictions" else TABLES[table]
+
+
+def digest_of(*pieces: bytes | np.ndarray) -> tuple[int, int]:
+    hasher = xxhash.xxh3_128()
+    for piece in pieces:
+        hasher.update(piece.data if isinstance(piece, np.ndarray) else piece)
+    return divmod(hasher.intdigest(), 2**64)
+
+
+def image_digest(width: int, height: int, pixels: np.ndarray) -> tuple[int, int]:
+    """From the upright original's size and the working pixels."""
+    return digest_of(np.array([width, height], "<i8"), pixels)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from texstore.backends import Storage
 from texstore.errors import DamagedError, NotFoundError
-from texstore.storage import Storage
 from texstore.store.manifest import Manifest, Part, find_manifest, follow_manifest
 from texstore.store.parts import as_column, blank_rows, read_rows
 from texstore.store.schema import AXES, LEDGER, describe_table

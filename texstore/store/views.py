@@ -1,21 +1,21 @@
-"""Lazy xarray Datasets over a snapshot. Indexing one reads only the chunks concerned."""
+"""Lazy xarray Datasets over a snapshot, and the engine behind ``xarray.open_datatree(engine="texstore")``."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.backends import BackendArray
+from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
 from texstore.descriptors.sets import IMAGE
+from texstore.errors import UsageError
 from texstore.store.fields import Field, name_dimension, row_fields
-from texstore.store.live import Runs, list_live, list_tables
-from texstore.store.snapshot import Snapshot
+from texstore.store.snapshot import Runs, Snapshot, list_live, list_tables
 
 DASK_ROWS = 65536
 LISTED = 2**22  # up to this many ids get a pandas index
@@ -110,3 +110,49 @@ def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) 
 
 def view_all(snapshot: Snapshot) -> dict[str, xr.Dataset]:
     return {name: view_rows(snapshot, grid) for name, grid in list_tables(snapshot).items()}
+
+
+class TexstoreBackend(BackendEntrypoint):
+    description = "Open a texstore store's images, regions and patches"
+    supports_groups = True
+
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        version: int | None = None,
+    ) -> dict[str, xr.Dataset]:
+        # xarray loads this module whenever it looks for an engine, so the rest loads only now.
+        from texstore.store.snapshot import Snapshot
+
+        snapshot = Snapshot.open(filename_or_obj, version)
+        dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
+        groups = {
+            f"/{name}": view.drop_vars(dropped, errors="ignore") for name, view in view_all(snapshot).items()
+        }
+        return {"/": xr.Dataset(attrs={"version": snapshot.version, **snapshot.manifest.recipe}), **groups}
+
+    def open_datatree(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        version: int | None = None,
+    ) -> xr.DataTree:
+        return xr.DataTree.from_dict(
+            self.open_groups_as_dict(filename_or_obj, drop_variables=drop_variables, version=version)
+        )
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str = "regions",
+        version: int | None = None,
+    ) -> xr.Dataset:
+        groups = self.open_groups_as_dict(filename_or_obj, drop_variables=drop_variables, version=version)
+        if (key := "/" + group.strip("/")) not in groups:
+            raise UsageError(f"There is no group {group!r}. Choose from: {', '.join(groups)}.")
+        return groups[key]

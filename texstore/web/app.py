@@ -1,40 +1,84 @@
-"""Put the routes, the page and the guards together."""
+"""Put the routes, the page, the OpenAPI reference and the guards together."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import json
+import re
 import threading
 from collections.abc import AsyncIterator
 from importlib import resources
 from pathlib import PurePath
+from typing import Any
 
 import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 import texstore
 from texstore.errors import TexstoreError
-from texstore.web import concepts, features, images, limits, pictures, search, state, teaching
-from texstore.web.guards import Guards
-from texstore.web.live import LiveStore
-from texstore.web.metrics import Measured
-from texstore.web.problems import Problem, explain_error
-from texstore.web.reference import render_reference
+from texstore.web import images, pictures, search, state, teaching
+from texstore.web.guards import Guards, Problem, explain_error
 from texstore.web.retrain import Retrainer
-from texstore.web.service import Service
+from texstore.web.service import BODY_BYTES, UPLOAD_BYTES, LiveStore, Measured, Service
+
+_BOUNDS = {
+    "minimum": "from {:,.10g}",
+    "exclusiveMinimum": "over {:,.10g}",
+    "maximum": "up to {:,.10g}",
+    "maxItems": "at most {:,} items",
+}
+_NO_REAL_BOUND = 2**50
 
 _DESCRIPTION = (
     "Search a store's regions, fetch their features and pictures, and teach it concepts. Every request sees "
     "the newest commit. Boxes are `[x, y, width, height]` in the upright original's pixels. A JSON body may "
-    f"have {limits.BODY_BYTES >> 20} MiB, and a photo {limits.UPLOAD_BYTES >> 20} MiB. Send the server's "
+    f"have {BODY_BYTES >> 20} MiB, and a photo {UPLOAD_BYTES >> 20} MiB. Send the server's "
     'token as `Authorization: Bearer TOKEN`. An error is a 4xx status with `{"detail": "what to do"}`.'
 )
 # Not from `mimetypes`, which on Windows may call a script plain text.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+
+def render_reference(openapi: dict[str, Any]) -> str:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for path, methods in openapi["paths"].items():
+        for method, operation in methods.items():
+            groups.setdefault(operation["tags"][0], []).append({"path": path, "method": method, **operation})
+    environment = Environment(loader=PackageLoader("texstore.web", "."), autoescape=True)
+    environment.filters |= {"kind": _describe_type, "prose": _mark_code}
+    return environment.get_template("reference.html").render(openapi, groups=groups)
+
+
+def _mark_code(text: str) -> Markup:
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _describe_type(schema: dict[str, Any]) -> Markup:
+    if "$ref" in schema:
+        return Markup('<a href="#{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
+    if "anyOf" in schema:
+        kind = Markup(" or ").join(map(_describe_type, schema["anyOf"]))
+    elif "enum" in schema or "const" in schema:
+        kind = escape(" | ".join(map(json.dumps, schema.get("enum") or [schema["const"]])))
+    elif "items" in schema:
+        kind = Markup("[{}]").format(_describe_type(schema["items"]))
+    else:
+        kind = escape(schema.get("format") or schema.get("type", "any"))
+    notes = [
+        words.format(schema[key])
+        for key, words in _BOUNDS.items()
+        if schema.get(key, _NO_REAL_BOUND) < _NO_REAL_BOUND
+    ]
+    if schema.get("default") not in (None, "", []):
+        notes.append(f"default {json.dumps(schema['default'])}")
+    return kind + Markup(" <small>({})</small>").format(", ".join(notes)) if notes else kind
 
 
 def create_app(
@@ -60,7 +104,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (search, concepts, images, features, pictures, teaching, state):
+    for module in (search, images, pictures, teaching, state):
         app.include_router(module.router)
     for kind in (TexstoreError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, explain_error)

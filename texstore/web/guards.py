@@ -1,19 +1,33 @@
-"""What every request must pass before it is read: Host, Origin, token and size."""
+"""What every request must pass before it is read, and the replies that errors become."""
 
 from __future__ import annotations
 
 import hmac
 import ipaddress
+import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from texstore.web import limits
-from texstore.web.problems import refuse
+from texstore.errors import ConflictError, InputError, NotFoundError, NotReadyError, TexstoreError, UsageError
+from texstore.web.service import BODY_BYTES, UPLOAD_BYTES
+
+_STATUSES = {
+    UsageError: 422,
+    InputError: 422,
+    NotFoundError: 404,
+    NotReadyError: 409,
+    ConflictError: 409,
+    TexstoreError: 424,
+}
+_FAULTS_SHOWN = 3
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
@@ -29,6 +43,32 @@ _HEADERS = [
     (b"cache-control", b"private, no-cache"),
 ]
 _PORT = re.compile(r":\d*$")
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="What went wrong, where, and what to do")
+
+
+def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    # ASCII JSON, since a message may quote text that is not valid Unicode.
+    return Response(json.dumps({"detail": detail}), status, headers, "application/json")
+
+
+async def explain_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refuse(error.status_code, error.detail, error.headers)
+    if isinstance(error, ClientDisconnect):
+        return refuse(400, "The request was cut off.")
+    if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):
+            return refuse(415, "Send the body with `Content-Type: application/json`, as curl --json does.")
+        faults = (
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+            + (f" (it is {fault['input']!r:.60})" if isinstance(fault["input"], str | int | float) else "")
+            for fault in error.errors()[:_FAULTS_SHOWN]
+        )
+        return refuse(422, "; ".join(faults) + ".")
+    return refuse(next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error))
 
 
 def is_loopback(host: str) -> bool:
@@ -53,7 +93,7 @@ class Guards:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        limit = limits.UPLOAD_BYTES if scope["path"] in self._uploads else limits.BODY_BYTES
+        limit = UPLOAD_BYTES if scope["path"] in self._uploads else BODY_BYTES
         too_big = f"The request is over the limit of {limit >> 20} MiB. Send less at a time."
         received = 0
 

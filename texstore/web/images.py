@@ -1,24 +1,68 @@
-"""Routes: one image with its regions, and one region."""
+"""Routes: one image with its regions, one region, and stored features in bulk."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from fastapi import APIRouter
-from pydantic import BaseModel, Field, WithJsonSchema
+from fastapi import APIRouter, Header, Response
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from scipy import ndimage
+from skimage.measure import find_contours
 
-from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, read_fields
+from texstore.errors import UsageError
+from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, read_fields, row_fields
+from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
-from texstore.web.arguments import PathId
-from texstore.web.outlines import trace_outlines
-from texstore.web.service import Served
+from texstore.web.service import ARROW_VALUES, JSON_VALUES, Asked, Ids, PathId, Served, Text
+
+STRIDE = 3  # of a border's points, which lie about a working pixel apart
+MOST_RINGS = 64  # a speckled mask can have thousands
 
 # OpenAPI's date-time needs a time zone, which a camera's clock lacks.
 CameraTime = Annotated[datetime, WithJsonSchema({"type": "string"})]
 
 router = APIRouter(prefix="/api", tags=["Photos and regions"])
+
+ARROW = "application/vnd.apache.arrow.stream"
+
+
+class Traced(NamedTuple):
+    rings: list[list[float]]  # each as x, y, x, y, …; to be filled by even and odd
+    middle: list[float]  # the point farthest from its border, where a name fits best
+
+
+def trace_outlines(numbers: np.ndarray, count: int, width: int, height: int) -> Iterator[Traced]:
+    """Trace each region of a map, in the pixels of an original of that size."""
+    scale = np.array([width, height]) / numbers.shape[::-1]
+
+    def place(points: np.ndarray, box: tuple[slice, slice]) -> list[float]:
+        # Half a pixel on to a pixel's centre, and one back for the padding.
+        return ((points[..., ::-1] + (box[1].start, box[0].start) - 0.5) * scale).round(1).ravel().tolist()
+
+    for number, box in enumerate(ndimage.find_objects(numbers, count), 1):
+        if box is None:
+            yield Traced([], [0, 0])
+            continue
+        inside = np.pad(numbers[box] == number, 1)
+        rings = []
+        for ring in sorted(find_contours(inside, 0.5), key=len, reverse=True)[:MOST_RINGS]:
+            rings.append(place(_simplify(ring[:-1]), box))
+        depth = ndimage.distance_transform_cdt(inside)
+        deepest = np.argwhere(depth == depth.max())
+        yield Traced(rings, place(deepest[len(deepest) // 2], box))
+
+
+def _simplify(ring: np.ndarray) -> np.ndarray:
+    """Smooth the pixels' steps away, and keep some of the points where the border turns."""
+    if len(ring) < 8 * STRIDE:
+        return ring
+    points = ndimage.uniform_filter1d(ring, STRIDE, axis=0, mode="wrap")[::STRIDE]
+    bends = np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) - 2 * points
+    return points[np.abs(bends).max(axis=1) > 0.01]
 
 
 class Region(BaseModel):
@@ -86,3 +130,67 @@ def get_region(region: PathId, service: Served) -> Region:
     snapshot = service.live.newest().snapshot
     snapshot.layouts_of_regions([region])
     return describe_regions(snapshot, np.array([region]))[0]
+
+
+class FeatureQuery(Asked):
+    images: Ids | None = Field(None, description="Give one kind of id: images, regions or patches")
+    regions: Ids | None = None
+    patches: Ids | None = None
+    of: Literal["regions", "patches"] | None = Field(
+        None, description="What a row is: a region, unless this or the kind of id says patches"
+    )
+    fields: list[Text] | None = Field(None, max_length=100, description="All by default")
+    format: Literal["json", "arrow"] | None = Field(None, description="By default, what Accept asks for")
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"regions": [0, 1], "fields": ["box", "area"]}]}
+    )
+
+
+@router.post(
+    "/features",
+    responses={200: {"content": {"application/json": {"schema": {"type": "object"}}, ARROW: {}}}},
+    response_class=Response,
+)
+def fetch_features(
+    query: FeatureQuery, service: Served, accept: Annotated[str, Header(include_in_schema=False)] = ""
+) -> Response:
+    """Columns by name, in the order of the ids. The first, `region` or `patch`, holds the rows' ids.
+
+    In JSON, a feature that awaits a backfill is null. Arrow is an IPC stream.
+    """
+    store = service.live.newest()
+    arrow = query.format == "arrow" or (query.format is None and ARROW in accept)
+    choice = query.model_dump(include={"images", "regions", "patches", "of"})
+    ((kind, ids),) = store.features(**choice, fields=[]).items()
+    known = row_fields(store.snapshot.manifest, PATCH if kind == "patch" else 0)
+    names = list(known if query.fields is None else dict.fromkeys(query.fields))
+    values = len(ids) * (1 + sum(known[name].width or 1 for name in names if name in known))
+    if values > (ARROW_VALUES if arrow else JSON_VALUES):
+        raise UsageError(
+            f"That is {values:,} values; the limit is {JSON_VALUES:,} as JSON and "
+            f"{ARROW_VALUES:,} as Arrow. Ask for fewer ids or fields, or use `texstore export`."
+        )
+    columns = store.features(**choice, fields=names)
+    if arrow:
+        return Response(_encode_arrow(columns), media_type=ARROW)
+    plain = {name: _as_lists(column) for name, column in columns.items()}
+    return Response(json.dumps(plain, separators=(",", ":")), media_type="application/json")
+
+
+def _as_lists(column: np.ndarray) -> list:
+    if column.dtype.kind == "f" and np.isnan(column).any():
+        column = np.where(np.isnan(column), np.array(None), column)
+    return column.tolist()
+
+
+def _encode_arrow(columns: dict[str, np.ndarray]) -> bytes:
+    import pyarrow as pa
+
+    from texstore.exports.tables import to_arrow
+
+    table = pa.table({name: to_arrow(values) for name, values in columns.items()})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return sink.getvalue().to_pybytes()

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from texstore.concepts.scoring import percent
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.reports import count_of
-from texstore.store.predictions import predicted_concepts
+from texstore.store.fields import predicted_concepts
 from texstore.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -65,9 +65,9 @@ class Retrainer:
 
     def _run(self, snapshot: Snapshot) -> None:
         try:
-            from texstore.pipeline.concepts.classify import ClassifyOptions, classify_regions
-            from texstore.pipeline.concepts.train import TrainOptions, train_model
+            from texstore.pipeline.classify import ClassifyOptions, classify_regions
             from texstore.pipeline.runner import running
+            from texstore.pipeline.train import TrainOptions, train_model
 
             # Whoever sees the starter's concepts must not lose them by adding one.
             shown = snapshot.manifest.models.get(snapshot.manifest.predicted_by or "", {})

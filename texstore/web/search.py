@@ -11,12 +11,22 @@ from texstore.errors import UsageError
 from texstore.reader import Store
 from texstore.search import queries
 from texstore.search.examples import largest_region
-from texstore.search.results import Hit, Photo
-from texstore.store.originals import list_copies, read_original
-from texstore.web import limits
-from texstore.web.arguments import Asked, Id, Paged, Text
-from texstore.web.service import Served
-from texstore.web.uploads import PHOTO_BODY, read_upload
+from texstore.search.queries import Hit, Photo
+from texstore.store.files import list_copies, read_original
+from texstore.web.service import (
+    BATCH,
+    BATCH_BOXES,
+    BATCH_HITS,
+    HITS,
+    PHOTO_BODY,
+    VECTOR_WIDTH,
+    Asked,
+    Id,
+    Paged,
+    Served,
+    Text,
+    read_upload,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _BOX = "x, y, width and height in the upright original's pixels. Without one, the largest region"
@@ -42,14 +52,14 @@ _FILTERS = tuple(Filters.model_fields)
 
 class Ranking(Filters):
     by: Text = Field("texture", description="A feature set of the store, or concept for what regions are")
-    k: int = Field(10, ge=1, le=limits.HITS, description="How many hits")
+    k: int = Field(10, ge=1, le=HITS, description="How many hits")
 
 
 class Example(Asked):
     region: Id | None = Field(None, description="Give one of region, image and vector")
     image: Id | None = Field(None, description="A stored photo")
     box: list[Id] | None = Field(None, min_length=4, max_length=4, description=f"In that image: {_BOX}")
-    vector: list[float] | None = Field(None, min_length=1, max_length=limits.VECTOR_WIDTH)
+    vector: list[float] | None = Field(None, min_length=1, max_length=VECTOR_WIDTH)
 
 
 class Search(Ranking, Example):
@@ -57,7 +67,7 @@ class Search(Ranking, Example):
 
 
 class Batch(Ranking):
-    queries: list[Example] = Field(min_length=1, max_length=limits.BATCH)
+    queries: list[Example] = Field(min_length=1, max_length=BATCH)
 
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"queries": [{"region": 0}, {"image": 1}], "k": 5}]}
@@ -105,10 +115,10 @@ def search(asked: Search, service: Served) -> list[Hit]:
 def search_batch(batch: Batch, service: Served) -> list[list[Hit]]:
     """Several searches with the same filters, on one version of the store."""
     boxes = sum(example.box is not None for example in batch.queries)
-    if len(batch.queries) * batch.k > limits.BATCH_HITS or boxes > limits.BATCH_BOXES:
+    if len(batch.queries) * batch.k > BATCH_HITS or boxes > BATCH_BOXES:
         raise UsageError(
             f"The batch asks for {len(batch.queries) * batch.k:,} hits and has {boxes} boxes; the limits are "
-            f"{limits.BATCH_HITS:,} and {limits.BATCH_BOXES}. Split it."
+            f"{BATCH_HITS:,} and {BATCH_BOXES}. Split it."
         )
     store = service.live.newest()
     return _rank(store, [_as_query(store, example) for example in batch.queries], batch)

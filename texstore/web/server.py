@@ -13,9 +13,9 @@ from typing import Literal
 
 import uvicorn
 
+from texstore.backends import Location, choose_store
 from texstore.errors import TexstoreError, UsageError
-from texstore.private import find_state_folder, keep_secret
-from texstore.storage import Location, choose_store
+from texstore.settings import find_state_folder, keep_secret
 from texstore.web.app import create_app
 from texstore.web.guards import is_loopback
 

@@ -1,18 +1,177 @@
-"""The state that the routes share."""
+"""What the routes share: the newest store, caches, metrics, limits and the types of their arguments."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import anyio
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Path, Request
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from texstore.web import limits
-from texstore.web.live import LiveStore
-from texstore.web.metrics import Metrics
+from texstore.errors import StoreError, TexstoreError, UsageError
+from texstore.reader import Store
+from texstore.search.queries import MAX_K
+from texstore.store.snapshot import Snapshot
+from texstore.store.status import Status
 from texstore.web.retrain import Retrainer
+
+UPLOAD_BYTES = 256 * 2**20
+BODY_BYTES = 8 * 2**20
+HITS = MAX_K  # k, and the rows of one page
+BATCH = 256  # queries
+BATCH_HITS = 25_600  # queries times k
+BATCH_BOXES = 16  # each holds its whole photo in memory
+IDS = 10_000
+VECTOR_WIDTH = 4_096
+JSON_VALUES = 2_000_000  # rows times numbers a row
+ARROW_VALUES = 32_000_000
+PICTURE_SIDE = 2_048
+TEXT_LENGTH = 4_096
+LARGEST_ID = 2**53  # JSON readers hold larger integers inexactly
+UPLOADS_AT_ONCE = 4  # more wait unread
+STALL_SECONDS = 60  # for an upload's next piece, since it holds one of those places
+DECODERS = 4  # photos being decoded for pictures; searches never queue behind them
+
+CACHE_BYTES = 64 * 2**20
+ENTRY_BYTES = 512  # a key and its bookkeeping
+
+_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_COUNTS = {
+    "files": "Photos in the results",
+    "images": "Distinct images in the results",
+    "regions": "Regions in the results",
+    "classified": "Regions that have a prediction",
+    "labels": "Labels in force",
+    "failed": "Photos that could not be taken in",
+    "waiting": "Photos that were still being written",
+    "size": "Bytes in the newest version",
+    "version": "The newest version",
+}
+
+PathId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
+Id = Annotated[int, Field(ge=0, le=LARGEST_ID, strict=True)]
+Ids = Annotated[list[Id], Field(min_length=1, max_length=IDS)]
+Text = Annotated[str, Field(max_length=TEXT_LENGTH)]
+
+T = TypeVar("T")
+PHOTO_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": f"The photo's own bytes, not a form. At most {UPLOAD_BYTES >> 20} MiB.",
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+class LiveStore:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.thumbnails = PictureCache()
+        self._store: Store | None = None
+        self._lock = threading.Lock()
+
+    def newest(self) -> Store:
+        """Every commit made before the call is in it. `NotReadyError` while there is no store."""
+        known = self._store
+        try:
+            found = None if known is None else known.refresh()
+        except StoreError:  # the store was deleted, or made anew
+            found = self._store = None
+            self.thumbnails.clear()
+        if found is None:
+            found = Store(Snapshot.open(self.location))
+        with self._lock:
+            # Requests that find the same version share one Store, and with it what it has worked out.
+            known = self._store
+            if known is None or found.version > known.version:
+                if known is not None and found.snapshot.manifest.revision != known.snapshot.manifest.revision:
+                    self.thumbnails.clear()  # a photo was erased
+                known = self._store = found
+            return known
+
+    def warm(self) -> None:
+        """Load the index before the first search asks for it."""
+        with contextlib.suppress(TexstoreError):  # that search will meet the error again, and report it
+            self.newest().searcher.warm()
+
+
+class PictureCache:
+    """Encoded pictures by key. The one that was used longest ago leaves first."""
+
+    def __init__(self, capacity: int = CACHE_BYTES) -> None:
+        self._room = capacity
+        self._pictures: OrderedDict[Hashable, bytes] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._room += sum(len(picture) + ENTRY_BYTES for picture in self._pictures.values())
+            self._pictures.clear()
+
+    def find(self, key: Hashable) -> bytes | None:
+        with self._lock:
+            if key in self._pictures:
+                self._pictures.move_to_end(key)
+            return self._pictures.get(key)
+
+    def keep(self, key: Hashable, picture: bytes) -> None:
+        with self._lock:
+            if key not in self._pictures:
+                self._pictures[key] = picture
+                self._room -= len(picture) + ENTRY_BYTES
+            while self._room < 0:
+                self._room += len(self._pictures.popitem(last=False)[1]) + ENTRY_BYTES
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter("texstore_http_requests", "Requests", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "texstore_http_request_seconds", "Time to answer", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self._counts = {
+            name: Gauge(f"texstore_store_{name}", meaning, registry=registry)
+            for name, meaning in _COUNTS.items()
+        }
+
+    def render(self, status: Status | None) -> bytes:
+        for name, gauge in self._counts.items():
+            gauge.set(getattr(status, name, 0))
+        return generate_latest(self._registry)
+
+
+class Measured:
+    def __init__(self, app: ASGIApp, *, metrics: Metrics) -> None:
+        self._app = app
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status = time.perf_counter(), 500
+
+        async def send_noted(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, send_noted)
+        finally:
+            route = getattr(scope.get("route"), "name", "none")
+            self._metrics.requests.labels(route, status).inc()
+            self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
 
 
 @dataclass
@@ -22,8 +181,8 @@ class Service:
     metrics: Metrics = field(default_factory=Metrics)
     # Commits that race are all kept, but each loser writes its rows again.
     labelling: threading.Lock = field(default_factory=threading.Lock)
-    decoders: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(limits.DECODERS))
-    uploads: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(limits.UPLOADS_AT_ONCE))
+    decoders: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(DECODERS))
+    uploads: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(UPLOADS_AT_ONCE))
 
 
 async def _find_service(request: Request) -> Service:  # async, which spares a trip to a thread
@@ -31,3 +190,29 @@ async def _find_service(request: Request) -> Service:  # async, which spares a t
 
 
 Served = Annotated[Service, Depends(_find_service)]
+
+
+class Asked(BaseModel):
+    """A request's arguments. A misspelt one is refused: ignoring a filter would give wrong results."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Paged(Asked):
+    offset: int = Field(0, ge=0, le=LARGEST_ID)
+    limit: int = Field(100, ge=1, le=HITS)
+
+
+async def read_upload(request: Request, service: Service, use: Callable[[bytes], T]) -> T:
+    """Call `use` on the body, in a thread. Only a few uploads are in memory at once."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise UsageError("Send the photo itself as the body, not in a form: curl --data-binary @photo.jpg.")
+    async with service.uploads:
+        body = io.BytesIO()
+        with anyio.move_on_after(STALL_SECONDS) as patience:
+            async for piece in request.stream():
+                body.write(piece)
+                patience.deadline = anyio.current_time() + STALL_SECONDS
+        if patience.cancelled_caught:
+            raise HTTPException(408, f"The upload stood still for {STALL_SECONDS} s. Send it again.")
+        return await anyio.to_thread.run_sync(use, body.getvalue())

@@ -12,11 +12,9 @@ from texstore.errors import NotReadyError
 from texstore.store import label_edits
 from texstore.store.labels import active_labels, region_labels
 from texstore.store.snapshot import Snapshot
-from texstore.web import limits
-from texstore.web.arguments import Asked, Id, Ids, Paged, Text
 from texstore.web.images import Region, describe_regions
 from texstore.web.retrain import Retraining
-from texstore.web.service import Served
+from texstore.web.service import HITS, Asked, Id, Ids, Paged, Served, Text
 
 SOURCE = "web"
 
@@ -24,7 +22,7 @@ router = APIRouter(prefix="/api", tags=["Teaching"])
 
 
 class Labelling(Asked):
-    regions: Ids = Field(max_length=limits.HITS)
+    regions: Ids = Field(max_length=HITS)
     concept: Text | None = Field(
         description="A known or a new concept; `unknown` for none of them; null withdraws their labels"
     )
@@ -33,7 +31,7 @@ class Labelling(Asked):
 
 
 class Undoing(Asked):
-    regions: Ids = Field(max_length=limits.HITS)
+    regions: Ids = Field(max_length=HITS)
     version: Id = Field(description="The version whose labels these regions get back")
     until: Id | None = Field(None, description="The version that the change made; by default, the next one")
 

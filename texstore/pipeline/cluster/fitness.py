@@ -10,9 +10,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from texstore.backends import open_storage
 from texstore.errors import StoreError, TexstoreError
-from texstore.photos.scan import Found, scan
-from texstore.storage import open_storage
+from texstore.sources import Found, scan
 from texstore.store.snapshot import Handle
 
 if TYPE_CHECKING:

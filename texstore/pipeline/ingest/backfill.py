@@ -3,58 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from texstore.backends import Location
 from texstore.descriptors.sets import FeatureSet
+from texstore.models import load_model
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.commits import Batcher
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
-from texstore.pipeline.ingest.jobs import Digest, cut_batches
+from texstore.pipeline.ingest.jobs import Filling, Gap, Source, cut_batches
 from texstore.pipeline.ingest.recipe import computable_sets, drop_sets, register_sets, resolve_sets
 from texstore.pipeline.ingest.reports import BackfillReport
-from texstore.pipeline.runner import Runner
+from texstore.pipeline.runner import Batcher, Runner
 from texstore.reports import Problem
-from texstore.storage import Location
 from texstore.store.commit import Change, commit
 from texstore.store.files import file_of_each_image
-from texstore.store.manifest import Part
-from texstore.store.models import load_model
 from texstore.store.schema import features_table
 from texstore.store.snapshot import Handle, Snapshot
 from texstore.store.status import count_lacking
-
-
-class Source(NamedTuple):
-    """A photo as it was ingested."""
-
-    root: int
-    path: str
-    size: int
-    content: Digest
-
-    @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Source:
-        return cls(row["root"], row["path"], row["size"], tuple(row["content"]))
-
-
-class Gap(NamedTuple):
-    """A layout that lacks some sets."""
-
-    layout: int
-    rows: dict[str, tuple[int, int]]  # by set: the first id, and how many
-    photo: Source | None  # None for a layout that is never shown again
-
-
-@dataclass
-class Filling:
-    parts: list[tuple[str, Part]] = field(default_factory=list)  # by set, each with its start
-    images: int = 0
-    failures: list[tuple[Source, str]] = field(default_factory=list)
 
 
 def backfill_sets(
@@ -119,7 +87,7 @@ def _fill(
 
 
 def _fill_on_worker(handle: Handle, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> Filling:
-    from texstore.pipeline.ingest.fill import fill_gaps  # the driver never loads the decoders and kernels
+    from texstore.pipeline.ingest.extract import fill_gaps  # the driver never loads the decoders and kernels
 
     return fill_gaps(handle.open(), sets, timeout, gaps)
 

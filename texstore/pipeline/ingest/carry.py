@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.pipeline.ingest.jobs import Digest, Layout
-from texstore.regions.runs import decode_map
+from texstore.regions.maps import decode_map
 from texstore.store.commit import Change
 from texstore.store.label_edits import follow_renames
 from texstore.store.label_history import (

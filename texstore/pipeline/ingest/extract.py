@@ -1,36 +1,112 @@
-"""On a worker: take in a batch of photos, and write their parts."""
+"""On a worker: compute a batch of an ingest or a backfill, and write its parts."""
 
 from __future__ import annotations
 
 import calendar
+import contextlib
 import functools
+import itertools
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from texstore.descriptors.picture import Picture, RegionMap
-from texstore.descriptors.sets import FeatureSet, start_sets
-from texstore.errors import InputError
+from texstore.backends import open_storage
+from texstore.descriptors.picture import Picture, RegionMap, patch_regions
+from texstore.descriptors.sets import FeatureSet, compute_rows, start_sets, warm_up
+from texstore.errors import InputError, UsageError
 from texstore.photos.decode import Decoded, decode
-from texstore.photos.read import read_photo
-from texstore.pipeline.ingest.describe import Description, describe, finish_batches, load_kernels
-from texstore.pipeline.ingest.guard import explain_failure, run_in_time
-from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
-from texstore.pipeline.ingest.read_ahead import finish_reading, read_ahead
+from texstore.pipeline.ingest.guard import explain_failure, finish_reading, read_ahead, run_in_time
+from texstore.pipeline.ingest.jobs import Delivery, Filling, Gap, Job, Layout, Outcome, Seen, Source
 from texstore.pipeline.ingest.recipe import Recipe
 from texstore.regions.drawn import Drawing
-from texstore.regions.grid import patch_regions
-from texstore.regions.runs import encode_map, encode_shapes, measure_regions
-from texstore.regions.segmenters import find_regions
-from texstore.storage import open_storage
-from texstore.store.digests import digest_of, image_digest
+from texstore.regions.maps import decode_map, encode_map, encode_shapes, measure_regions
+from texstore.regions.segment import find_regions, segment
+from texstore.sources import read_file, read_photo
 from texstore.store.parts import write_part
-from texstore.store.schema import FINGERPRINT, GLIMPSE, NO_TIME, PATCH, features_table
+from texstore.store.schema import (
+    FINGERPRINT,
+    GLIMPSE,
+    NO_TIME,
+    PATCH,
+    digest_of,
+    features_table,
+    image_digest,
+)
+from texstore.store.snapshot import Snapshot
+
+T = TypeVar("T")
 
 Rows = dict[str, dict[str, np.ndarray]]  # by table and column
+
+
+@dataclass
+class Description:
+    """A picture's rows by feature set. Those of the `waiting` sets come when their batch is full."""
+
+    path: str
+    picture: Picture
+    maps: Sequence[RegionMap]
+    waiting: list[FeatureSet]
+    rows: dict[str, np.ndarray] = field(default_factory=dict)
+    error: Exception | None = None
+
+
+@functools.cache
+def load_kernels() -> None:
+    """Compile the kernels or load them, so that this does not count against the first photo's time."""
+    warm_up()
+    segment(Picture(np.zeros((64, 64, 3), np.uint8)))
+
+
+def describe(
+    path: str, picture: Picture, maps: Sequence[RegionMap], sets: Sequence[FeatureSet]
+) -> Description:
+    """Compute the sets that take one picture at a time. `finish_batches` does the others."""
+    description = Description(path, picture, maps, [one for one in sets if one.batch])
+    for one in sets:
+        if not one.batch:
+            _compute(one, [description])
+    description.picture = Picture(picture.pixels)  # without its planes and transforms, which are large
+    return description
+
+
+def finish_batches(
+    items: Iterable[tuple[T, Description | None]], sets: Sequence[FeatureSet], timeout: float
+) -> Iterator[tuple[T, Description | None]]:
+    """Pass the items on once their descriptions are whole, or have an `error`."""
+    stream, size = iter(items), max([1, *(one.batch for one in sets)])
+    while group := list(itertools.islice(stream, size)):
+        for one in sets:
+            batch = [own for _, own in group if own and one in own.waiting]
+            if len(batch) > 1:
+                with contextlib.suppress(Exception):  # then each is tried alone, to find the one at fault
+                    _compute_in_time(one, batch, timeout)
+            for description in batch:
+                try:
+                    if one.name not in description.rows:
+                        _compute_in_time(one, [description], timeout)
+                except Exception as error:
+                    description.error = error
+        yield from group
+
+
+def _compute_in_time(one: FeatureSet, batch: list[Description], timeout: float) -> None:
+    hung = InputError(batch[0].path, f"feature set {one.name!r} hung on it for {timeout:.0f} s.")
+    run_in_time(lambda: _compute(one, batch), timeout * len(batch), hung)
+
+
+def _compute(one: FeatureSet, batch: list[Description]) -> None:
+    try:
+        blocks = compute_rows(one, [(own.picture, own.maps) for own in batch])
+    except UsageError as error:
+        raise InputError(batch[0].path, str(error)) from error
+    for description, rows in zip(batch, blocks, strict=True):
+        description.rows[one.name] = rows
 
 
 def extract_batch(
@@ -139,3 +215,70 @@ def _lay_out(
     }
     height, width = decoded.pixels.shape[:2]
     return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows, maps
+
+
+def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> Filling:
+    load_kernels()
+    start_sets(sets)
+    by_name = {one.name: one for one in sets}
+    filling = Filling()
+    runs: dict[str, list[tuple[int, list[np.ndarray]]]] = defaultdict(list)
+    stops: dict[str, int] = {}
+    photos = (gap.photo for gap in gaps if gap.photo)
+    readings = read_ahead((photo.size, functools.partial(read_source, snapshot, photo)) for photo in photos)
+
+    def start_gap(gap: Gap, maps: dict[str, str]) -> Description | None:
+        if gap.photo is None:
+            return None
+        path, wanted = gap.photo.path, [by_name[name] for name in gap.rows]
+        hung = InputError(path, f"it hung its worker for {timeout:.0f} s.")
+        try:
+            data = finish_reading(next(readings), path, timeout)
+            return run_in_time(lambda: _describe(snapshot, data, path, maps, wanted), timeout, hung)
+        except Exception as error:
+            return Description(path, Picture(np.zeros(0)), [], [], error=error)
+
+    started = map(start_gap, gaps, snapshot.records("maps", [gap.layout for gap in gaps]))
+    for gap, description in finish_batches(zip(gaps, started, strict=True), sets, timeout):
+        if description is None or gap.photo is None:
+            blocks = {
+                name: np.zeros((rows, by_name[name].width), np.float32)
+                for name, (_, rows) in gap.rows.items()
+            }
+        elif description.error:
+            filling.failures.append((gap.photo, explain_failure(description.error, gap.photo.path)[1]))
+            continue
+        else:
+            blocks = description.rows
+            filling.images += 1
+        for name, (start, rows) in gap.rows.items():
+            if stops.get(name) != start:  # a part has no holes
+                runs[name].append((start, []))
+            runs[name][-1][1].append(blocks[name])
+            stops[name] = start + rows
+    for name, pieces in runs.items():
+        for start, blocks_of_run in pieces:
+            columns = {"values": np.concatenate(blocks_of_run)}
+            part = write_part(snapshot.storage, features_table(name), columns, version=by_name[name].version)
+            filling.parts.append((name, part._replace(start=start)))
+    return filling
+
+
+def _describe(
+    snapshot: Snapshot, data: bytes, path: str, row: dict[str, str], sets: list[FeatureSet]
+) -> Description:
+    picture, coded = decode_source(snapshot, data, path), filter(None, [row["regions"], row["training"]])
+    maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, coded)]
+    return describe(path, picture, maps, sets)
+
+
+def read_source(snapshot: Snapshot, photo: Source) -> bytes:
+    """Read a photo, if it is still the one that was ingested."""
+    data = read_file(snapshot.manifest.roots[photo.root]["location"], photo.path)
+    if digest_of(data) != photo.content:
+        raise InputError(photo.path, "it has changed since it was ingested. Run `texstore ingest` first.")
+    return data
+
+
+def decode_source(snapshot: Snapshot, data: bytes, path: str) -> Picture:
+    return Picture(decode(data, path, size=snapshot.manifest.recipe["size"]).pixels)

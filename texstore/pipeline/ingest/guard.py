@@ -1,11 +1,11 @@
-"""On a worker: keep one photo's failure or hang from stopping its batch."""
+"""On a worker: read ahead, and keep one photo's failure or hang from stopping its batch."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import TypeVar
@@ -22,6 +22,8 @@ CRASHED = (
 
 # Threads are used again, as a new one often starts on a busy core. By process, as a fork takes none along.
 _idle: dict[int, list[SimpleQueue]] = defaultdict(list)
+
+AHEAD, AHEAD_BYTES = 3, 2**26  # a larger file is read in its turn
 
 
 def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
@@ -72,3 +74,18 @@ def explain_failure(error: Exception, path: str) -> tuple[State, str]:
     if isinstance(error, ChangingError):
         return State.WAITING, reason
     return State.INTERRUPTED if isinstance(error, PassingError) else State.FAILED, reason
+
+
+def read_ahead(reads: Iterable[tuple[int, Callable[[], bytes]]]) -> Iterator[Future[bytes]]:
+    """Start each read, given with its file's size, a little before its turn. Yield them in order."""
+    started: deque[tuple[int, Future[bytes]]] = deque()
+    for size, read in reads:
+        while started and (len(started) > AHEAD or size + sum(one for one, _ in started) > AHEAD_BYTES):
+            yield started.popleft()[1]
+        started.append((size, start_step(read)))
+    while started:
+        yield started.popleft()[1]
+
+
+def finish_reading(reading: Future[bytes], path: str, seconds: float) -> bytes:
+    return wait_for(reading, seconds, PassingError(path, f"reading it took over {seconds:.0f} s."))

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from texstore.descriptors.registry import DEFAULT_SETS, feature_set, find_set, record_set
-from texstore.descriptors.sets import FeatureSet
+from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet, feature_set, find_set, record_set
 from texstore.errors import StoreError, UsageError
-from texstore.regions.segmenters import SEGMENTERS
+from texstore.regions.segment import SEGMENTERS
 from texstore.store.commit import Change
 from texstore.store.fields import RESERVED_NAMES
 from texstore.store.manifest import Manifest

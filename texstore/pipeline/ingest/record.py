@@ -15,8 +15,7 @@ import numpy as np
 
 from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import Arrivals, Redrawn, carry_labels
-from texstore.pipeline.ingest.hints import with_features
-from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome
+from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome, with_features
 from texstore.store.commit import Change
 from texstore.store.files import file_key, find_files, keep_current, showing_files
 from texstore.store.likeness import Look

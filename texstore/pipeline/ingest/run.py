@@ -12,17 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from texstore.descriptors.registry import DEFAULT_SETS
-from texstore.descriptors.sets import FeatureSet
+from texstore.backends import Location, open_storage
+from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.collector import pausing_collector, sparing_present_objects
-from texstore.pipeline.commits import Batcher
+from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
-from texstore.pipeline.ingest.hints import add_hints, cut_waves
-from texstore.pipeline.ingest.jobs import Delivery, Job, Outcome, cut_batches
+from texstore.pipeline.ingest.jobs import Delivery, Job, Outcome, add_hints, cut_batches, cut_waves
 from texstore.pipeline.ingest.recipe import (
     Recipe,
     choose_recipe,
@@ -34,13 +32,11 @@ from texstore.pipeline.ingest.record import Tally, record_deliveries, record_gon
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.roots import add_roots, check_places, find_scopes
 from texstore.pipeline.ingest.survey import Survey
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.upkeep.compact import tidy
+from texstore.pipeline.runner import Batcher, Runner, pausing_collector, sparing_present_objects
 from texstore.reports import Problem
 from texstore.sources import Unreadable, open_source
-from texstore.sources.lists import PhotoList
-from texstore.sources.watchdog import run_watched
-from texstore.storage import Location, open_storage
+from texstore.sources.base import run_watched
+from texstore.sources.places import PhotoList
 from texstore.store.commit import Change, commit
 from texstore.store.files import file_key, find_files, keep_current
 from texstore.store.manifest import Manifest, create_store
@@ -270,12 +266,12 @@ def _listed(patterns: Sequence[str]) -> list[str]:
 
 
 def _open_annotations(options: IngestOptions) -> tuple[dict[str, Any] | None, Any]:
-    from texstore.concepts.catalog import load_catalog
+    from texstore.catalogs import load_catalog
 
     catalog = None if options.catalog is None else load_catalog(options.catalog)
     annotations = None
     if options.masks or options.classes or options.annotations or options.folders:
-        from texstore.photos.annotations.source import open_annotations
+        from texstore.annotations.source import open_annotations
 
         annotations = open_annotations(
             masks=options.masks,

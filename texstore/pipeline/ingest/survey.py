@@ -14,24 +14,25 @@ import numpy as np
 
 from texstore.errors import PassingError
 from texstore.photos.formats import DECODER
-from texstore.pipeline.ingest.evidence import (
+from texstore.photos.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, split_suffix
+from texstore.pipeline.ingest.jobs import Job
+from texstore.pipeline.ingest.roots import (
+    Homes,
+    Scope,
     are_all_among,
     compare_stats,
     find_doubtful,
     find_same_files,
     samples_agree,
 )
-from texstore.pipeline.ingest.jobs import Job
-from texstore.pipeline.ingest.roots import Homes, Scope
 from texstore.sources import Found, Unreadable, locate, open_source
-from texstore.sources.exclusions import is_excluded, lineage
-from texstore.sources.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, split_suffix
+from texstore.sources.base import is_excluded, lineage
 from texstore.store.files import current_files, file_key
 from texstore.store.schema import State
 from texstore.store.tables import Tables
 
 if TYPE_CHECKING:
-    from texstore.photos.annotations.source import Annotations
+    from texstore.annotations.source import Annotations
 
 CHUNK = 8192
 

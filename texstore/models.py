@@ -1,0 +1,212 @@
+"""Bring models and a store together: find, check and keep models, and read the features that they take."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from texstore.backends import Location, open_storage
+from texstore.concepts.classifier import Regions
+from texstore.concepts.model import MAX_BYTES, Model
+from texstore.descriptors.picture import Picture, RegionMap, patch_regions, pool_patches
+from texstore.descriptors.sets import IMAGE, FeatureSet, compute_rows, feature_set, recall_set
+from texstore.errors import DamagedError, InputError, NotFoundError, NotReadyError
+from texstore.store.commit import Change, read_object, write_object
+from texstore.store.parts import round_features
+from texstore.store.schema import features_table, predictions_table
+from texstore.store.snapshot import Snapshot
+from texstore.store.tables import Ids
+
+BATCH_BYTES = 48 * 2**20
+SMALL_JOB = 8  # batches; starting a cluster takes as long as these
+
+KEPT = 3  # models in a store, with their predictions
+STARTER = "the starter model"
+
+
+def gather_regions(
+    snapshot: Snapshot, layouts: Ids, sets: Iterable[str], *, training: bool = False
+) -> Regions:
+    """The layouts' regions in the order of `row_ids`; with `training`, their training maps too.
+
+    Rows that await a backfill, or were pruned, are zeros: `have_features` tells which layouts are whole.
+    """
+    sizes = np.column_stack([snapshot.read("layouts", name, layouts) for name in ("regions", "training")])
+    sizes = sizes.astype(np.int64) * [1, training]
+    starts = np.cumsum(np.r_[0, sizes[sizes > 0]])
+    features, patches = {}, {}
+    for name in sets:
+        grid = recall_set(name, snapshot.manifest.sets[name]).grid
+        ids = snapshot.row_ids(layouts, grid, training=training)
+        values = snapshot.read(features_table(name), "values", ids, fill=0)
+        if grid > 0:
+            blocks = np.split(values, np.cumsum(snapshot.count_rows(layouts, grid))[:-1])
+            features[name], patches[name] = _share_patches(blocks, _read_maps(snapshot, layouts, sizes), grid)
+        else:
+            features[name] = values.repeat(sizes.sum(axis=1), axis=0) if grid == IMAGE else values
+    return Regions(features, starts, patches)
+
+
+def _read_maps(snapshot: Snapshot, layouts: Ids, sizes: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Give each layout's map, and its map for training if `sizes` counts regions in that."""
+    hidden = snapshot.region_maps(np.r_[layouts][sizes[:, 1] > 0], training=True)
+    for numbers, count in zip(snapshot.region_maps(layouts), sizes[:, 1], strict=True):
+        yield [numbers, next(hidden)] if count else [numbers]
+
+
+def _share_patches(
+    blocks: Sequence[np.ndarray], maps: Iterable[list[np.ndarray]], grid: int
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Give images' patches to their regions, in the two forms that `Regions` has them."""
+    pooled, held, owners, first = [blocks[0][:0]], [blocks[0][:0]], [np.zeros(0, np.int64)], 0
+    for values, own in zip(blocks, maps, strict=False):
+        for numbers in own:
+            holders = patch_regions(numbers, grid).ravel().astype(np.int64)
+            pooled.append(pool_patches(values, numbers, grid))
+            held.append(values[holders > 0])
+            owners.append(first + holders[holders > 0] - 1)
+            first += len(pooled[-1])
+    return np.concatenate(pooled), (np.concatenate(held), np.concatenate(owners))
+
+
+def have_features(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
+    """Tell which layouts have their rows of all these sets."""
+    whole = np.ones(len(layouts), bool)
+    for name in sets:
+        whole &= snapshot.have_rows(features_table(name), layouts, snapshot.manifest.sets[name]["grid"])
+    return whole
+
+
+def cut_layouts(
+    snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str], *, extra: Any = 0
+) -> list[slice]:
+    """Cut a list of layouts into batches of bounded memory. Each layout counts for `extra` bytes more."""
+    sizes = np.zeros(len(layouts), np.int64) + extra
+    for name in sets:
+        entry = snapshot.manifest.sets[name]
+        sizes += 4 * entry["width"] * snapshot.count_rows(layouts, entry["grid"], training=True)
+    firsts = np.unique((np.cumsum(sizes) - sizes) // BATCH_BYTES, return_index=True)[1]
+    return [slice(start, stop) for start, stop in pairwise([*firsts.tolist(), len(layouts)])]
+
+
+def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[FeatureSet]) -> Regions:
+    """What `gather_regions` would give for one map, had its photo been ingested."""
+    features, patches = {}, {}
+    for one in sets:
+        values = round_features(compute_rows(one, [(picture, [regions])])[0])
+        if one.grid > 0:
+            features[one.name], patches[one.name] = _share_patches([values], [[regions.numbers]], one.grid)
+        else:
+            features[one.name] = values.repeat(regions.count, axis=0) if one.grid == IMAGE else values
+    return Regions(features, np.array([0, regions.count]), patches)
+
+
+def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model:
+    """The file's model, else the store's current one, else the starter. It must fit the store, if any."""
+    if file is not None:
+        model, source = read_model(file), os.fspath(file)
+    elif snapshot is not None and snapshot.manifest.model is not None:
+        return load_stored_model(snapshot, snapshot.manifest.model)
+    else:
+        model, source = load_starter(), STARTER
+    check_model(model, snapshot, source)
+    return model
+
+
+def load_stored_model(snapshot: Snapshot, model_id: str) -> Model:
+    """One of `manifest.models`, such as `manifest.predicted_by`. Each process reads it once."""
+    key = snapshot.manifest.objects.get(f"model/{model_id}")
+    if key is None:
+        raise NotFoundError(f"{snapshot.storage.url} has no model {model_id}. Run `texstore classify`.")
+    try:
+        model = _read_object(snapshot.storage.url, key)
+    except DamagedError:
+        snapshot.check_unexpired()
+        raise
+    check_model(model, snapshot, f"model {model_id}")
+    return model
+
+
+@functools.lru_cache(maxsize=KEPT)
+def _read_object(url: str, key: str) -> Model:
+    return Model.decode(read_object(open_storage(url), key), f"{url}/{key}")
+
+
+@functools.cache
+def load_starter() -> Model:
+    return Model.decode((resources.files("texstore.catalogs") / "starter.npz").read_bytes(), STARTER)
+
+
+def read_model(file: Location) -> Model:
+    path = Path(file).expanduser()
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(file, f"a model has {MAX_BYTES >> 20:,} MiB at most. Is this another file?")
+        return Model.decode(path.read_bytes(), file)
+    except OSError as error:
+        raise InputError(
+            file, f"cannot read the model ({error.strerror}). `texstore train --out FILE` writes one."
+        ) from error
+
+
+def check_model(model: Model, snapshot: Snapshot | None, source: str) -> None:
+    """Refuse a model that would get other features than those it learned from."""
+    if snapshot is None:
+        versions = {name: feature_set(name).version for name in model.sets}
+    else:
+        recipe = snapshot.manifest.recipe
+        # The starter looks at every photo at the scene size, so the working size makes no difference to it.
+        is_starter = (
+            source == STARTER or snapshot.manifest.models.get(model.id, {}).get("origin") == "starter"
+        )
+        for name, value in model.recipe.items():
+            if recipe.get(name) != value and not (is_starter and name == "size"):
+                raise InputError(
+                    source,
+                    f"it was trained with {name} {value}, but the store's recipe has {recipe.get(name)}. "
+                    f"Train a model on this store, or ingest into another with --{name} {value}.",
+                )
+        require_sets(snapshot, model.sets)
+        versions = {name: snapshot.manifest.sets[name]["version"] for name in model.sets}
+    for name, version in model.sets.items():
+        if versions[name] != version:
+            remedy = "Run `texstore backfill`." if versions[name] < version else "Run `texstore train` again."
+            raise InputError(
+                source,
+                f"it needs version {version} of the feature set {name!r}, not {versions[name]}. {remedy}",
+            )
+
+
+def require_sets(snapshot: Snapshot, names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in snapshot.manifest.sets]:
+        raise NotReadyError(
+            f"The store lacks the feature set {', '.join(missing)}. "
+            f"Run `texstore backfill {' '.join(missing)} --store {shlex.quote(snapshot.storage.url)}` first."
+        )
+
+
+def write_model(snapshot: Snapshot, model: Model) -> str:
+    """Put a model's file in the store, for `list_model`."""
+    return write_object(snapshot, model.encode(), ".npz")
+
+
+def list_model(change: Change, model: Model, key: str, origin: str, **notes: str) -> None:
+    """List a model as the newest, and drop the oldest. `origin` is "trained", "file" or "starter"."""
+    manifest = change.manifest
+    entry = {"concepts": list(model.concepts), "threshold": model.threshold, "method": model.method}
+    manifest.models.pop(model.id, None)
+    manifest.models[model.id] = entry | {"origin": origin, **notes}
+    change.add_object(f"model/{model.id}", key)
+    for old in list(manifest.models)[:-KEPT]:
+        if old not in (manifest.model, manifest.predicted_by):
+            del manifest.models[old]
+            manifest.objects.pop(f"model/{old}", None)  # a repair may have dropped it
+            manifest.tables.pop(predictions_table(old), None)

@@ -1,0 +1,220 @@
+"""Classify: score the regions that a model has not seen, and then let readers have its predictions."""
+
+from __future__ import annotations
+
+import functools
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from texstore.backends import Location
+from texstore.errors import DamagedError, TexstoreError, UsageError
+from texstore.models import (
+    SMALL_JOB,
+    cut_layouts,
+    gather_regions,
+    have_features,
+    list_model,
+    load_model,
+    load_stored_model,
+    write_model,
+)
+from texstore.pipeline.compact import tidy
+from texstore.pipeline.index import update_index
+from texstore.pipeline.runner import Batcher, Runner
+from texstore.reports import count_of
+from texstore.store.commit import Change, commit
+from texstore.store.manifest import Part
+from texstore.store.parts import write_part
+from texstore.store.schema import predictions_table
+from texstore.store.snapshot import Handle, Snapshot
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifyOptions:
+    """`model` is a file; left out, it is the store's current model, or else the starter.
+
+    `min_confidence` is kept for later reads. Left out, it stays as it was: at first, the model's own.
+    """
+
+    model: Location | None = None
+    min_confidence: float | None = None
+
+    def __post_init__(self) -> None:
+        check_confidence(self.min_confidence)
+
+
+def check_confidence(value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise UsageError(f"min_confidence is {value}; it must be from 0 to 1.")
+
+
+@dataclass
+class ClassifyReport:
+    classified: int = 0  # regions in the results that this run scored
+    waiting: int = 0  # regions in the results that lack the model's features
+    model: str = ""
+    origin: str = ""  # trained, file or starter
+    concepts: list[str] = field(default_factory=list)
+    min_confidence: float = 0.0
+    version: int = 0
+    seconds: float = 0.0
+
+    def summary(self) -> list[str]:
+        model = "the starter model" if self.origin == "starter" else f"model {self.model}"
+        lines = [
+            f"Classified {count_of(self.classified, 'region')} with {model} in {self.seconds:.1f} s."
+            if self.classified
+            else f"Nothing is new to {model}.",
+            f"A region with a confidence under {self.min_confidence:g} reads as unknown.",
+        ]
+        if self.waiting:
+            lines.append(
+                f"Still without features: {count_of(self.waiting, 'region')}. Run `texstore backfill`."
+            )
+        return lines
+
+
+class _Scored(NamedTuple):
+    part: Part
+    live: int
+
+
+def classify_regions(store: Location, options: ClassifyOptions, runner: Runner) -> ClassifyReport:
+    started = time.perf_counter()
+    run = _Classify(store, options, runner)
+    runner.stage("choose model", run.choose_model, retry=True)
+    runner.stage("classify", run.classify, retry=True)
+    if run.wrote or run.snapshot.manifest.predicted_by != run.former:
+        runner.stage("tidy and index", run.tidy, retry=True)
+    report, manifest = run.report, run.snapshot.manifest
+    report.version, report.seconds = manifest.version, round(time.perf_counter() - started, 2)
+    report.min_confidence = (
+        run.model.threshold if manifest.min_confidence is None else manifest.min_confidence
+    )
+    return report
+
+
+class _Classify:
+    def __init__(self, store: Location, options: ClassifyOptions, runner: Runner) -> None:
+        self.store, self.options, self.runner = store, options, runner
+        self.wrote = False
+
+    def choose_model(self) -> None:
+        """Put the model in the store, where the workers and later readers find it."""
+        snapshot, options = Snapshot.open(self.store), self.options
+        model = self.model = load_model(snapshot, options.model)
+        role, origin = f"model/{model.id}", "starter" if options.model is None else "file"
+        key = functools.cache(lambda: write_model(snapshot, model))
+
+        def edit(change: Change) -> None:
+            manifest = change.manifest
+            if role not in manifest.objects:
+                list_model(change, model, key(), origin)
+            # Later runs go on with a file's model, unless the store has trained one of its own.
+            if origin == "file" and manifest.models.get(manifest.model or "", {}).get("origin") != "trained":
+                manifest.model = model.id
+            if options.min_confidence is not None:
+                manifest.min_confidence = float(options.min_confidence)
+            manifest.predicted_by = manifest.predicted_by or model.id
+
+        self.snapshot, _ = commit(snapshot, "choose model", edit)
+        self.table, self.former = predictions_table(model.id), self.snapshot.manifest.predicted_by
+        origin = self.snapshot.manifest.models[model.id]["origin"]
+        self.report = ClassifyReport(model=model.id, origin=origin, concepts=list(model.concepts))
+
+    def classify(self) -> None:
+        self.snapshot = self.snapshot.refresh()
+        stop = self.snapshot.rows("layouts")  # or a long ingest would keep this run going
+        tried = np.zeros(0, np.int64)
+        # Where another writer's batch overlaps one of ours, ours is dropped whole; so look again.
+        while len(layouts := self._find_work(stop)):
+            if np.array_equal(layouts, tried):
+                raise DamagedError(
+                    self.snapshot.storage.url,
+                    f"{self.table} has a gap that cannot be filled. Run `texstore verify`.",
+                )
+            self._score(tried := layouts)
+        self.snapshot, _ = commit(self.snapshot, "switch predictions", self._switch)
+
+    def _find_work(self, stop: int) -> np.ndarray:
+        snapshot = self.snapshot
+        layouts = _find_unscored(snapshot, self.table)
+        layouts = layouts[layouts < stop]
+        lacking = layouts[~have_features(snapshot, layouts, self.model.sets)]
+        current, live = snapshot.layout_states(lacking)
+        self.report.waiting = int(snapshot.count_rows(lacking[live]).sum())
+        return np.setdiff1d(layouts, lacking[current], assume_unique=True)
+
+    def _score(self, layouts: np.ndarray) -> None:
+        snapshot = self.snapshot
+        runs = np.split(layouts, np.flatnonzero(np.diff(layouts) > 1) + 1)
+        batches = [
+            slice(int(run[piece][0]), int(run[piece][-1]) + 1)
+            for run in runs
+            for piece in cut_layouts(snapshot, run, self.model.sets)
+        ]
+        work = functools.partial(_score_batch, snapshot.handle, self.model.id)
+        small = len(batches) - len(runs) < SMALL_JOB and len(runs) < 100 * SMALL_JOB
+        done, total = 0, int(snapshot.count_rows(layouts, training=True).sum())
+        with Batcher(self._record) as batcher:
+            for scored in self.runner.map(snapshot, work, batches, small=small):
+                done += scored.part.rows
+                self.runner.progress("Classifying", done, total)
+                batcher.add(scored)
+
+    def _record(self, results: list[_Scored]) -> None:
+        def attach(change: Change) -> int:
+            self._check_listed(change)
+            return sum(live for part, live in results if change.add_part(self.table, part, part.start))
+
+        self.snapshot, count = commit(self.snapshot, "classify", attach)
+        self.report.classified += count
+        self.wrote = True
+
+    def _switch(self, change: Change) -> None:
+        self._check_listed(change)
+        manifest = change.manifest
+        # A slow run must not take readers back from a newer model.
+        if manifest.predicted_by == self.former or manifest.model == self.model.id:
+            manifest.predicted_by = self.model.id
+
+    def _check_listed(self, change: Change) -> None:
+        if self.model.id not in change.manifest.models:
+            raise TexstoreError(f"Newer models replaced {self.model.id} during this run. Run it again.")
+
+    def tidy(self) -> None:
+        self.snapshot = update_index(tidy(self.snapshot.refresh(), self.runner, [self.table]), self.runner)
+
+
+def _find_unscored(snapshot: Snapshot, table: str) -> np.ndarray:
+    """The layouts whose regions have no predictions. It reads the layouts' tail alone."""
+    regions, layouts = snapshot.rows("regions"), snapshot.rows("layouts")
+    gaps = snapshot.gaps(table, regions)
+    # Every layout has a region, so the last n regions lie in the last n layouts.
+    first = max(0, layouts - (regions - gaps[0][0])) if gaps else layouts
+    starts = snapshot.read("layouts", "first_region", slice(first, layouts))
+    return first + np.flatnonzero(~snapshot.covers(table, starts))
+
+
+def _score_batch(handle: Handle, model_id: str, batch: slice) -> _Scored:
+    """Write the predictions of adjacent layouts. Rows that no reader can ask for are zeros."""
+    snapshot = handle.open()
+    model = load_stored_model(snapshot, model_id)
+    layouts = np.r_[batch]
+    wanted, live = snapshot.layout_states(layouts)
+    ids = snapshot.row_ids(batch, training=True)
+    columns: dict[str, np.ndarray] = {
+        "concept": np.zeros(len(ids), np.int16),
+        "confidence": np.zeros(len(ids), np.float32),
+        "scores": np.zeros((len(ids), len(model.concepts)), np.float32),
+    }
+    if wanted.any():
+        rows = snapshot.row_ids(layouts[wanted]) - ids[0]
+        named = model.name_regions(gather_regions(snapshot, layouts[wanted], model.sets))
+        for column, values in zip(columns.values(), named, strict=True):
+            column[rows] = values
+    part = write_part(snapshot.storage, predictions_table(model_id), columns)
+    return _Scored(part._replace(start=int(ids[0])), int(snapshot.count_rows(batch)[live].sum()))

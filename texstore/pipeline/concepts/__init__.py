@@ -1,1 +1,0 @@
-"""Train, classify, evaluate and show."""

@@ -1,0 +1,289 @@
+"""Evaluate: score a model, or a method, on labelled photos that it did not learn from."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+import os
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from texstore.backends import Location
+from texstore.catalogs import Catalog, colour_of
+from texstore.concepts.methods import MethodOptions
+from texstore.concepts.model import Model
+from texstore.concepts.overlay import single_out
+from texstore.concepts.scoring import MIN_PIXELS, Mistake, Tally, percent
+from texstore.descriptors.picture import resize_map
+from texstore.errors import NotReadyError, TexstoreError, UsageError
+from texstore.exports.target import check_output, write_output
+from texstore.models import load_model, load_starter
+from texstore.photos.decode import decode, fit_size
+from texstore.photos.names import shown
+from texstore.pipeline.classify import check_confidence
+from texstore.pipeline.examples import Labelled, find_labelled, live_labels, read_digests, split_photos
+from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_lesson, score_model
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.train import load_current
+from texstore.reports import LISTED, count_of
+from texstore.store.files import list_copies, read_original
+from texstore.store.snapshot import Snapshot
+
+WIDEST_MATRIX = 12  # concepts; a terminal has no room for more
+
+PICTURE_SIDE = 320
+
+
+@dataclass(kw_only=True)
+class EvaluateReport:
+    """Rates run from 0 to 1, and are None where there is nothing to count."""
+
+    model: str  # its id, "starter", or "" for one that was trained for this evaluation
+    method: str
+    concepts: list[str]
+    threshold: float
+    photos: int  # that were scored
+    trained_on: int  # labelled photos of this store that the model learned from
+    scored_on_training_photos: bool  # only if the store has no others; the figures then flatter the model
+    lacking: int  # labelled photos without the model's features
+    regions: int
+    represented: int
+    other_regions: int  # not scored, as their label is none of the concepts
+    other_classes: list[str]
+    small_regions: int  # not scored, as they have fewer than `min_pixels`
+    min_pixels: int
+    task_rate: list[float | None]  # for the best 1, 2 and 3 concepts
+    feature_rate: list[float | None]
+    class_mean: float | None
+    pixel_rate: float | None  # labelled pixels that the automatic regions get right
+    named_share: float | None  # of those pixels, how many reach the threshold
+    named_right: float | None  # of all labelled pixels that reach it, how many are right
+    calibration_error: float | None
+    per_concept: dict[str, dict[str, Any]]
+    confusion: list[list[int]] = field(
+        repr=False
+    )  # label by prediction; last, those without a representative
+    report: str | None = None
+
+    def caveats(self) -> list[str]:
+        """What was scored, and what was not."""
+        subject = {"": f"the {self.method} method", "starter": "the starter model"}.get(
+            self.model, f"{self.method} model {self.model}"
+        )
+        lines = [
+            f"Scored {subject} on {count_of(self.regions, 'region')} of {count_of(self.photos, 'photo')}."
+        ]
+        if self.scored_on_training_photos:
+            lines.append(
+                "WARNING: it was trained on all of these photos, so the figures flatter it. Use a store of "
+                f"other photos, or `texstore evaluate --method {self.method}`, which splits this one."
+            )
+        elif not self.model:
+            lines.append(
+                f"It was trained on the other {count_of(self.trained_on, 'photo')}; nothing was saved."
+            )
+        elif self.trained_on:
+            lines.append(f"Left out: {count_of(self.trained_on, 'photo')} that it was trained on.")
+        else:
+            lines.append("It was trained on none of them.")
+        if self.other_regions:
+            names = ", ".join(self.other_classes[:LISTED]) + (
+                ", …" if len(self.other_classes) > LISTED else ""
+            )
+            lines.append(
+                f"Not scored: {count_of(self.other_regions, 'region')} of no concept of it ({names})."
+            )
+        if self.small_regions:
+            lines.append(
+                f"Not scored: {count_of(self.small_regions, 'region')} of under {self.min_pixels} pixels."
+            )
+        if self.lacking:
+            lines.append(
+                f"Left out: {count_of(self.lacking, 'photo')} without features. Run `texstore backfill`."
+            )
+        return lines
+
+    def summary(self) -> list[str]:
+        width = max(14, *(len(concept) + 2 for concept in self.concepts))
+
+        def row(name: str, cells: Any, cell: int = 11) -> str:
+            return name.ljust(width) + "".join(str(text).rjust(cell) for text in cells)
+
+        lines = [
+            *self.caveats(),
+            "",
+            row("", ["top 1", "top 2", "top 3"]),
+            row("Task rate", map(percent, self.task_rate)),
+            row("Feature rate", map(percent, self.feature_rate))
+            + f"   of the {self.represented:,} regions that have a representative",
+            row("Class mean", [percent(self.class_mean)]),
+            row("Pixels right", [percent(self.pixel_rate)]) + "   by the automatic regions",
+            f"At confidence {self.threshold:g} it names {percent(self.named_share)} of the concepts' pixels, "
+            f"and {percent(self.named_right)} of what it names is right.",
+            "",
+            row("Concept", ["regions", "task rate", "precision", "pixels"]),
+        ]
+        for concept, entry in self.per_concept.items():
+            rates = [percent(entry[name]) for name in ("task_rate", "precision", "pixel_rate")]
+            lines.append(row(concept, [f"{entry['regions']:,}", *rates]))
+        if len(self.concepts) <= WIDEST_MATRIX:
+            count = len(self.concepts) + (self.represented < self.regions)
+            heads = [concept[:6] for concept in (*self.concepts, "(none)")]
+            lines += ["", row("Label \\ named", heads[:count], 7)]
+            lines += [
+                row(name, cells[:count], 7) for name, cells in zip(self.concepts, self.confusion, strict=True)
+            ]
+        return [
+            *lines,
+            "",
+            f"Wrote {self.report}." if self.report else "--report FILE shows the worst mistakes.",
+        ]
+
+
+def render_page(snapshot: Snapshot, report: EvaluateReport, tally: Tally, catalog: Catalog | None) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {
+        "percent": percent,
+        "shown": shown,
+        "colour": lambda name: colour_of(name, catalog),
+    }
+    source = (resources.files("texstore.pipeline") / "evaluation.html").read_text("utf-8")
+    bins = [
+        {"regions": int(count), "confidence": confidence / count, "right": right / count}
+        for count, confidence, right in tally.calibration
+        if count
+    ]
+    mistakes = [_illustrate(snapshot, mistake) for mistake in tally.worst]
+    return environment.from_string(source).render(report=report, bins=bins, mistakes=mistakes)
+
+
+def _illustrate(snapshot: Snapshot, mistake: Mistake) -> dict[str, Any]:
+    (layout,) = snapshot.layouts_of_rows([mistake.region])
+    inside = snapshot.region_map(layout) == mistake.region - snapshot.first_rows()[layout] + 1
+    copies = list_copies(snapshot, mistake.image)
+    try:
+        pixels, found = (
+            decode(*read_original(snapshot, mistake.image, copies), size=PICTURE_SIDE).pixels,
+            True,
+        )
+    except TexstoreError:  # the region's shape is still worth seeing
+        width, height = fit_size(inside.shape[1], inside.shape[0], PICTURE_SIDE)
+        pixels, found = np.full((height, width, 3), 200, np.uint8), False
+    picture = single_out(pixels, resize_map(inside, pixels.shape[:2]))
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=85)
+    return {
+        **mistake._asdict(),
+        "path": copies[0].path,
+        "found": found,
+        "jpeg": base64.b64encode(file.getvalue()).decode(),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(MethodOptions):
+    """With a `method`, train on some photos and score the others; else score `model`, or the current one."""
+
+    model: Location | None = None
+    test_share: float = 0.25  # of the photos, with a method
+    min_confidence: float | None = None  # the model's own threshold by default
+    min_pixels: int = MIN_PIXELS  # at the working size; a smaller region is not scored
+    report: Location | None = None  # an HTML file to write
+
+    def __post_init__(self) -> None:
+        given = [one.name for one in fields(MethodOptions) if getattr(self, one.name) is not None]
+        if given and self.model is not None:
+            raise UsageError(f"--{given[0]} trains a new model, and --model scores a trained one. Give one.")
+        if given and self.method is None:
+            raise UsageError(f"--{given[0]} is an option of training. Give --method too.")
+        if not 0 < self.test_share < 1:
+            raise UsageError(f"test_share is {self.test_share}; it must lie between 0 and 1.")
+        check_confidence(self.min_confidence)
+        super().__post_init__()
+
+
+def evaluate_model(store: Location, options: EvaluateOptions, runner: Runner) -> EvaluateReport:
+    snapshot = Snapshot.open(store)
+    if options.report is not None:
+        check_output(options.report)
+    prepare = _load if options.method is None else functools.partial(_train, runner=runner)
+    model, tested, facts = runner.stage("prepare model", lambda: prepare(snapshot, options), retry=True)
+    threshold = model.threshold if options.min_confidence is None else options.min_confidence
+    tally: Tally = runner.stage(
+        "score",
+        lambda: score_model(
+            snapshot, model, tested, runner, threshold=threshold, min_pixels=options.min_pixels
+        ),
+        retry=True,
+    )
+    report = EvaluateReport(
+        method=model.method,
+        concepts=list(model.taught),
+        min_pixels=options.min_pixels,
+        threshold=threshold,
+        photos=len(tested),
+        other_classes=_name_others(snapshot, model, tested),
+        confusion=tally.confusion.tolist(),
+        **facts,
+        **tally.figures(),
+    )
+    if options.report is not None:
+        write_output(options.report, render_page(snapshot, report, tally, model.read_catalog()).encode())
+        report.report = os.fspath(options.report)
+    return report
+
+
+def _load(snapshot: Snapshot, options: EvaluateOptions) -> tuple[Model, Labelled, dict[str, Any]]:
+    labels = live_labels(snapshot)
+    if not len(labels):
+        raise NotReadyError(NO_LABELS)
+    model = load_model(snapshot, options.model)
+    labelled = find_labelled(snapshot, labels, model.taught, model.read_catalog())
+    if not np.isin(labelled.columns, range(len(model.concepts))).any():
+        raise NotReadyError(
+            f"No label in the store names a concept of the model ({', '.join(model.concepts)}). "
+            "Run `texstore train` first, or give --method to train and score by a split."
+        )
+    usable = keep_usable(snapshot, labelled, model.sets)
+    seen = model.has_seen(read_digests(snapshot, usable))
+    facts = {
+        "model": "starter" if model is load_starter() else model.id,
+        "trained_on": int(seen.sum()),
+        "scored_on_training_photos": bool(seen.all()),
+        "lacking": len(labelled) - len(usable),
+    }
+    return model, usable if seen.all() else usable.select(~seen), facts
+
+
+def _train(
+    snapshot: Snapshot, options: EvaluateOptions, runner: Runner
+) -> tuple[Model, Labelled, dict[str, Any]]:
+    settings = options.choose_settings()
+    labelled, base, lacking = plan_lesson(snapshot, settings, options.extend, load_current(snapshot))
+    fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
+    if fresh.sum() < 2:
+        raise NotReadyError(
+            f"A split needs two labelled photos that are new to the model, not {fresh.sum()}. Label more."
+        )
+    tested = fresh.copy()
+    tested[fresh] = split_photos(snapshot, labelled.select(fresh), options.test_share)
+    model = fit_model(snapshot, labelled.select(~tested), settings, runner, base=base).model
+    facts = {
+        "model": "",
+        "trained_on": model.training["photos"],
+        "scored_on_training_photos": False,
+        "lacking": lacking,
+    }
+    return model, labelled.select(tested), facts
+
+
+def _name_others(snapshot: Snapshot, model: Model, tested: Labelled) -> list[str]:
+    tested = find_labelled(snapshot, tested.labels, model.taught, model.read_catalog())
+    labels = tested.labels[tested.columns == len(tested.concepts)]
+    return [name for name, _ in Counter(snapshot.column("labels", "name")[labels]).most_common()]

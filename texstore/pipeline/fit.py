@@ -1,0 +1,276 @@
+"""Decide what a model learns from, fit it, and score it. Only sums and ids pass through the driver."""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xxhash
+
+from texstore.concepts.classifier import Classifier, Sums
+from texstore.concepts.gaussian import GaussianSettings
+from texstore.concepts.knn import KnnSettings
+from texstore.concepts.lda import LdaSettings
+from texstore.concepts.methods import NetworkSettings, Settings
+from texstore.concepts.model import Model
+from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET
+from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
+from texstore.concepts.training import MOST_EXAMPLES, fit_network
+from texstore.errors import NotReadyError, TexstoreError, UsageError
+from texstore.models import SMALL_JOB, STARTER, check_model, have_features, load_starter, require_sets
+from texstore.names import fold_name
+from texstore.pipeline.examples import (
+    IGNORED,
+    Labelled,
+    are_visible,
+    find_labelled,
+    live_labels,
+    name_concepts,
+    read_digests,
+    read_examples,
+    sample_photos,
+    store_catalog,
+    stream_examples,
+)
+from texstore.pipeline.runner import Runner
+from texstore.store.snapshot import Handle, Snapshot
+
+NO_LABELS = (
+    "The store has no labels of any concept. First ingest photos with their labels "
+    "(`texstore ingest PHOTOS --masks DIR --classes FILE`, --annotations or --folders), "
+    "or label regions on the page of `texstore serve`."
+)
+
+R = TypeVar("R")
+
+MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
+
+
+class Lesson(NamedTuple):
+    labelled: Labelled
+    base: Model | None
+    lacking: int  # labelled photos that are left out, as they await a backfill
+
+
+def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None) -> Lesson:
+    labels = live_labels(snapshot)
+    if not name_concepts(snapshot, labels):
+        raise NotReadyError(NO_LABELS)
+    base = (
+        _choose_base(snapshot, labels, settings, extend, current)
+        if isinstance(settings, NetworkSettings)
+        else None
+    )
+    labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
+    usable = keep_usable(snapshot, labelled, settings.features)
+    return Lesson(usable, base, len(labelled) - len(usable))
+
+
+def keep_usable(snapshot: Snapshot, labelled: Labelled, sets: Iterable[str]) -> Labelled:
+    """Leave out the photos that lack the features, unless most do."""
+    require_sets(snapshot, sets)
+    usable = have_features(snapshot, labelled.layouts, sets)
+    if 2 * usable.sum() < len(usable):
+        raise NotReadyError(
+            f"{(~usable).sum():,} of the {len(usable):,} labelled photos lack features: {', '.join(sets)}. "
+            f"Run `texstore backfill --store {shlex.quote(snapshot.storage.url)}` first."
+        )
+    return labelled.select(usable)
+
+
+def _choose_base(
+    snapshot: Snapshot, labels: np.ndarray, settings: Settings, extend: bool | None, current: Model | None
+) -> Model | None:
+    if extend is False:
+        return None
+    starter = load_starter()
+    try:
+        if starter.classifier.settings != settings:
+            raise UsageError(
+                "The starter model learned from other features. Leave out --extend or --features."
+            )
+        check_model(starter, snapshot, STARTER)
+    except TexstoreError:
+        if extend:
+            raise
+        return None
+    return starter if extend or _adds_to(starter, snapshot, labels, current) else None
+
+
+def _adds_to(starter: Model, snapshot: Snapshot, labels: np.ndarray, current: Model | None) -> bool:
+    """Tell a few labels that add to the starter from labels that are a vocabulary of their own."""
+    if current is not None and current.method == "network":
+        if current.training.get("base") or current.id == starter.id:
+            return True  # its users must not lose the starter's concepts
+        if snapshot.manifest.models[current.id]["origin"] == "trained" and len(current.concepts) > 1:
+            return False  # nor others gain them
+    layouts = snapshot.image_states(snapshot.column("labels", "image")[labels])[0]
+    drawn = set(
+        map(fold_name, name_concepts(snapshot, labels[snapshot.read("layouts", "drawing", layouts) != 0]))
+    )
+    if len(drawn) < 2:
+        return True
+    # With a catalog that lists them, the starter's concepts are not foreign.
+    catalog, known = store_catalog(snapshot), set(map(fold_name, starter.concepts))
+    listed = catalog is not None and known <= set(map(fold_name, catalog.concepts))
+    return listed and bool(drawn - known) and bool(known - drawn)
+
+
+class Fitted(NamedTuple):
+    model: Model
+    read: int  # photos whose examples were read
+    updated: bool  # from an earlier model's sums
+
+
+def fit_model(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    settings: Settings,
+    runner: Runner,
+    *,
+    base: Model | None = None,
+    former: Model | None = None,
+) -> Fitted:
+    """`base` is a network to extend. `former` is a model whose sums may spare reading its photos again."""
+    counts = np.bincount(labelled.columns[labelled.columns != IGNORED], minlength=len(labelled.concepts))
+    training: dict[str, Any] = {"regions": dict(zip(labelled.concepts, counts.tolist(), strict=False))}
+    classifier: Any
+    if isinstance(settings, GaussianSettings | LdaSettings):
+        sums, read, updated = _sum_up(snapshot, labelled, settings, runner, former)
+        concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
+        if not concepts:
+            raise NotReadyError(
+                f"No labelled region has a representative in the feature set {settings.features[0]!r}. "
+                "Label larger regions, or choose a smaller --grid."
+            )
+        classifier = settings.fit(concepts, sums.reorder(labelled.concepts, concepts))
+        training["fingerprint"], labels = take_fingerprint(snapshot, labelled), np.sort(labelled.labels)
+    else:
+        is_network = isinstance(settings, NetworkSettings)
+        labelled = sample_photos(
+            snapshot, labelled, MOST_EXAMPLES if is_network else MOST_NEIGHBOURS, training=is_network
+        )
+        runner.progress("Training", 0, None)
+        work = functools.partial(_fit_sample, snapshot.handle, settings, base and base.classifier)
+        (classifier,) = runner.map(snapshot, work, [labelled], small=True)
+        read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+    digests = read_digests(snapshot, labelled)
+    model = Model(
+        classifier=classifier,
+        threshold=base.threshold if base else getattr(classifier, "threshold", DEFAULT_THRESHOLD),
+        recipe=snapshot.manifest.recipe,
+        sets={name: snapshot.manifest.sets[name]["version"] for name in classifier.sets},
+        catalog=snapshot.manifest.catalog or (base.catalog if base else None),
+        training=training | {"photos": len(labelled), "base": base and base.id},
+        trained_on=np.unique(np.concatenate([digests, base.trained_on]) if base else digests, axis=0),
+        labels=labels,
+    )
+    return Fitted(model, read, updated)
+
+
+def take_fingerprint(snapshot: Snapshot, labelled: Labelled) -> str:
+    """A hash that changes whenever the examples would: rows never change, so their ids stand for them."""
+    manifest = snapshot.manifest
+    context = json.dumps([manifest.identity, (manifest.catalog or {}).get("ignore", [])]).encode()
+    return xxhash.xxh3_128_hexdigest(context + labelled.labels.tobytes() + labelled.layouts.tobytes())
+
+
+def _fit_sample(
+    handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: Labelled
+) -> Classifier:
+    is_network = isinstance(settings, NetworkSettings)
+    sets = list(dict.fromkeys([*settings.features, MAP_SET])) if is_network else settings.features
+    stream = functools.partial(stream_examples, handle.open(), labelled, sets, training=is_network)
+    if isinstance(settings, KnnSettings):
+        return settings.fit(stream, labelled.concepts)
+    return fit_network(stream, labelled.concepts, settings.features, base=base)
+
+
+def _sum_up(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    settings: GaussianSettings | LdaSettings,
+    runner: Runner,
+    former: Any,
+) -> tuple[Sums, int, bool]:
+    """Sum the examples. From a former model's sums, only the images whose labels differ are read."""
+
+    def total(some: Labelled) -> Iterator[Sums]:
+        work = functools.partial(_sum_batch, snapshot.handle, settings)
+        return _map_batches(snapshot, some, settings.features, work, runner, "Reading examples")
+
+    if former is not None and len(former.labels) and former.classifier.settings.summed == settings.summed:
+        before = _recall(snapshot, former, labelled.concepts)
+        if before is not None:
+            changed = snapshot.column("labels", "image")[np.setxor1d(before.labels, labelled.labels)]
+            gone, new = (some.select(np.isin(some.images, changed)) for some in (before, labelled))
+            if len(gone) + len(new) < len(labelled):
+                sums = former.classifier.sums.reorder(former.concepts, before.concepts)
+                sums = functools.reduce(operator.sub, total(gone), sums)
+                sums = functools.reduce(operator.add, total(new), sums.reorder(before.concepts, new.concepts))
+                return sums, len(np.unique(changed)), True
+    return functools.reduce(operator.add, total(labelled)), len(labelled), False
+
+
+def _recall(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
+    """What a model learned from, if this store can still give the very same examples."""
+    if model.labels.max() >= snapshot.rows("labels"):
+        return None
+    before = find_labelled(snapshot, model.labels, name_concepts(snapshot, model.labels, concepts))
+    same = take_fingerprint(snapshot, before) == model.training.get("fingerprint")
+    return before if same and have_features(snapshot, before.layouts, model.sets).all() else None
+
+
+def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: Labelled) -> Sums:
+    # Greve's concepts are of the labelled regions alone.
+    training = isinstance(settings, LdaSettings)
+    return settings.sum_examples(read_examples(handle.open(), batch, settings.features, training=training))
+
+
+def score_model(
+    snapshot: Snapshot,
+    model: Model,
+    labelled: Labelled,
+    runner: Runner,
+    *,
+    threshold: float | None = None,
+    min_pixels: int = MIN_PIXELS,
+) -> Tally:
+    """Score a model on some labelled photos, whatever concepts they were grouped by."""
+    labelled = find_labelled(snapshot, labelled.labels, model.taught, model.read_catalog())
+    threshold = model.threshold if threshold is None else threshold
+    work = functools.partial(_tally_batch, snapshot.handle, model, threshold, min_pixels)
+    tallies = _map_batches(snapshot, labelled, list(model.sets), work, runner, "Scoring")
+    return functools.reduce(operator.add, tallies)
+
+
+def _tally_batch(handle: Handle, model: Model, threshold: float, min_pixels: int, batch: Labelled) -> Tally:
+    snapshot, layouts = handle.open(), batch.layouts
+    examples = read_examples(snapshot, batch, model.sets, training=True)
+    ids, visible = snapshot.row_ids(layouts, training=True), are_visible(snapshot, layouts, training=True)
+    pixels = examples.area * np.repeat(
+        snapshot.count_rows(layouts, 1), snapshot.count_rows(layouts, training=True)
+    )
+    return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold)
+
+
+def _map_batches(
+    snapshot: Snapshot,
+    labelled: Labelled,
+    sets: Sequence[str],
+    work: Callable[[Labelled], R],
+    runner: Runner,
+    what: str,
+) -> Iterator[R]:
+    batches, done = labelled.cut(snapshot, sets), 0
+    if batches:
+        results = runner.map(snapshot, work, batches, small=len(batches) <= SMALL_JOB)
+        for batch, result in zip(batches, results, strict=True):
+            done += len(batch)
+            runner.progress(what, done, len(labelled))
+            yield result

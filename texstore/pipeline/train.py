@@ -1,0 +1,310 @@
+"""Train: fit a model to the store's labels, score it on held-out photos, and make it the current one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from texstore.backends import Location
+from texstore.concepts.methods import MethodOptions
+from texstore.concepts.model import Model
+from texstore.concepts.scoring import compare_tallies, percent
+from texstore.errors import InputError, NotReadyError, StoreError, UsageError
+from texstore.exports.target import check_output, write_output
+from texstore.models import have_features, list_model, load_model, write_model
+from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
+from texstore.pipeline.examples import (
+    FEWEST_PHOTOS,
+    find_labelled,
+    hold_out,
+    live_labels,
+    name_concepts,
+    read_digests,
+    sample_photos,
+)
+from texstore.pipeline.fit import fit_model, plan_lesson, score_model, take_fingerprint
+from texstore.pipeline.runner import Runner
+from texstore.reports import count_of
+from texstore.store.commit import Change, commit, read_object
+from texstore.store.labels import active_labels
+from texstore.store.manifest import Manifest
+from texstore.store.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+MOST_SCORED = 20_000  # held-out regions; more would add little to a score's precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(MethodOptions):
+    out: Location | None = None  # also write the model to this file
+    hold_out: float = 0.1  # the share of the photos that it is scored on, not trained on
+    only_if_changed: bool = False  # do nothing if the labels are those of the last training
+    only_if_better: bool = False  # keep the current model if the new one is worse on held-out photos
+    keep_method: bool = False  # if the current model was trained here, use its method and options, not these
+    reset: bool = False  # train nothing, and go back to the starter; the labels stay
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.hold_out <= 0.5:
+            raise UsageError(f"hold_out is {self.hold_out}; it must be from 0 to 0.5.")
+        given = [one.name for one in fields(self) if getattr(self, one.name) != one.default]
+        others = [
+            name for name in given if name != "reset" and (name != "method" or self.method != "network")
+        ]
+        if self.reset and others:
+            raise UsageError(f"--reset trains nothing, so it takes no --{others[0].replace('_', '-')}.")
+
+
+@dataclass
+class TrainReport:
+    model: str | None = None
+    current: bool = False  # whether it became the store's current model
+    skipped: str | None = None  # why nothing was trained
+    dropped: str | None = None  # the model that gave way to the starter
+    method: str = ""
+    concepts: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # labelled concepts that no region represents
+    extended: bool = False  # whether it adds to the starter
+    updated: bool = False  # whether it came from the last model's sums and the changed labels alone
+    photos: int = 0  # that it learned from
+    read: int = 0  # photos whose examples this run read
+    lacking: int = 0  # labelled photos without the features
+    scores: dict[str, Any] = field(default_factory=dict)  # on the held-out photos
+    compared: dict[str, float] | None = None  # with `only_if_better`: both models' scores, and the photos
+    out: str | None = None
+    version: int = 0
+    seconds: float = 0.0
+
+    def summary(self) -> list[str]:
+        if self.dropped:
+            why = f"Nothing to train: {self.skipped} " if self.skipped else ""
+            return [f"{why}Dropped model {self.dropped}; `texstore classify` now applies the starter."]
+        if self.skipped:
+            return [f"Nothing to train: {self.skipped}"]
+        lines = [
+            f"Trained {self.method} model {self.model} on {count_of(self.photos, 'photo')} "
+            f"in {self.seconds:.1f} s.",
+            f"Concepts: {', '.join(self.concepts)}.",
+        ]
+        if self.extended:
+            lines.append("It adds your labels to the starter model; --no-extend learns from them alone.")
+        elif self.method == "network":
+            lines.append("It learned from your labels alone; --extend adds them to the starter model.")
+        if self.updated:
+            lines.append(f"It updates the last model, so only {count_of(self.read, 'photo')} had to be read.")
+        if self.left_out:
+            lines.append(
+                f"Left out, as none of their regions has a representative: {', '.join(self.left_out)}."
+            )
+        if self.lacking:
+            lines.append(
+                f"Left out: {count_of(self.lacking, 'photo')} without features. Run `texstore backfill`."
+            )
+        lines.append(self._describe_scores())
+        if self.compared:
+            lines.append(
+                f"On {count_of(int(self.compared['photos']), 'photo')} that neither has seen, it scores "
+                f"{percent(self.compared['new'])} and the current model {percent(self.compared['current'])}."
+            )
+        if self.out:
+            lines.append(f"Wrote {self.out}.")
+        if not self.current:
+            return [*lines, "The current model stays. A plain `texstore train` would replace it."]
+        return [*lines, "It is now the store's current model; `texstore classify` applies it."]
+
+    def _describe_scores(self) -> str:
+        scores = self.scores
+        if not scores:
+            return f"No photo was held out for a score: a concept keeps all of its first {FEWEST_PHOTOS}."
+        return (
+            f"On {count_of(scores['photos'], 'held-out photo')}: "
+            f"task rate {percent(scores['task_rate'][0])}, class mean {percent(scores['class_mean'])}, "
+            f"labelled pixels right {percent(scores['pixel_rate'])}."
+        )
+
+
+def train_model(store: Location, options: TrainOptions, runner: Runner) -> TrainReport:
+    started = time.perf_counter()
+    run = _Train(store, options, runner)
+    if runner.stage("gather labels", run.plan, retry=True):
+        runner.stage("fit", run.fit, retry=True)
+        if len(run.held):
+            runner.stage("score", run.score, retry=True)
+        runner.stage("save", run.save, retry=True)
+    elif run.resets:
+        runner.stage("reset", run.reset, retry=True)
+    run.report.version, run.report.seconds = run.snapshot.version, round(time.perf_counter() - started, 2)
+    return run.report
+
+
+def load_current(snapshot: Snapshot) -> Model | None:
+    """The store's own model. One that is damaged or outdated must not stop the training that replaces it."""
+    with contextlib.suppress(InputError, StoreError, NotReadyError):
+        return None if snapshot.manifest.model is None else load_model(snapshot)
+    return None
+
+
+def _read_trained(snapshot: Snapshot) -> Model | None:
+    """The current model if it was trained here, even one that the store's features have outdated."""
+    manifest = snapshot.manifest
+    if _is_trained(manifest) and (key := manifest.objects.get(f"model/{manifest.model}")):
+        with contextlib.suppress(InputError, StoreError):
+            return Model.decode(read_object(snapshot.storage, key), key)
+    return None
+
+
+def _is_trained(manifest: Manifest) -> bool:
+    return manifest.models.get(manifest.model or "", {}).get("origin") == "trained"
+
+
+def _list_trained(manifest: Manifest) -> list[str]:
+    return [model for model, entry in manifest.models.items() if entry["origin"] == "trained"]
+
+
+class _Train:
+    def __init__(self, store: Location, options: TrainOptions, runner: Runner) -> None:
+        self.store, self.options, self.runner = store, options, runner
+        self.report = TrainReport(method=options.method_name, current=True)
+        self.settings, self.extend, self.share = options.choose_settings(), options.extend, options.hold_out
+        self.resets = options.reset
+
+    def plan(self) -> bool:
+        snapshot = self.snapshot = Snapshot.open(self.store)
+        options = self.options
+        if options.out is not None:
+            check_output(options.out)
+        self.current = load_current(snapshot)
+        labels = live_labels(snapshot)
+        self.fingerprint = take_fingerprint(snapshot, find_labelled(snapshot, labels, ()))
+        if options.reset:
+            return self._skip(None if snapshot.manifest.model else "the store uses the starter already.")
+        # A model outlives the photos that it learned from, but not the withdrawal of all its labels.
+        if _is_trained(snapshot.manifest) and not name_concepts(snapshot, active_labels(snapshot)):
+            self.resets = True
+            return self._skip("the store has no labels left.")
+        if options.only_if_changed:
+            if not name_concepts(snapshot, labels):
+                return self._skip("the store has no labels.")
+            if self._has_trained():
+                return self._skip("the labels have not changed since the last training.")
+        if options.keep_method and (former := _read_trained(snapshot)):
+            self._keep_method(former)
+        self.lesson = plan_lesson(snapshot, self.settings, self.extend, self.current)
+        labelled, base = self.lesson.labelled, self.lesson.base
+        held = hold_out(snapshot, labelled, self.share)
+        if base is not None:
+            held &= ~base.has_seen(read_digests(snapshot, labelled))
+        self.taught = labelled.select(~held)
+        self.held = sample_photos(snapshot, labelled.select(held), MOST_SCORED, training=False)
+        log.info("Training on %d photos; %d are held out.", len(self.taught), held.sum())
+        return True
+
+    def _keep_method(self, former: Model) -> None:
+        self.settings = former.classifier.settings
+        self.extend = bool(former.training.get("base"))
+        self.share, self.report.method = former.training.get("hold_out", self.share), former.method
+
+    def _skip(self, reason: str | None) -> bool:
+        self.report.skipped, self.report.current = reason, False
+        return False
+
+    def _has_trained(self) -> bool:
+        """Whether these labels gave the current model, or the last one that was turned down or reset."""
+        manifest = self.snapshot.manifest
+        last = _list_trained(manifest)[-1:]
+        if self.current is None:
+            return any(manifest.models[model].get("reset") == self.fingerprint for model in last)
+        return any(manifest.models[one].get("labels") == self.fingerprint for one in (self.current.id, *last))
+
+    def reset(self) -> None:
+        """Go back to the starter. Readers keep the model's predictions until the starter's are complete."""
+
+        def edit(change: Change) -> str | None:
+            manifest = change.manifest
+            dropped, manifest.model = manifest.model, None
+            # Without this note, the next scheduled run would learn the same labels again.
+            for model in _list_trained(manifest)[-1:]:
+                manifest.models[model] = manifest.models[model] | {"reset": self.fingerprint}
+            return dropped
+
+        self.snapshot, self.report.dropped = commit(self.snapshot, "reset model", edit)
+
+    def fit(self) -> None:
+        lesson, report = self.lesson, self.report
+        model, report.read, report.updated = fit_model(
+            self.snapshot, self.taught, self.settings, self.runner, base=lesson.base, former=self.current
+        )
+        self.model = replace(model, training=model.training | {"hold_out": self.share})
+        report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
+        report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
+        report.extended, report.lacking = lesson.base is not None, lesson.lacking
+
+    def score(self) -> None:
+        figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()
+        self.report.scores = {"photos": len(self.held), **figures}
+        self.model = replace(self.model, scores=self.report.scores)
+        if self.options.only_if_better and self.current is not None and not self._is_outdated(self.current):
+            self._compare(self.current)
+
+    def _is_outdated(self, model: Model) -> bool:
+        """Whether it was trained here on a concept that has since been withdrawn or renamed."""
+        taught = {concept for concept, count in model.training.get("regions", {}).items() if count}
+        return _is_trained(self.snapshot.manifest) and not taught <= set(self.taught.concepts)
+
+    def _compare(self, rival: Model) -> None:
+        """With no photo or concept to go by, the new model wins."""
+        snapshot = self.snapshot
+        unseen = ~rival.has_seen(read_digests(snapshot, self.held))
+        fair = self.held.select(unseen & have_features(snapshot, self.held.layouts, rival.sets))
+        if len(fair):
+            rates = compare_tallies(
+                *(score_model(snapshot, one, fair, self.runner) for one in (rival, self.model))
+            )
+            if rates is not None:
+                self.report.compared = {"photos": len(fair), "current": rates[0], "new": rates[1]}
+                self.report.current = rates[1] >= rates[0]
+
+    def save(self) -> None:
+        model, report, rival = self.model, self.report, self.snapshot.manifest.model
+        key = write_model(self.snapshot, model)
+
+        def edit(change: Change) -> bool:
+            # A model that another run has made current meanwhile was not compared with this one.
+            wins = report.current and not (self.options.only_if_better and change.manifest.model != rival)
+            if wins:
+                change.manifest.model = model.id
+            list_model(change, model, key, "trained", labels=self.fingerprint)
+            return wins
+
+        self.snapshot, report.current = commit(self.snapshot, "train", edit)
+        report.model = model.id
+        if self.options.out is not None:
+            write_output(self.options.out, model.encode())
+            report.out = os.fspath(self.options.out)
+
+
+@dataclass
+class RetrainReport:
+    train: TrainReport | None = None
+    classify: ClassifyReport | None = None
+
+    def summary(self) -> list[str]:
+        lines = [line for report in (self.train, self.classify) if report for line in report.summary()]
+        return lines or ["There is no store yet, so there is nothing to learn from."]
+
+
+def retrain_model(store: Location, runner: Runner) -> RetrainReport:
+    """Train if the labels have changed, and classify if that changed the store's model."""
+    try:
+        Snapshot.open(store)
+    except NotReadyError:
+        return RetrainReport()
+    options = TrainOptions(only_if_changed=True, only_if_better=True, keep_method=True)
+    trained = train_model(store, options, runner)
+    changed = trained.current or trained.dropped
+    return RetrainReport(trained, classify_regions(store, ClassifyOptions(), runner) if changed else None)

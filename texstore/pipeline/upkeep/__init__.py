@@ -1,1 +1,0 @@
-"""Compact, verify, repair and prune."""
