@@ -12,7 +12,7 @@ import xxhash
 
 import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
-from texstore.pipeline.ingest.jobs import Delivery, Job, Layout, Outcome, Seen
+from texstore.pipeline.ingest.jobs import BatchResult, DecodedImage, Job, Layout, Outcome
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 from texstore.store.commit import commit
@@ -22,18 +22,18 @@ from texstore.store.schema import FINGERPRINT, features_table
 REGIONS, PATCHES = 25, 25 * 18
 
 
-def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[Job]) -> Delivery:
+def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[Job]) -> BatchResult:
     outcomes = []
     for job in jobs:
         digest = divmod(xxhash.xxh3_128_intdigest(job.found.path.encode()), 2**64)
         seen, layout = (
-            Seen(digest, 4000, 3000, bytes(64), bytes(FINGERPRINT**2)),
+            DecodedImage(digest, 4000, 3000, bytes(64), bytes(FINGERPRINT**2)),
             Layout(800, 600, REGIONS, 0, []),
         )
         outcomes.append(Outcome(job.root, job.found, 0, content=digest, seen=seen, layout=layout))
     rows = {"maps": 1, "regions": REGIONS, "patches": PATCHES}
     rows |= {features_table(name): PATCHES if feature_set(name).grid else REGIONS for name in DEFAULT_SETS}
-    return Delivery(
+    return BatchResult(
         outcomes, {table: Part(new_name(), 0, each * len(jobs), 2**24) for table, each in rows.items()}
     )
 

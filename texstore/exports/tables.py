@@ -22,7 +22,7 @@ from zarr.codecs import BloscCodec, ZstdCodec
 from texstore.errors import UsageError
 from texstore.exports.target import Advance, replacing, starts_with
 from texstore.store.fields import IMAGE_FIELDS, Field, name_dimension, read_fields, row_fields
-from texstore.store.snapshot import Runs, Snapshot, list_live, list_tables
+from texstore.store.snapshot import IdRanges, Snapshot, list_live, list_tables
 
 BATCH_BYTES = 2**24
 
@@ -40,7 +40,7 @@ class Table(NamedTuple):
     snapshot: Snapshot
     dimension: str  # also the name of the first field, the id
     fields: dict[str, Field]
-    runs: Runs
+    runs: IdRanges
 
     @property
     def batch_rows(self) -> int:

@@ -144,12 +144,12 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
 
 def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
     from texstore.pipeline.ingest.extract import decode_source, load_kernels, read_source
-    from texstore.pipeline.ingest.jobs import Source
+    from texstore.pipeline.ingest.jobs import StoredPhoto
 
     if photo is None:
         raise InputError("", "its photo is gone.")
     load_kernels()
-    picture = decode_source(snapshot, read_source(snapshot, Source.of(photo)), photo["path"])
+    picture = decode_source(snapshot, read_source(snapshot, StoredPhoto.of(photo)), photo["path"])
     return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
 
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.store.schema import FINGERPRINT, GLIMPSE, NO_TIME
+from texstore.store.schema import FINGERPRINT, NO_TIME, THUMBNAIL
 from texstore.store.tables import Tables
 
 MIN_LIKENESS = 0.8  # of two fingerprints
-MIN_GLIMPSE_LIKENESS = 0.9  # where a picture has no fingerprint, as in format 1
-MIN_GLIMPSE_LIKENESS_ELSEWHERE = 0.97  # the same, for a search among all photos
+MIN_THUMBNAIL_LIKENESS = 0.9  # where a picture has no fingerprint, as in format 1
+MIN_THUMBNAIL_LIKENESS_ELSEWHERE = 0.97  # the same, for a search among all photos
 MIN_CANDIDATE_LIKENESS = 0.65  # of two glimpses, for the fingerprints to be read
 MAX_STRETCH = 0.02  # by which the proportions may differ
 HALF_STEP = 4  # grey levels of a step that counts half as much as the largest
@@ -64,7 +64,7 @@ def _measure_steps(cells: np.ndarray, side: int, turns: int = 0) -> np.ndarray:
 def score_turns(earlier: Look, later: Look) -> dict[int, float]:
     """Give the likeness, from -1 to 1, for each quarter turn that gives `earlier` the other's proportions."""
     fine = bool(earlier.fingerprint and later.fingerprint)
-    side = FINGERPRINT if fine else GLIMPSE
+    side = FINGERPRINT if fine else THUMBNAIL
     old, new = (np.frombuffer(one.fingerprint if fine else one.glimpse, np.uint8) for one in (earlier, later))
     steps, aspect = _measure_steps(new, side)[0], earlier.width / earlier.height
     return {
@@ -82,7 +82,7 @@ def find_turn(earlier: Look, later: Look, *, elsewhere: bool = False) -> int | N
     """
     if elsewhere and NO_TIME != earlier.taken != later.taken != NO_TIME:
         return None
-    least = MIN_GLIMPSE_LIKENESS_ELSEWHERE if elsewhere else MIN_GLIMPSE_LIKENESS
+    least = MIN_THUMBNAIL_LIKENESS_ELSEWHERE if elsewhere else MIN_THUMBNAIL_LIKENESS
     least = MIN_LIKENESS if earlier.fingerprint and later.fingerprint else least
     scores = score_turns(earlier, later)
     best = _choose_turn(scores)
@@ -104,9 +104,9 @@ def _choose_turn(scores: dict[int, float]) -> int | None:
 def find_candidates(sought: np.ndarray, glimpses: np.ndarray) -> Iterator[np.ndarray]:
     """Give, block by block, the pairs of positions in two arrays of glimpses that may show one picture."""
     for first in range(0, len(sought), BLOCK):
-        turned = [_measure_steps(sought[first : first + BLOCK], GLIMPSE, turns) for turns in range(4)]
+        turned = [_measure_steps(sought[first : first + BLOCK], THUMBNAIL, turns) for turns in range(4)]
         for start in range(0, len(glimpses), BLOCK):
-            steps = _measure_steps(glimpses[start : start + BLOCK], GLIMPSE).T
+            steps = _measure_steps(glimpses[start : start + BLOCK], THUMBNAIL).T
             near = np.logical_or.reduce([one @ steps >= MIN_CANDIDATE_LIKENESS for one in turned])
             if near.any():
                 yield np.argwhere(near) + np.array([first, start])

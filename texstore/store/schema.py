@@ -16,8 +16,8 @@ FORMAT = 2
 PATCH = 32  # the side of the patches table's grid
 MANTISSA = 9  # bits kept of a feature: a relative error of at most 2⁻¹⁰
 NO_TIME = -(2**63)  # NaT, as an integer
-GLIMPSE, FINGERPRINT = 8, 32  # the sides of the two grey reductions that an image is recognised by
-AXES = {"word": 2, "xywh": 4, "cell": GLIMPSE**2, "fine_cell": FINGERPRINT**2}
+THUMBNAIL, FINGERPRINT = 8, 32  # the sides of the two grey reductions that an image is recognised by
+AXES = {"word": 2, "xywh": 4, "cell": THUMBNAIL**2, "fine_cell": FINGERPRINT**2}
 
 
 class State(IntEnum):

@@ -229,14 +229,14 @@ _last: Snapshot | None = None
 _last_lock = threading.Lock()
 
 
-class Runs:
+class IdRanges:
     """Ascending ids as runs, since a large store has too many patches to list."""
 
     def __init__(self, starts: np.ndarray, lengths: np.ndarray) -> None:
         self.starts, self.before = starts, np.cumsum(np.r_[0, lengths], dtype=np.int64)
 
     @classmethod
-    def of(cls, ids: np.ndarray) -> Runs:
+    def of(cls, ids: np.ndarray) -> IdRanges:
         return cls(ids, np.ones(len(ids), np.int64))
 
     def __len__(self) -> int:
@@ -261,9 +261,9 @@ def list_tables(snapshot: Snapshot) -> dict[str, int]:
     return {"images": IMAGE, "regions": 0, "patches": PATCH} | {f"patches_{grid}": grid for grid in grids}
 
 
-def list_live(snapshot: Snapshot, grid: int) -> Runs:
+def list_live(snapshot: Snapshot, grid: int) -> IdRanges:
     """The ids in the results: of images (`IMAGE`), of regions (0), or of a grid's patches."""
     if grid == IMAGE:
-        return Runs.of(np.flatnonzero(snapshot.image_states()[1]))
+        return IdRanges.of(np.flatnonzero(snapshot.image_states()[1]))
     layouts, everything = snapshot.live_layouts, slice(0, snapshot.rows("layouts"))
-    return Runs(snapshot.first_rows(grid)[layouts], snapshot.count_rows(everything, grid)[layouts])
+    return IdRanges(snapshot.first_rows(grid)[layouts], snapshot.count_rows(everything, grid)[layouts])

@@ -15,14 +15,14 @@ from xarray.indexes import PandasIndex
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import UsageError
 from texstore.store.fields import Field, name_dimension, row_fields
-from texstore.store.snapshot import Runs, Snapshot, list_live, list_tables
+from texstore.store.snapshot import IdRanges, Snapshot, list_live, list_tables
 
 DASK_ROWS = 65536
 LISTED = 2**22  # up to this many ids get a pandas index
 
 
 class _LazyField(BackendArray):
-    def __init__(self, snapshot: Snapshot, field: Field, runs: Runs) -> None:
+    def __init__(self, snapshot: Snapshot, field: Field, runs: IdRanges) -> None:
         self.snapshot, self.field, self.runs = snapshot, field, runs
         self.shape = (len(runs), field.width) if field.axis else (len(runs),)
         self.dtype = np.dtype(field.dtype)
@@ -39,7 +39,7 @@ class _LazyField(BackendArray):
 class _RunIndex(xr.Index):
     """Selects by id without listing every id. Any selection from it has an ordinary index."""
 
-    def __init__(self, runs: Runs, dimension: str, variable: xr.Variable) -> None:
+    def __init__(self, runs: IdRanges, dimension: str, variable: xr.Variable) -> None:
         self.runs, self.dimension, self.variable = runs, dimension, variable
 
     def create_variables(self, variables: Any = None) -> dict[Hashable, xr.Variable]:
@@ -84,7 +84,7 @@ def _own_id(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
 
 
 def _view(
-    snapshot: Snapshot, dimension: str, fields: dict[str, Field], runs: Runs, *, listed: bool
+    snapshot: Snapshot, dimension: str, fields: dict[str, Field], runs: IdRanges, *, listed: bool
 ) -> xr.Dataset:
     def variable(field: Field) -> xr.Variable:
         data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs))
@@ -103,7 +103,7 @@ def _view(
 
 def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
     """The images, regions or patches, by `grid`: all that are in the results, or those given."""
-    runs = list_live(snapshot, grid) if ids is None else Runs.of(ids)
+    runs = list_live(snapshot, grid) if ids is None else IdRanges.of(ids)
     listed = ids is not None or grid == IMAGE or len(runs) <= LISTED
     return _view(snapshot, name_dimension(grid), row_fields(snapshot.manifest, grid), runs, listed=listed)
 

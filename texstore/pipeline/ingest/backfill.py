@@ -13,7 +13,7 @@ from texstore.models import load_model
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
-from texstore.pipeline.ingest.jobs import Filling, Gap, Source, cut_batches
+from texstore.pipeline.ingest.jobs import BackfillResult, Gap, StoredPhoto, cut_batches
 from texstore.pipeline.ingest.recipe import computable_sets, drop_sets, register_sets, resolve_sets
 from texstore.pipeline.ingest.reports import BackfillReport
 from texstore.pipeline.runner import Batcher, Runner
@@ -61,39 +61,41 @@ def _fill(
     samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
     runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=-(-len(gaps) // 4))
 
-    def attach(fillings: list[Filling], change: Change) -> None:
+    def attach(results: list[BackfillResult], change: Change) -> None:
         register_sets(change, sets)  # refuses if another run has raised a set's version since
-        for name, part in (entry for filling in fillings for entry in filling.parts):
+        for name, part in (entry for result in results for entry in result.parts):
             change.add_part(features_table(name), part, part.start)
 
-    def record(fillings: list[Filling]) -> None:
+    def record(results: list[BackfillResult]) -> None:
         nonlocal snapshot
-        snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, fillings))
-        for filling in fillings:
-            report.images += filling.images
+        snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, results))
+        for result in results:
+            report.images += result.images
             report.problems += [
                 Problem(roots[photo.root]["name"], photo.path, "failed", reason)
-                for photo, reason in filling.failures
+                for photo, reason in result.failures
             ]
 
     work = functools.partial(_fill_on_worker, handle, sets, timeout)
     batches = cut_batches(gaps, runner.cluster.threads, len(gaps))
     done, total = 0, sum(gap.photo is not None for gap in gaps)
     with Batcher(record) as batcher:
-        for filling in runner.cluster.map(work, batches, on_crash=_crashed):
-            done += filling.images + len(filling.failures)
+        for result in runner.cluster.map(work, batches, on_crash=_crashed):
+            done += result.images + len(result.failures)
             runner.progress("Backfilling", done, total)
-            batcher.add(filling)
+            batcher.add(result)
 
 
-def _fill_on_worker(handle: Handle, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> Filling:
+def _fill_on_worker(
+    handle: Handle, sets: list[FeatureSet], timeout: float, gaps: list[Gap]
+) -> BackfillResult:
     from texstore.pipeline.ingest.extract import fill_gaps  # the driver never loads the decoders and kernels
 
     return fill_gaps(handle.open(), sets, timeout, gaps)
 
 
-def _crashed(gaps: list[Gap]) -> Filling:
-    return Filling(failures=[(gap.photo, CRASHED) for gap in gaps if gap.photo])
+def _crashed(gaps: list[Gap]) -> BackfillResult:
+    return BackfillResult(failures=[(gap.photo, CRASHED) for gap in gaps if gap.photo])
 
 
 def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
@@ -113,8 +115,8 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
     images = snapshot.read("layouts", "image", layouts)
     current, live = snapshot.layout_states(layouts)
     # A deleted photo may come back, so its gap stays open. A replaced layout's is closed with zeros.
-    rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], Source._fields)
-    photos = dict(zip(layouts[live].tolist(), map(Source.of, rows), strict=True))
+    rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], StoredPhoto._fields)
+    photos = dict(zip(layouts[live].tolist(), map(StoredPhoto.of, rows), strict=True))
     gaps = [
         Gap(
             layout,

@@ -21,7 +21,16 @@ from texstore.descriptors.sets import FeatureSet, compute_rows, start_sets, warm
 from texstore.errors import InputError, UsageError
 from texstore.photos.decode import Decoded, decode
 from texstore.pipeline.ingest.guard import explain_failure, finish_reading, read_ahead, run_in_time
-from texstore.pipeline.ingest.jobs import Delivery, Filling, Gap, Job, Layout, Outcome, Seen, Source
+from texstore.pipeline.ingest.jobs import (
+    BackfillResult,
+    BatchResult,
+    DecodedImage,
+    Gap,
+    Job,
+    Layout,
+    Outcome,
+    StoredPhoto,
+)
 from texstore.pipeline.ingest.recipe import Recipe
 from texstore.regions.drawn import Drawing
 from texstore.regions.maps import decode_map, encode_map, encode_shapes, measure_regions
@@ -30,9 +39,9 @@ from texstore.sources import read_file, read_photo
 from texstore.store.parts import write_part
 from texstore.store.schema import (
     FINGERPRINT,
-    GLIMPSE,
     NO_TIME,
     PATCH,
+    THUMBNAIL,
     digest_of,
     features_table,
     image_digest,
@@ -111,7 +120,7 @@ def _compute(one: FeatureSet, batch: list[Description]) -> None:
 
 def extract_batch(
     jobs: list[Job], url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float
-) -> Delivery:
+) -> BatchResult:
     load_kernels()
     start_sets(sets)
     outcomes = []
@@ -135,7 +144,7 @@ def extract_batch(
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         if all(map(len, columns.values())):
             parts[table] = write_part(storage, table, columns, version=versions.get(table))
-    return Delivery(outcomes, parts)
+    return BatchResult(outcomes, parts)
 
 
 def _extract(
@@ -160,10 +169,10 @@ def _look_at(
 ) -> tuple[tuple[Outcome, Rows], Description | None]:
     decoded = decode(data, job.found.path, size=recipe.size)
     digest = image_digest(decoded.width, decoded.height, decoded.pixels)
-    outcome.seen = Seen(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
+    outcome.seen = DecodedImage(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
     outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
-    drawing = None if job.note is None else job.note.draw(decoded)
+    drawing = None if job.annotation is None else job.annotation.draw(decoded)
     if drawing is not None:
         names = repr((drawing.concepts, drawing.classes)).encode()
         outcome.drawing = digest_of(np.ascontiguousarray(drawing.regions.numbers), names)[0] | 1
@@ -177,7 +186,7 @@ def _look_at(
 def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
     """Give a picture's glimpse and its fingerprint, both of its green channel."""
     green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
-    glimpse = Image.fromarray(green[::step, ::step]).resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX)
+    glimpse = Image.fromarray(green[::step, ::step]).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
     down, across = map(_weigh_pixels, green.shape)
     fingerprint = down @ green.astype(np.float32) @ across.T
     return glimpse.tobytes(), fingerprint.round().astype(np.uint8).tobytes()
@@ -217,11 +226,11 @@ def _lay_out(
     return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows, maps
 
 
-def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> Filling:
+def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: list[Gap]) -> BackfillResult:
     load_kernels()
     start_sets(sets)
     by_name = {one.name: one for one in sets}
-    filling = Filling()
+    result = BackfillResult()
     runs: dict[str, list[tuple[int, list[np.ndarray]]]] = defaultdict(list)
     stops: dict[str, int] = {}
     photos = (gap.photo for gap in gaps if gap.photo)
@@ -246,11 +255,11 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
                 for name, (_, rows) in gap.rows.items()
             }
         elif description.error:
-            filling.failures.append((gap.photo, explain_failure(description.error, gap.photo.path)[1]))
+            result.failures.append((gap.photo, explain_failure(description.error, gap.photo.path)[1]))
             continue
         else:
             blocks = description.rows
-            filling.images += 1
+            result.images += 1
         for name, (start, rows) in gap.rows.items():
             if stops.get(name) != start:  # a part has no holes
                 runs[name].append((start, []))
@@ -260,8 +269,8 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
         for start, blocks_of_run in pieces:
             columns = {"values": np.concatenate(blocks_of_run)}
             part = write_part(snapshot.storage, features_table(name), columns, version=by_name[name].version)
-            filling.parts.append((name, part._replace(start=start)))
-    return filling
+            result.parts.append((name, part._replace(start=start)))
+    return result
 
 
 def _describe(
@@ -272,7 +281,7 @@ def _describe(
     return describe(path, picture, maps, sets)
 
 
-def read_source(snapshot: Snapshot, photo: Source) -> bytes:
+def read_source(snapshot: Snapshot, photo: StoredPhoto) -> bytes:
     """Read a photo, if it is still the one that was ingested."""
     data = read_file(snapshot.manifest.roots[photo.root]["location"], photo.path)
     if digest_of(data) != photo.content:

@@ -32,16 +32,16 @@ class Job(NamedTuple):
 
     root: str
     found: Found
-    note: Note | None = None
+    annotation: Note | None = None
     known: frozenset[Digest] = frozenset()  # file contents that the store has, with this very note
     former: tuple[Digest, int] | None = None  # the pixels and drawing that this path had
 
     @property
     def stamp(self) -> int:
-        return 0 if self.note is None else self.note.stamp
+        return 0 if self.annotation is None else self.annotation.stamp
 
 
-class Seen(NamedTuple):
+class DecodedImage(NamedTuple):
     """What decoding showed."""
 
     digest: Digest
@@ -71,7 +71,7 @@ class Outcome:
     content: Digest = (0, 0)
     taken: int = NO_TIME
     drawing: int = 0
-    seen: Seen | None = None  # None if the content was known
+    seen: DecodedImage | None = None  # None if the content was known
     layout: Layout | None = None  # None if the pixels and the drawing were known
     scaled: bool = False  # whether its values were scaled from the range that they use
 
@@ -81,7 +81,7 @@ class Outcome:
 
 
 @dataclass
-class Delivery:
+class BatchResult:
     """A batch's outcomes, and the parts that its worker wrote, by table."""
 
     outcomes: list[Outcome]
@@ -159,7 +159,7 @@ def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
     ]
 
 
-class Source(NamedTuple):
+class StoredPhoto(NamedTuple):
     """A photo as it was ingested."""
 
     root: int
@@ -168,7 +168,7 @@ class Source(NamedTuple):
     content: Digest
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Source:
+    def of(cls, row: Mapping[str, Any]) -> StoredPhoto:
         return cls(row["root"], row["path"], row["size"], tuple(row["content"]))
 
 
@@ -177,11 +177,11 @@ class Gap(NamedTuple):
 
     layout: int
     rows: dict[str, tuple[int, int]]  # by set: the first id, and how many
-    photo: Source | None  # None for a layout that is never shown again
+    photo: StoredPhoto | None  # None for a layout that is never shown again
 
 
 @dataclass
-class Filling:
+class BackfillResult:
     parts: list[tuple[str, Part]] = field(default_factory=list)  # by set, each with its start
     images: int = 0
-    failures: list[tuple[Source, str]] = field(default_factory=list)
+    failures: list[tuple[StoredPhoto, str]] = field(default_factory=list)

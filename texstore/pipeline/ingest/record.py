@@ -1,4 +1,4 @@
-"""Turn workers' deliveries into rows: files, images, layouts, and which images are in the results.
+"""Turn workers' results into rows: files, images, layouts, and which images are in the results.
 
 All of it is decided from the commit's base, so a photo that another writer has just recorded is
 neither lost nor recorded twice.
@@ -15,7 +15,7 @@ import numpy as np
 
 from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import Arrivals, Redrawn, carry_labels
-from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome, with_features
+from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, with_features
 from texstore.store.commit import Change
 from texstore.store.files import file_key, find_files, keep_current, showing_files
 from texstore.store.likeness import Look
@@ -37,11 +37,11 @@ class Tally:
     scaled: int = 0
 
 
-def record_deliveries(
-    change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray, moved_roots: frozenset[str]
+def record_batches(
+    change: Change, results: Sequence[BatchResult], unseen: np.ndarray, moved_roots: frozenset[str]
 ) -> Tally:
     """`unseen` are the rows that the scan did not meet: a new path with the image of one is a move."""
-    return _Recorder(change, deliveries, unseen, moved_roots).record()
+    return _Recorder(change, results, unseen, moved_roots).record()
 
 
 def record_gone(change: Change, gone: np.ndarray) -> int:
@@ -78,11 +78,11 @@ def switch_images(
 
 class _Recorder:
     def __init__(
-        self, change: Change, deliveries: Sequence[Delivery], unseen: np.ndarray, moved_roots: frozenset[str]
+        self, change: Change, results: Sequence[BatchResult], unseen: np.ndarray, moved_roots: frozenset[str]
     ) -> None:
-        self.change, self.deliveries, self.moved_roots = change, deliveries, moved_roots
+        self.change, self.results, self.moved_roots = change, results, moved_roots
         base = self.base = change.base
-        outcomes = [outcome for delivery in deliveries for outcome in delivery.outcomes]
+        outcomes = [outcome for result in results for outcome in result.outcomes]
         self.roots = {root["location"]: index for index, root in enumerate(base.manifest.roots)}
         places = find_files(base, [(self.roots[outcome.root], outcome.found.path) for outcome in outcomes])
         self.former = dict(zip(places, base.records("files", list(places.values())), strict=True))
@@ -118,9 +118,9 @@ class _Recorder:
         self.next_rows = {grid: base.next_row(grid) for grid in grids}
 
     def record(self) -> Tally:
-        for delivery in self.deliveries:
-            maps = self._attach(delivery.parts)
-            for outcome in delivery.outcomes:
+        for result in self.results:
+            maps = self._attach(result.parts)
+            for outcome in result.outcomes:
                 self._record_photo(outcome, maps)
         layouts = {image: new.layout for image, new in self.arrivals.redrawn.items()}
         self.arrivals.shown = switch_images(self.change, self.outdated, self.added, layouts)

@@ -20,7 +20,7 @@ from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
-from texstore.pipeline.ingest.jobs import Delivery, Job, Outcome, add_hints, cut_batches, cut_waves
+from texstore.pipeline.ingest.jobs import BatchResult, Job, Outcome, add_hints, cut_batches, cut_waves
 from texstore.pipeline.ingest.recipe import (
     Recipe,
     choose_recipe,
@@ -28,7 +28,7 @@ from texstore.pipeline.ingest.recipe import (
     register_sets,
     resolve_sets,
 )
-from texstore.pipeline.ingest.record import Tally, record_deliveries, record_gone
+from texstore.pipeline.ingest.record import Tally, record_batches, record_gone
 from texstore.pipeline.ingest.reports import IngestReport
 from texstore.pipeline.ingest.roots import add_roots, check_places, find_scopes
 from texstore.pipeline.ingest.survey import Survey
@@ -154,7 +154,7 @@ class _Ingest:
         self.moved_roots = frozenset(survey.moved_roots.values())
         self.unseen, self.gone = np.unique(np.array(survey.unseen, np.int64)), np.array(survey.gone, np.int64)
         samples = {job.root: job.found.path for job in survey.jobs}
-        samples |= dict(job.note.file for job in survey.jobs if job.note and job.note.file)
+        samples |= dict(job.annotation.file for job in survey.jobs if job.annotation and job.annotation.file)
         self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
         roots = self.snapshot.manifest.roots
         self.names = {root["location"]: root["name"] for root in roots}
@@ -194,15 +194,15 @@ class _Ingest:
         batches = cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total)
         arrived = self.done
 
-        def record(deliveries: list[Delivery]) -> None:
+        def record(results: list[BatchResult]) -> None:
             def edit(change: Change) -> Tally:
                 register_sets(change, self.sets)  # refuses if another run has raised a set's version since
-                return record_deliveries(
-                    change, deliveries=deliveries, unseen=self.unseen, moved_roots=self.moved_roots
+                return record_batches(
+                    change, results=results, unseen=self.unseen, moved_roots=self.moved_roots
                 )
 
             self.snapshot, tally = commit(self.snapshot, "ingest", edit)
-            count = sum(len(delivery.outcomes) for delivery in deliveries)
+            count = sum(len(result.outcomes) for result in results)
             del wave[:count]
             self.done += count
             self.report.add(tally, self.names)
@@ -210,10 +210,10 @@ class _Ingest:
             self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
 
         with sparing_present_objects(), Batcher(record) as batcher:
-            for delivery in cluster.map(work, batches, on_crash=_crashed):
-                arrived += len(delivery.outcomes)
+            for result in cluster.map(work, batches, on_crash=_crashed):
+                arrived += len(result.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
-                batcher.add(delivery)
+                batcher.add(result)
         # Searches during a long run then have little to compare exactly.
         if self.total > WAVE * cluster.threads:
             self.snapshot = update_index(self.snapshot, self.runner)
@@ -249,7 +249,7 @@ def _record_copies(copies: Mapping[int, Job], change: Change) -> None:
 
 def _extract_on_worker(
     url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float, jobs: list[Job]
-) -> Delivery:
+) -> BatchResult:
     from texstore.pipeline.ingest.extract import (
         extract_batch,
     )  # the driver never loads the decoders and kernels
@@ -257,8 +257,8 @@ def _extract_on_worker(
     return extract_batch(jobs, url, recipe, sets, timeout)
 
 
-def _crashed(jobs: list[Job]) -> Delivery:
-    return Delivery([Outcome(job.root, job.found, job.stamp, State.FAILED, CRASHED) for job in jobs])
+def _crashed(jobs: list[Job]) -> BatchResult:
+    return BatchResult([Outcome(job.root, job.found, job.stamp, State.FAILED, CRASHED) for job in jobs])
 
 
 def _listed(patterns: Sequence[str]) -> list[str]:
