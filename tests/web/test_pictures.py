@@ -86,7 +86,9 @@ def test_outlines_are_in_the_originals_pixels(client, seaside):
 def test_outlines_enclose_their_regions_and_no_holes(blocks):
     numbers = np.kron(blocks, np.ones((8, 8), np.uint16))
     centres = np.argwhere(blocks >= 0)[:, ::-1] * 16 + 8
-    for number, traced in enumerate(trace_outlines(numbers, 3, *np.multiply(numbers.shape[::-1], 2)), 1):
+    for number, traced in enumerate(
+        trace_outlines(numbers, [1, 2, 3], *np.multiply(numbers.shape[::-1], 2)), 1
+    ):
         crossings = sum(points_in_poly(centres, np.reshape(ring, (-1, 2))) for ring in traced.rings)
         assert (crossings % 2 == (blocks.ravel() == number)).all()
         assert not traced.rings or numbers[int(traced.middle[1] / 2), int(traced.middle[0] / 2)] == number

@@ -7,6 +7,7 @@ import functools
 import json
 import re
 import threading
+import time
 from collections.abc import AsyncIterator
 from importlib import resources
 from pathlib import PurePath
@@ -18,15 +19,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import texstore
 from texstore.errors import TexstoreError
 from texstore.web import images, pictures, search, state, teaching
 from texstore.web.guards import Guards, Problem, explain_error
 from texstore.web.retrain import Retrainer
-from texstore.web.service import BODY_BYTES, UPLOAD_BYTES, LiveStore, Measured, Service
+from texstore.web.service import BODY_BYTES, UPLOAD_BYTES, LiveStore, Service
 
 _BOUNDS = {
     "minimum": "from {:,.10g}",
@@ -35,6 +38,7 @@ _BOUNDS = {
     "maxItems": "at most {:,} items",
 }
 _NO_REAL_BOUND = 2**50
+_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 _DESCRIPTION = (
     "Search a store's regions, fetch their features and pictures, and teach it concepts. Every request sees "
@@ -46,7 +50,102 @@ _DESCRIPTION = (
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
+def create_app(
+    store: str, *, token: str | None, workers: int | None = None, scheduler: str | None = None
+) -> FastAPI:
+    service = Service(LiveStore(store), Retrainer(store, workers, scheduler))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        threading.Thread(target=service.live.warm, daemon=True).start()
+        yield
+        await anyio.to_thread.run_sync(service.retrainer.stop)
+
+    app = FastAPI(
+        title="texstore",
+        version=texstore.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        responses={"4XX": {"model": Problem, "description": "What went wrong"}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for router in (
+        search.router,
+        images.router,
+        images.features,
+        pictures.router,
+        teaching.router,
+        state.router,
+    ):
+        app.include_router(router)
+    for kind in (TexstoreError, RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, explain_error)
+    if token:
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+    public = {*_add_page(app), "/health", "/openapi.json"}
+    app.add_middleware(Guards, token=token, public=public, uploads={"/api/search/photo", "/api/preview"})
+    app.add_middleware(measure_requests, service.metrics)
+    return app
+
+
+def measure_requests(app: ASGIApp, registry: CollectorRegistry) -> ASGIApp:
+    """Count and time the requests to each route."""
+    ProcessCollector(registry=registry)
+    requests = Counter("texstore_http_requests", "Requests", ["route", "status"], registry=registry)
+    seconds = Histogram(
+        "texstore_http_request_seconds", "Time to answer", ["route"], buckets=_SECONDS, registry=registry
+    )
+
+    async def measured(scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 500
+
+        async def send_noted(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await app(scope, receive, send_noted)
+        finally:
+            if scope["type"] == "http":
+                route = getattr(scope.get("route"), "name", "none")
+                requests.labels(route, status).inc()
+                seconds.labels(route).observe(time.perf_counter() - started)
+
+    return measured
+
+
+def _add_page(app: FastAPI) -> list[str]:
+    """Serve the page's files and the API reference, and give their paths."""
+    files = {
+        f"/page/{file.name}": (file.read_bytes(), _TYPES[suffix])
+        for file in (resources.files("texstore.web") / "page").iterdir()
+        if (suffix := PurePath(file.name).suffix) in _TYPES
+    }
+    files["/"] = files.pop("/page/index.html")
+    reference = functools.cache(lambda: render_reference(app.openapi()))
+
+    async def get_page(request: Request) -> Response:
+        content, media_type = files[request.scope["path"]]
+        return Response(content, media_type=media_type)
+
+    def get_reference(request: Request) -> Response:
+        return HTMLResponse(reference())
+
+    for path in files:
+        app.add_route(path, get_page, include_in_schema=False)
+    app.add_route("/docs", get_reference, include_in_schema=False)
+    return [*files, "/docs"]
+
+
 def render_reference(openapi: dict[str, Any]) -> str:
+    """Write the page at /docs from the OpenAPI description."""
     groups: dict[str, list[dict[str, Any]]] = {}
     for path, methods in openapi["paths"].items():
         for method, operation in methods.items():
@@ -79,63 +178,3 @@ def _describe_type(schema: dict[str, Any]) -> Markup:
     if schema.get("default") not in (None, "", []):
         notes.append(f"default {json.dumps(schema['default'])}")
     return kind + Markup(" <small>({})</small>").format(", ".join(notes)) if notes else kind
-
-
-def create_app(
-    store: str, *, token: str | None, workers: int | None = None, scheduler: str | None = None
-) -> FastAPI:
-    service = Service(LiveStore(store), Retrainer(store, workers, scheduler))
-
-    @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=service.live.warm, daemon=True).start()
-        yield
-        await anyio.to_thread.run_sync(service.retrainer.stop)
-
-    app = FastAPI(
-        title="texstore",
-        version=texstore.__version__,
-        description=_DESCRIPTION,
-        docs_url=None,
-        redoc_url=None,
-        lifespan=lifespan,
-        redirect_slashes=False,
-        responses={"4XX": {"model": Problem, "description": "What went wrong"}},
-        generate_unique_id_function=lambda route: route.name,
-    )
-    app.state.service = service
-    for module in (search, images, pictures, teaching, state):
-        app.include_router(module.router)
-    for kind in (TexstoreError, RequestValidationError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, explain_error)
-    if token:
-        schema = app.openapi()
-        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        schema["security"] = [{"token": []}]
-    public = {*_add_page(app), "/health", "/openapi.json"}
-    app.add_middleware(Guards, token=token, public=public, uploads={"/api/search/photo", "/api/preview"})
-    app.add_middleware(Measured, metrics=service.metrics)
-    return app
-
-
-def _add_page(app: FastAPI) -> list[str]:
-    """Serve the page's files and the API reference, and give their paths."""
-    files = {
-        f"/page/{file.name}": (file.read_bytes(), _TYPES[suffix])
-        for file in (resources.files("texstore.web") / "page").iterdir()
-        if (suffix := PurePath(file.name).suffix) in _TYPES
-    }
-    files["/"] = files.pop("/page/index.html")
-    reference = functools.cache(lambda: render_reference(app.openapi()))
-
-    async def get_page(request: Request) -> Response:
-        content, media_type = files[request.scope["path"]]
-        return Response(content, media_type=media_type)
-
-    def get_reference(request: Request) -> Response:
-        return HTMLResponse(reference())
-
-    for path in files:
-        app.add_route(path, get_page, include_in_schema=False)
-    app.add_route("/docs", get_reference, include_in_schema=False)
-    return [*files, "/docs"]

@@ -79,7 +79,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guards:
-    """`public` paths hold nothing of the store and need no token. `uploads` take a photo as their body."""
+    """Checks each request's host, origin, token and length, and adds the security headers to its reply.
+
+    `public` paths hold nothing of the store and need no token. `uploads` take a photo as their body.
+    """
 
     def __init__(
         self, app: ASGIApp, *, token: str | None, public: Collection[str], uploads: Collection[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Header, Response
@@ -26,43 +26,9 @@ MOST_RINGS = 64  # a speckled mask can have thousands
 CameraTime = Annotated[datetime, WithJsonSchema({"type": "string"})]
 
 router = APIRouter(prefix="/api", tags=["Photos and regions"])
+features = APIRouter(prefix="/api", tags=["Features"])
 
 ARROW = "application/vnd.apache.arrow.stream"
-
-
-class Traced(NamedTuple):
-    rings: list[list[float]]  # each as x, y, x, y, …; to be filled by even and odd
-    middle: list[float]  # the point farthest from its border, where a name fits best
-
-
-def trace_outlines(numbers: np.ndarray, count: int, width: int, height: int) -> Iterator[Traced]:
-    """Trace each region of a map, in the pixels of an original of that size."""
-    scale = np.array([width, height]) / numbers.shape[::-1]
-
-    def place(points: np.ndarray, box: tuple[slice, slice]) -> list[float]:
-        # Half a pixel on to a pixel's centre, and one back for the padding.
-        return ((points[..., ::-1] + (box[1].start, box[0].start) - 0.5) * scale).round(1).ravel().tolist()
-
-    for number, box in enumerate(ndimage.find_objects(numbers, count), 1):
-        if box is None:
-            yield Traced([], [0, 0])
-            continue
-        inside = np.pad(numbers[box] == number, 1)
-        rings = []
-        for ring in sorted(find_contours(inside, 0.5), key=len, reverse=True)[:MOST_RINGS]:
-            rings.append(place(_simplify(ring[:-1]), box))
-        depth = ndimage.distance_transform_cdt(inside)
-        deepest = np.argwhere(depth == depth.max())
-        yield Traced(rings, place(deepest[len(deepest) // 2], box))
-
-
-def _simplify(ring: np.ndarray) -> np.ndarray:
-    """Smooth the pixels' steps away, and keep some of the points where the border turns."""
-    if len(ring) < 8 * STRIDE:
-        return ring
-    points = ndimage.uniform_filter1d(ring, STRIDE, axis=0, mode="wrap")[::STRIDE]
-    bends = np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) - 2 * points
-    return points[np.abs(bends).max(axis=1) > 0.01]
 
 
 class Region(BaseModel):
@@ -120,8 +86,36 @@ def get_outlines(image: PathId, service: Served) -> list[Outline]:
     layouts = snapshot.layouts_of_images([image])
     regions = snapshot.row_ids(layouts).tolist()
     (size,) = snapshot.records("images", [image], ("width", "height"))
-    traced = trace_outlines(snapshot.region_map(layouts[0]), len(regions), size["width"], size["height"])
-    return [Outline(region=region, **one._asdict()) for region, one in zip(regions, traced, strict=True)]
+    return list(trace_outlines(snapshot.region_map(layouts[0]), regions, size["width"], size["height"]))
+
+
+def trace_outlines(numbers: np.ndarray, regions: list[int], width: int, height: int) -> Iterator[Outline]:
+    """Trace each region of a map, in the pixels of an original of that size."""
+    scale = np.array([width, height]) / numbers.shape[::-1]
+
+    def place(points: np.ndarray, box: tuple[slice, slice]) -> list[float]:
+        # Half a pixel on to a pixel's centre, and one back for the padding.
+        return ((points[..., ::-1] + (box[1].start, box[0].start) - 0.5) * scale).round(1).ravel().tolist()
+
+    for number, box in enumerate(ndimage.find_objects(numbers, len(regions)), 1):
+        if box is None:
+            yield Outline(region=regions[number - 1], rings=[], middle=[0, 0])
+            continue
+        inside = np.pad(numbers[box] == number, 1)
+        borders = sorted(find_contours(inside, 0.5), key=len, reverse=True)[:MOST_RINGS]
+        rings = [place(_simplify(ring[:-1]), box) for ring in borders]
+        depth = ndimage.distance_transform_cdt(inside)
+        deepest = np.argwhere(depth == depth.max())
+        yield Outline(region=regions[number - 1], rings=rings, middle=place(deepest[len(deepest) // 2], box))
+
+
+def _simplify(ring: np.ndarray) -> np.ndarray:
+    """Smooth the pixels' steps away, and keep some of the points where the border turns."""
+    if len(ring) < 8 * STRIDE:
+        return ring
+    points = ndimage.uniform_filter1d(ring, STRIDE, axis=0, mode="wrap")[::STRIDE]
+    bends = np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) - 2 * points
+    return points[np.abs(bends).max(axis=1) > 0.01]
 
 
 @router.get("/regions/{region}")
@@ -147,7 +141,7 @@ class FeatureQuery(Asked):
     )
 
 
-@router.post(
+@features.post(
     "/features",
     responses={200: {"content": {"application/json": {"schema": {"type": "object"}}, ARROW: {}}}},
     response_class=Response,

@@ -20,7 +20,7 @@ from texstore.photos.decode import decode
 from texstore.store.files import list_copies, read_original
 from texstore.store.snapshot import Snapshot
 from texstore.web.service import PHOTO_BODY, PICTURE_SIDE, PathId, Served, Service, read_upload
-from texstore.web.state import find_catalog
+from texstore.web.teaching import find_catalog
 
 ASPECT = 4 / 3  # of a region's picture, where the photo allows
 MARGIN = 1.2

@@ -65,6 +65,7 @@ class Retrainer:
 
     def _run(self, snapshot: Snapshot) -> None:
         try:
+            # Imported here since they bring in Dask, which a server that only searches never needs.
             from texstore.pipeline.classify import ClassifyOptions, classify_regions
             from texstore.pipeline.runner import running
             from texstore.pipeline.train import TrainOptions, train_model

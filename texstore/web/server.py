@@ -9,7 +9,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import uvicorn
 
@@ -20,6 +20,16 @@ from texstore.web.app import create_app
 from texstore.web.guards import is_loopback
 
 MIN_TOKEN_LENGTH = 16
+_UVICORN: dict[str, Any] = {
+    "log_config": None,
+    "log_level": "warning",
+    "access_log": False,
+    "server_header": False,
+    "proxy_headers": False,
+    "ws": "none",
+    "timeout_keep_alive": 75,  # longer than clients' own, so that none writes to a closing connection
+    "timeout_graceful_shutdown": 3,
+}
 
 
 def find_token_file() -> Path:
@@ -66,7 +76,8 @@ def serving_http(
     """
     secret = None if token is False else _check_token(token, "token") if token else read_token()
     with _listen(host, port, secret) as listener:
-        server = _configure(store, secret, workers, scheduler)
+        app = create_app(choose_store(store), token=secret, workers=workers, scheduler=scheduler)
+        server = uvicorn.Server(uvicorn.Config(app, **_UVICORN))
         address = _address_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), name="texstore-http", daemon=True)
         thread.start()
@@ -79,25 +90,6 @@ def serving_http(
         finally:
             server.should_exit = True
             thread.join()
-
-
-def _configure(
-    store: Location | None, token: str | None, workers: int | None, scheduler: str | None
-) -> uvicorn.Server:
-    app = create_app(choose_store(store), token=token, workers=workers, scheduler=scheduler)
-    return uvicorn.Server(
-        uvicorn.Config(
-            app,
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws="none",
-            timeout_keep_alive=75,  # longer than clients' own, so that none writes to a closing connection
-            timeout_graceful_shutdown=3,
-        )
-    )
 
 
 def _listen(host: str, port: int, token: str | None) -> socket.socket:

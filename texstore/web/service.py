@@ -1,11 +1,10 @@
-"""What the routes share: the newest store, caches, metrics, limits and the types of their arguments."""
+"""What the routes share: the limits and types of their arguments, and the newest version of the store."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -13,15 +12,13 @@ from typing import Annotated, TypeVar
 
 import anyio
 from fastapi import Depends, HTTPException, Path, Request
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from texstore.errors import StoreError, TexstoreError, UsageError
 from texstore.reader import Store
 from texstore.search.queries import MAX_K
 from texstore.store.snapshot import Snapshot
-from texstore.store.status import Status
 from texstore.web.retrain import Retrainer
 
 UPLOAD_BYTES = 256 * 2**20
@@ -44,19 +41,6 @@ DECODERS = 4  # photos being decoded for pictures; searches never queue behind t
 CACHE_BYTES = 64 * 2**20
 ENTRY_BYTES = 512  # a key and its bookkeeping
 
-_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_COUNTS = {
-    "files": "Photos in the results",
-    "images": "Distinct images in the results",
-    "regions": "Regions in the results",
-    "classified": "Regions that have a prediction",
-    "labels": "Labels in force",
-    "failed": "Photos that could not be taken in",
-    "waiting": "Photos that were still being written",
-    "size": "Bytes in the newest version",
-    "version": "The newest version",
-}
-
 PathId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 Id = Annotated[int, Field(ge=0, le=LARGEST_ID, strict=True)]
 Ids = Annotated[list[Id], Field(min_length=1, max_length=IDS)]
@@ -72,7 +56,20 @@ PHOTO_BODY = {
 }
 
 
+class Asked(BaseModel):
+    """A request's arguments. A misspelt one is refused: ignoring a filter would give wrong results."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Paged(Asked):
+    offset: int = Field(0, ge=0, le=LARGEST_ID)
+    limit: int = Field(100, ge=1, le=HITS)
+
+
 class LiveStore:
+    """Follows a store's commits, from before it exists."""
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.thumbnails = PictureCache()
@@ -80,7 +77,7 @@ class LiveStore:
         self._lock = threading.Lock()
 
     def newest(self) -> Store:
-        """Every commit made before the call is in it. `NotReadyError` while there is no store."""
+        """Give the version that has every commit so far. Raises `NotReadyError` while there is no store."""
         known = self._store
         try:
             found = None if known is None else known.refresh()
@@ -132,53 +129,13 @@ class PictureCache:
                 self._room += len(self._pictures.popitem(last=False)[1]) + ENTRY_BYTES
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.requests = Counter("texstore_http_requests", "Requests", ["route", "status"], registry=registry)
-        self.seconds = Histogram(
-            "texstore_http_request_seconds", "Time to answer", ["route"], buckets=_SECONDS, registry=registry
-        )
-        self._counts = {
-            name: Gauge(f"texstore_store_{name}", meaning, registry=registry)
-            for name, meaning in _COUNTS.items()
-        }
-
-    def render(self, status: Status | None) -> bytes:
-        for name, gauge in self._counts.items():
-            gauge.set(getattr(status, name, 0))
-        return generate_latest(self._registry)
-
-
-class Measured:
-    def __init__(self, app: ASGIApp, *, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
-
-        async def send_noted(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            return await self._app(scope, receive, send_noted)
-        finally:
-            route = getattr(scope.get("route"), "name", "none")
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
-
-
 @dataclass
 class Service:
+    """The state of one server. A route gets it through a parameter of type `Served`."""
+
     live: LiveStore
     retrainer: Retrainer
-    metrics: Metrics = field(default_factory=Metrics)
+    metrics: CollectorRegistry = field(default_factory=CollectorRegistry)
     # Commits that race are all kept, but each loser writes its rows again.
     labelling: threading.Lock = field(default_factory=threading.Lock)
     decoders: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(DECODERS))
@@ -190,17 +147,6 @@ async def _find_service(request: Request) -> Service:  # async, which spares a t
 
 
 Served = Annotated[Service, Depends(_find_service)]
-
-
-class Asked(BaseModel):
-    """A request's arguments. A misspelt one is refused: ignoring a filter would give wrong results."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Paged(Asked):
-    offset: int = Field(0, ge=0, le=LARGEST_ID)
-    limit: int = Field(100, ge=1, le=HITS)
 
 
 async def read_upload(request: Request, service: Service, use: Callable[[bytes], T]) -> T:

@@ -1,15 +1,20 @@
-"""Routes: labels, and retraining on them."""
+"""Routes: concepts, labels, and retraining on them."""
 
 from __future__ import annotations
 
+import contextlib
+from collections import Counter
 from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from texstore.errors import NotReadyError
+from texstore.catalogs import Catalog, colour_of, load_catalog
+from texstore.errors import NotReadyError, TexstoreError
+from texstore.models import load_stored_model
 from texstore.store import label_edits
+from texstore.store.fields import predicted_concepts
 from texstore.store.labels import active_labels, region_labels
 from texstore.store.snapshot import Snapshot
 from texstore.web.images import Region, describe_regions
@@ -19,6 +24,14 @@ from texstore.web.service import HITS, Asked, Id, Ids, Paged, Served, Text
 SOURCE = "web"
 
 router = APIRouter(prefix="/api", tags=["Teaching"])
+
+
+class Concept(BaseModel):
+    name: str
+    colour: str
+    predicted: bool = Field(description="Whether the model behind the predictions knows it")
+    photos: int = Field(description="How many photos contain it")
+    labels: int = Field(description="How many regions are labelled with it")
 
 
 class Labelling(Asked):
@@ -36,7 +49,7 @@ class Undoing(Asked):
     until: Id | None = Field(None, description="The version that the change made; by default, the next one")
 
 
-class Labelled(BaseModel):
+class LabelChange(BaseModel):
     regions: list[Region] = Field(description="As they are now, with labels as the store spells them")
     version: int
     undo: Undoing = Field(description="Post this to /api/labels/undo to take the change back")
@@ -52,17 +65,49 @@ class LabelPage(BaseModel):
 
 
 def list_labelled(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
-    """The regions in the results that have a label, newest first, and those labels."""
+    """List the regions in the results that have a label, newest first, and those labels."""
     regions = snapshot.column("labels", "region")[active_labels(snapshot)[::-1]]
     regions = regions[np.sort(np.unique(regions, return_index=True)[1])]
     regions = regions[snapshot.are_live_regions(regions)]
     return regions, region_labels(snapshot, regions)
 
 
-def _report(edit: label_edits.Edit, regions: list[int]) -> Labelled:
+def _report(edit: label_edits.Edit, regions: list[int]) -> LabelChange:
     after = edit.after
     undo = Undoing(regions=regions, version=edit.before, until=after.version)
-    return Labelled(regions=describe_regions(after, np.array(regions)), version=after.version, undo=undo)
+    return LabelChange(regions=describe_regions(after, np.array(regions)), version=after.version, undo=undo)
+
+
+def find_catalog(snapshot: Snapshot) -> Catalog:
+    """Find the catalog that gives concepts their colours."""
+    manifest = snapshot.manifest
+    if manifest.catalog is not None:
+        return Catalog.from_dict(manifest.catalog)
+    with contextlib.suppress(TexstoreError):  # colours are no reason to fail
+        if manifest.predicted_by and (
+            own := load_stored_model(snapshot, manifest.predicted_by).read_catalog()
+        ):
+            return own
+    return load_catalog("holiday")
+
+
+@router.get("/concepts")
+def list_concepts(service: Served) -> list[Concept]:
+    """Every concept that is predicted or labelled, the commonest first."""
+    store = service.live.newest()
+    catalog, predicted = store.snapshot.derive(find_catalog), predicted_concepts(store.snapshot)
+    labels = Counter(store.snapshot.derive(list_labelled)[1])
+    photos = Counter(store.searcher.count_concepts())
+    return [
+        Concept(
+            name=name,
+            colour=colour_of(name, catalog),
+            predicted=name in predicted,
+            photos=photos[name],
+            labels=labels[name],
+        )
+        for name in sorted({*predicted, *labels}, key=lambda name: (-photos[name], name))
+    ]
 
 
 @router.get("/labels")
@@ -77,7 +122,7 @@ def list_labels(query: Annotated[LabelQuery, Query()], service: Served) -> Label
 
 
 @router.post("/labels")
-def label_regions(labelling: Labelling, service: Served) -> Labelled:
+def label_regions(labelling: Labelling, service: Served) -> LabelChange:
     """Give regions a concept, in the place of the labels that they had."""
     with service.labelling:
         snapshot = service.live.newest().snapshot
@@ -86,7 +131,7 @@ def label_regions(labelling: Labelling, service: Served) -> Labelled:
 
 
 @router.post("/labels/undo")
-def undo_labels(undoing: Undoing, service: Served) -> Labelled:
+def undo_labels(undoing: Undoing, service: Served) -> LabelChange:
     """Take a change of labels back. 409 if any of its regions has been labelled otherwise since."""
     with service.labelling:
         snapshot = service.live.newest().snapshot
