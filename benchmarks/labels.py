@@ -35,8 +35,8 @@ def edit_photo(path: Path, edit: Callable[[Image.Image], Image.Image]) -> bytes:
 
 def is_found(original: Look, edited: Look, turns: int) -> bool:
     """Whether a search among all photos finds it, which is the stricter of the two ways."""
-    glimpses = (np.frombuffer(look.glimpse, np.uint8)[None] for look in (original, edited))
-    return bool(list(find_candidates(*glimpses))) and find_turn(original, edited, elsewhere=True) == turns
+    thumbnails = (np.frombuffer(look.thumbnail, np.uint8)[None] for look in (original, edited))
+    return bool(list(find_candidates(*thumbnails))) and find_turn(original, edited, elsewhere=True) == turns
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:

@@ -30,7 +30,7 @@ from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner
 from texstore.store.cleanup import DAY, clean_up
-from texstore.store.label_edits import label_regions, undo_edit
+from texstore.store.label_history import label_regions, undo_edit
 
 NAMES = st.sampled_from(["a.png", "b.png", "sub/a.png", "sub/c.png"])
 BROKEN = 0

@@ -71,7 +71,7 @@ def withdraw(
 ) -> None:
     """Withdraw the labels of regions, or labels by their own ids."""
     from texstore.reports import count_of
-    from texstore.store.label_edits import withdraw_labels
+    from texstore.store.label_history import withdraw_labels
     from texstore.store.labels import active_labels
 
     if bool(region) == bool(label):
@@ -95,7 +95,7 @@ def rename(
 ) -> None:
     """Rename a concept in all its labels."""
     from texstore.reports import count_of
-    from texstore.store.label_edits import rename_concept
+    from texstore.store.label_history import rename_concept
 
     after, (name, count) = rename_concept(texstore.open(store).snapshot, old, new)
     line = f"Renamed {count_of(count, 'label')} to {name}. `texstore train` gives the model the new name."

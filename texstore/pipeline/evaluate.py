@@ -24,6 +24,7 @@ from texstore.descriptors.picture import resize_map
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 from texstore.exports.target import check_output, write_output
 from texstore.models import load_model, load_starter
+from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode, fit_size
 from texstore.photos.names import shown
 from texstore.pipeline.classify import check_confidence
@@ -32,7 +33,6 @@ from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_lesson
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.train import load_current
 from texstore.reports import LISTED, count_of
-from texstore.store.files import list_copies, read_original
 from texstore.store.snapshot import Snapshot
 
 WIDEST_MATRIX = 12  # concepts; a terminal has no room for more

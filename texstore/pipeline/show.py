@@ -19,11 +19,12 @@ from texstore.descriptors.sets import feature_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.exports.target import MARK, check_output, write_output
 from texstore.models import describe_regions, gather_regions, have_features, load_model
+from texstore.originals import read_named_photo
 from texstore.photos.decode import Decoded, decode
 from texstore.pipeline.classify import check_confidence
 from texstore.regions.maps import measure_regions
 from texstore.regions.segment import find_regions
-from texstore.store.files import find_shown_images, read_named_photo
+from texstore.store.files import find_shown_images
 from texstore.store.labels import UNKNOWN
 from texstore.store.schema import image_digest
 from texstore.store.snapshot import Snapshot

@@ -13,17 +13,11 @@ from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, recall_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.models import describe_regions
+from texstore.originals import is_elsewhere, read_named_photo, require_photo
 from texstore.regions.segment import find_regions
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space
-from texstore.store.files import (
-    find_digest,
-    find_shown_images,
-    is_elsewhere,
-    read_named_photo,
-    require_photo,
-    showing_files,
-)
+from texstore.store.files import find_digest, find_shown_images, showing_files
 from texstore.store.schema import digest_of, image_digest
 from texstore.store.snapshot import Snapshot
 

@@ -5,11 +5,14 @@ Every image of a photo's history has its own row for each label that holds. `lab
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from texstore.errors import UsageError
+from texstore.names import fold_name, tidy_name
 from texstore.store.files import file_of_each_image
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
@@ -114,3 +117,47 @@ def list_labels(snapshot: Snapshot, *, unplaced: bool = False) -> list[dict[str,
         label |= {"time": format_time(label["time"]), "path": file["path"]}
         label["root"] = snapshot.manifest.roots[file["root"]]["name"]
     return labels
+
+
+MAX_CONCEPT_LENGTH = 200
+
+
+def follow_renames(tables: Tables, concept: str, name: str) -> tuple[str, str]:
+    """Give the concept and class name of a drawing's label, after the renames that the store has seen."""
+    for old, new in zip(tables.column("renames", "old"), tables.column("renames", "new"), strict=True):
+        if fold_name(concept or name) == old:
+            concept, name = as_concept(new), new if new == UNKNOWN else name
+    return concept, name
+
+
+def as_concept(name: str) -> str:
+    """The name "unknown" says that a region is none of the concepts, as a class that matches none does."""
+    return "" if name == UNKNOWN else name
+
+
+class Spellings:
+    """How a store spells its concepts. The labels in `leaving` are about to go, and so have no say."""
+
+    def __init__(self, snapshot: Snapshot, leaving: Sequence[int] | np.ndarray = ()) -> None:
+        concepts, manifest = snapshot.column("labels", "concept"), snapshot.manifest
+        staying = np.setdiff1d(active_labels(snapshot), np.asarray(leaving, np.int64), assume_unique=True)
+        known = [UNKNOWN, *dict.fromkeys(concepts[staying])]
+        known += [concept["name"] for concept in (manifest.catalog or {}).get("concepts", ())]
+        ever = set(concepts)
+        for model in manifest.models.values():
+            # What a trained model has from labels is spelt as they are, for as long as there are any.
+            known += [name for name in model["concepts"] if model["origin"] != "trained" or name not in ever]
+        self._known = {fold_name(name): name for name in reversed(known)}
+
+    def spell(self, concept: str) -> str:
+        """Take a name for the known one that differs from it only in case, spacing or Unicode form."""
+        return self._known.setdefault(fold_name(concept), tidy_name(concept))
+
+    def check(self, concept: str) -> str:
+        """Spell a name that a person has typed."""
+        name = tidy_name(concept)
+        if not name or len(name) > MAX_CONCEPT_LENGTH or not name.isprintable():
+            raise UsageError(
+                f"{name!r} cannot name a concept: use 1 to {MAX_CONCEPT_LENGTH} printable characters."
+            )
+        return self.spell(name)

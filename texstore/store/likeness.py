@@ -17,7 +17,7 @@ from texstore.store.tables import Tables
 MIN_LIKENESS = 0.8  # of two fingerprints
 MIN_THUMBNAIL_LIKENESS = 0.9  # where a picture has no fingerprint, as in format 1
 MIN_THUMBNAIL_LIKENESS_ELSEWHERE = 0.97  # the same, for a search among all photos
-MIN_CANDIDATE_LIKENESS = 0.65  # of two glimpses, for the fingerprints to be read
+MIN_CANDIDATE_LIKENESS = 0.65  # of two thumbnails, for the fingerprints to be read
 MAX_STRETCH = 0.02  # by which the proportions may differ
 HALF_STEP = 4  # grey levels of a step that counts half as much as the largest
 BLOCK = 2048
@@ -28,7 +28,7 @@ class Look(NamedTuple):
 
     width: int
     height: int
-    glimpse: bytes
+    thumbnail: bytes
     fingerprint: bytes = b""
     taken: int = NO_TIME
 
@@ -65,7 +65,9 @@ def score_turns(earlier: Look, later: Look) -> dict[int, float]:
     """Give the likeness, from -1 to 1, for each quarter turn that gives `earlier` the other's proportions."""
     fine = bool(earlier.fingerprint and later.fingerprint)
     side = FINGERPRINT if fine else THUMBNAIL
-    old, new = (np.frombuffer(one.fingerprint if fine else one.glimpse, np.uint8) for one in (earlier, later))
+    old, new = (
+        np.frombuffer(one.fingerprint if fine else one.thumbnail, np.uint8) for one in (earlier, later)
+    )
     steps, aspect = _measure_steps(new, side)[0], earlier.width / earlier.height
     return {
         turns: float(_measure_steps(old, side, turns)[0] @ steps)
@@ -101,12 +103,12 @@ def _choose_turn(scores: dict[int, float]) -> int | None:
     return max(scores, key=lambda turns: scores[turns] + 0.02 * (turns == 0), default=None)
 
 
-def find_candidates(sought: np.ndarray, glimpses: np.ndarray) -> Iterator[np.ndarray]:
-    """Give, block by block, the pairs of positions in two arrays of glimpses that may show one picture."""
+def find_candidates(sought: np.ndarray, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
+    """Give, block by block, the pairs of positions in two arrays of thumbnails that may show one picture."""
     for first in range(0, len(sought), BLOCK):
         turned = [_measure_steps(sought[first : first + BLOCK], THUMBNAIL, turns) for turns in range(4)]
-        for start in range(0, len(glimpses), BLOCK):
-            steps = _measure_steps(glimpses[start : start + BLOCK], THUMBNAIL).T
+        for start in range(0, len(thumbnails), BLOCK):
+            steps = _measure_steps(thumbnails[start : start + BLOCK], THUMBNAIL).T
             near = np.logical_or.reduce([one @ steps >= MIN_CANDIDATE_LIKENESS for one in turned])
             if near.any():
                 yield np.argwhere(near) + np.array([first, start])

@@ -16,8 +16,8 @@ from PIL import Image, ImageFilter
 
 from texstore.concepts.overlay import draw_overlay
 from texstore.descriptors.picture import resize_map
+from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode
-from texstore.store.files import list_copies, read_original
 from texstore.store.snapshot import Snapshot
 from texstore.web.service import PHOTO_BODY, PICTURE_SIDE, PathId, Served, Service, read_upload
 from texstore.web.teaching import find_catalog

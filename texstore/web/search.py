@@ -8,11 +8,11 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import UsageError
+from texstore.originals import list_copies, read_original
 from texstore.reader import Store
 from texstore.search import queries
 from texstore.search.examples import largest_region
 from texstore.search.queries import Hit, Photo
-from texstore.store.files import list_copies, read_original
 from texstore.web.service import (
     BATCH,
     BATCH_BOXES,

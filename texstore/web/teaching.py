@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from texstore.catalogs import Catalog, colour_of, load_catalog
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.models import load_stored_model
-from texstore.store import label_edits
+from texstore.store import label_history
 from texstore.store.fields import predicted_concepts
 from texstore.store.labels import active_labels, region_labels
 from texstore.store.snapshot import Snapshot
@@ -72,7 +72,7 @@ def list_labelled(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     return regions, region_labels(snapshot, regions)
 
 
-def _report(edit: label_edits.Edit, regions: list[int]) -> LabelChange:
+def _report(edit: label_history.Edit, regions: list[int]) -> LabelChange:
     after = edit.after
     undo = Undoing(regions=regions, version=edit.before, until=after.version)
     return LabelChange(regions=describe_regions(after, np.array(regions)), version=after.version, undo=undo)
@@ -126,7 +126,7 @@ def label_regions(labelling: Labelling, service: Served) -> LabelChange:
     """Give regions a concept, in the place of the labels that they had."""
     with service.labelling:
         snapshot = service.live.newest().snapshot
-        edit = label_edits.label_regions(snapshot, labelling.regions, labelling.concept, SOURCE)
+        edit = label_history.label_regions(snapshot, labelling.regions, labelling.concept, SOURCE)
     return _report(edit, labelling.regions)
 
 
@@ -136,7 +136,7 @@ def undo_labels(undoing: Undoing, service: Served) -> LabelChange:
     with service.labelling:
         snapshot = service.live.newest().snapshot
         until = min(undoing.version + 1, snapshot.version) if undoing.until is None else undoing.until
-        edit = label_edits.undo_edit(snapshot, undoing.regions, undoing.version, until, SOURCE)
+        edit = label_history.undo_edit(snapshot, undoing.regions, undoing.version, until, SOURCE)
     return _report(edit, undoing.regions)
 
 

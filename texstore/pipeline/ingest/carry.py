@@ -13,7 +13,6 @@ import numpy as np
 from texstore.pipeline.ingest.jobs import Digest, Layout
 from texstore.regions.maps import decode_map
 from texstore.store.commit import Change
-from texstore.store.label_edits import follow_renames
 from texstore.store.label_history import (
     Histories,
     Regions,
@@ -22,7 +21,7 @@ from texstore.store.label_history import (
     read_clock,
     write_statement,
 )
-from texstore.store.labels import DRAWN, active_labels
+from texstore.store.labels import DRAWN, active_labels, follow_renames
 from texstore.store.likeness import Look, find_candidates, find_decoded_turn, find_turn, read_looks
 from texstore.store.manifest import Part
 from texstore.store.parts import read_rows
@@ -143,9 +142,9 @@ def _find_forms(
         return
     among = np.sort(among)
     stored, new = np.split(among, [np.searchsorted(among, base.rows("images"))])
-    added = [np.frombuffer(arrivals.looks[image].glimpse, np.uint8) for image in new.tolist()]
-    glimpses = np.vstack([base.read("images", "glimpse", stored), *added])
-    for near in find_candidates(base.read("images", "glimpse", sought), glimpses):
+    added = [np.frombuffer(arrivals.looks[image].thumbnail, np.uint8) for image in new.tolist()]
+    thumbnails = np.vstack([base.read("images", "glimpse", stored), *added])
+    for near in find_candidates(base.read("images", "glimpse", sought), thumbnails):
         pairs = np.column_stack([sought[near[:, 0]], among[near[:, 1]]])
         looks = _read_looks(base, arrivals, pairs.ravel().tolist())
         for earlier, image in pairs.tolist():

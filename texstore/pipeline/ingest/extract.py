@@ -184,12 +184,12 @@ def _look_at(
 
 
 def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
-    """Give a picture's glimpse and its fingerprint, both of its green channel."""
+    """Give a picture's thumbnail and its fingerprint, both of its green channel."""
     green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
-    glimpse = Image.fromarray(green[::step, ::step]).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
+    thumbnail = Image.fromarray(green[::step, ::step]).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
     down, across = map(_weigh_pixels, green.shape)
     fingerprint = down @ green.astype(np.float32) @ across.T
-    return glimpse.tobytes(), fingerprint.round().astype(np.uint8).tobytes()
+    return thumbnail.tobytes(), fingerprint.round().astype(np.uint8).tobytes()
 
 
 @functools.lru_cache(maxsize=16)

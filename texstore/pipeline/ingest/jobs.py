@@ -47,7 +47,7 @@ class DecodedImage(NamedTuple):
     digest: Digest
     width: int
     height: int
-    glimpse: bytes
+    thumbnail: bytes
     fingerprint: bytes
 
 

@@ -217,7 +217,7 @@ class _Recorder:
             image = self.images.get(seen.digest)
             return image if image in self.drawings else None
         if seen.digest not in self.images:
-            values = seen._asdict() | {"glimpse": np.frombuffer(seen.glimpse, np.uint8)}
+            values = seen._asdict() | {"glimpse": np.frombuffer(seen.thumbnail, np.uint8)}
             self.images[seen.digest] = self.change.add_row(
                 "images", **values, layout=self.layout, version=self.change.version
             )
