@@ -17,17 +17,6 @@ from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
 
 
-def is_elsewhere(photo: Location) -> bool:
-    """Whether no file has this name: it may be a path as results give it, or on an unmounted drive."""
-    return not open_source(absolute(photo)).exists()
-
-
-def require_photo(tables: Tables | None, photo: Location) -> dict[str, Any]:
-    if tables is None or (file := find_photo(tables, photo)) is None:
-        raise InputError(photo, "there is no such file, and the store has no photo of this path.")
-    return file
-
-
 def read_named_photo(tables: Tables | None, photo: Location) -> bytes:
     """Read the file of that name or, if there is none, the stored photo of that path."""
     location = absolute(photo)
@@ -40,22 +29,28 @@ def read_named_photo(tables: Tables | None, photo: Location) -> bytes:
     return read_file(*open_source(location).split())
 
 
+def is_elsewhere(photo: Location) -> bool:
+    """Tell whether no file has this name: it may be a path as results give it, or on an unmounted drive."""
+    return not open_source(absolute(photo)).exists()
+
+
+def require_photo(tables: Tables | None, photo: Location) -> dict[str, Any]:
+    if tables is None or (file := find_photo(tables, photo)) is None:
+        raise InputError(photo, "there is no such file, and the store has no photo of this path.")
+    return file
+
+
 class Copy(NamedTuple):
+    """One of the identical photos of an image."""
+
     root: str  # its location
     path: str
     content: tuple[int, ...]
-    stamp: Found | None  # its state now, where a look costs next to nothing
-
-
-def _sort_files(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
-    files = snapshot.derive(rank_files)
-    images = snapshot.column("files", "image")[files]
-    order = np.argsort(images, kind="stable")
-    return images[order], files[order]
+    stamp: Found | None  # its size and times now; None where asking would be slow
 
 
 def list_copies(snapshot: Snapshot, image: int) -> tuple[Copy, ...]:
-    """The photos of an image that is in the results, the one that stands for it first."""
+    """List the photos of an image that is in the results, the one that names it first."""
     snapshot.layouts_of_images([image])
     images, files = snapshot.derive(_sort_files)
     first, last = np.searchsorted(images, [image, image + 1])
@@ -64,6 +59,13 @@ def list_copies(snapshot: Snapshot, image: int) -> tuple[Copy, ...]:
         root = snapshot.manifest.roots[row["root"]]["location"]
         copies.append(Copy(root, row["path"], tuple(row["content"]), open_source(root).stamp(row["path"])))
     return tuple(copies)
+
+
+def _sort_files(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+    files = snapshot.derive(rank_files)
+    images = snapshot.column("files", "image")[files]
+    order = np.argsort(images, kind="stable")
+    return images[order], files[order]
 
 
 def read_original(snapshot: Snapshot, image: int, copies: tuple[Copy, ...]) -> tuple[bytes, str]:

@@ -9,7 +9,7 @@ from texstore.backends import Location
 from texstore.errors import UsageError
 from texstore.exports.target import Advance, ExportReport, resolve_target
 from texstore.reports import Progress
-from texstore.store.snapshot import Snapshot
+from texstore.store.snapshot import Snapshot, list_tables
 
 TABLE_FORMATS = ("parquet", "zarr", "csv")
 PHOTO_FORMATS = {"coco": "annotation", "xmp": "sidecar", "masks": "mask"}  # with what each counts
@@ -62,7 +62,6 @@ def _export_tables(
     progress: Progress,
 ) -> None:
     from texstore.exports.tables import open_table, write_csv, write_parquet, write_zarr
-    from texstore.store.snapshot import list_tables
 
     if sets is None and report.format == "csv":
         sets = ()  # hundreds of columns are seldom what a spreadsheet is opened for

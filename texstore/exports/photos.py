@@ -38,7 +38,7 @@ CLASSES = "classes.txt"
 THREADS = 4  # each holds one mask of full size
 
 
-class Photo(NamedTuple):
+class ExportedPhoto(NamedTuple):
     root: str
     path: str
     name: str  # its path in an export: under the root's name if there are several roots
@@ -47,12 +47,12 @@ class Photo(NamedTuple):
         return Problem(self.root, self.path, "skipped", reason)
 
 
-class Image(NamedTuple):
+class ExportedImage(NamedTuple):
     id: int
     layout: int
     width: int
     height: int
-    photos: list[Photo]  # identical copies, the oldest first
+    photos: list[ExportedPhoto]  # identical copies, the oldest first
     regions: dict[str, np.ndarray]  # their fields, and their ids as "region"
 
     @property
@@ -70,7 +70,7 @@ def require_names(snapshot: Snapshot, format: str, *, or_labels: bool) -> None:
         )
 
 
-def read_images(snapshot: Snapshot) -> Iterator[list[Image]]:
+def read_images(snapshot: Snapshot) -> Iterator[list[ExportedImage]]:
     files = showing_files(snapshot)
     several = len(np.unique(snapshot.column("files", "root")[files])) > 1
     layouts = snapshot.image_states(snapshot.column("files", "image")[files])[0]
@@ -82,13 +82,13 @@ def read_images(snapshot: Snapshot) -> Iterator[list[Image]]:
         own = files[slice(*np.searchsorted(layouts, [batch[0], batch[-1] + 1]))]
         for row in snapshot.records("files", own, ("root", "path", "image")):
             root, path = snapshot.manifest.roots[row["root"]]["name"], row["path"]
-            photos[row["image"]].append(Photo(root, path, f"{root}/{path}" if several else path))
+            photos[row["image"]].append(ExportedPhoto(root, path, f"{root}/{path}" if several else path))
         images, ids = snapshot.read("layouts", "image", batch), snapshot.row_ids(batch)
         sizes = read_fields(snapshot, IMAGE_FIELDS, images, ("width", "height", "regions"))
         fields = read_fields(snapshot, REGION_FIELDS, ids, ("area", "label", "concept", "confidence"))
         edges = np.cumsum(np.r_[0, sizes["regions"]])
         yield [
-            Image(
+            ExportedImage(
                 image,
                 int(batch[at]),
                 int(sizes["width"][at]),
@@ -150,7 +150,9 @@ def _write_list(file: TextIO, name: str, entries: Iterable[dict[str, Any]]) -> N
     file.write("]")
 
 
-def _annotate(image: Image, numbers: np.ndarray, categories: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _annotate(
+    image: ExportedImage, numbers: np.ndarray, categories: dict[str, int]
+) -> Iterator[dict[str, Any]]:
     regions, size = image.regions, [image.height, image.width]
     for at, (name, counts) in enumerate(zip(image.names, count_runs(numbers, *size), strict=True)):
         if name:
@@ -193,7 +195,7 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
     classes = [UNKNOWN, *predicted_concepts(snapshot)]
     numbers = {name: number for number, name in enumerate(classes)}
 
-    def draw(image: Image, coded: str) -> bytes | None:
+    def draw(image: ExportedImage, coded: str) -> bytes | None:
         if not image.regions["concept"].all():
             return None
         values = [0, *(numbers[name] for name in image.regions["concept"])]

@@ -7,7 +7,6 @@ import errno
 import os
 import secrets
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ import xxhash
 
 from texstore.backends import Location, absolute, is_url
 from texstore.backends.folder import flush
-from texstore.errors import PassingError, PathError, UsageError
+from texstore.errors import PathError, UsageError
 from texstore.photos.names import PHOTO_SUFFIXES, split_suffix, unescape
 from texstore.reports import Problem, count_of, list_problems
 from texstore.store.manifest import MARKER
@@ -72,7 +71,7 @@ def _drafting(folder: Path, out: Path) -> Iterator[Path]:
         yield draft
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise PathError(out, f"cannot write the export ({cause}).") from error
+        raise PathError(out, f"cannot write it ({cause}).") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         with contextlib.suppress(OSError):
@@ -119,8 +118,11 @@ def starts_with(*openings: bytes) -> Callable[[Path], bool]:
 
 
 class Tree:
-    """A folder with a file for each photo. A hidden record holds the checksums of the files that exports
-    wrote, so that one which another program has made or edited is never replaced."""
+    """A folder with a file for each photo.
+
+    A hidden record holds the checksums of the files that exports wrote, so that one which another program
+    has made or edited is never replaced.
+    """
 
     def __init__(self, out: Path, record: str) -> None:
         if out.exists() and not out.is_dir():
@@ -193,7 +195,7 @@ def _list_files(folder: Path) -> Iterator[Path]:
 
 
 def check_output(file: Location) -> Path:
-    """Find a wrong place before the work, not after it."""
+    """Refuse a path that cannot or must not be written. Call it before the work that makes the file."""
     path = Path(file).expanduser()
     if is_url(file) or path.is_dir() or any(parent.is_file() for parent in path.parents):
         raise UsageError(f"{file}: no file can be written there. Name a file on this machine.")
@@ -222,12 +224,6 @@ def _is_ours(path: Path) -> bool:
 def write_output(file: Location, data: bytes) -> None:
     """Write a file whole or not at all."""
     path = check_output(file)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
+    with _drafting(path.parent, path) as draft:
         draft.write_bytes(data)
         draft.replace(path)
-    except OSError as error:
-        raise PassingError(file, f"cannot write the file ({error.strerror}).") from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from texstore.exports.photos import UNCLASSIFIED, Image, read_images, require_names
+from texstore.exports.photos import UNCLASSIFIED, ExportedImage, read_images, require_names
 from texstore.exports.target import Advance, ExportReport, Tree
 from texstore.photos.names import RAW_SUFFIXES, shown, split_suffix
 from texstore.store.labels import UNKNOWN
@@ -54,12 +54,12 @@ def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adva
 
 
 def name_sidecars(photo: str) -> list[str]:
-    """digiKam adds to the whole name. Lightroom replaces the suffix, and looks only beside camera RAW."""
+    """Name a photo's sidecars: digiKam adds to its name, and Lightroom replaces a camera RAW's suffix."""
     stem, suffix = split_suffix(photo)
     return [f"{photo}.xmp", *([f"{stem}.xmp"] if suffix in RAW_SUFFIXES - {"dng"} else [])]
 
 
-def choose_keywords(image: Image) -> list[str]:
+def choose_keywords(image: ExportedImage) -> list[str]:
     """Every label, and the concepts that cover enough of the image; the largest first."""
     shares: dict[str, float] = defaultdict(float)
     for name, area in zip(image.names, image.regions["area"].tolist(), strict=True):

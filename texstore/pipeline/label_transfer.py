@@ -1,4 +1,7 @@
-"""Export and import label files, which carry labels from one store to another."""
+"""Export and import label files, which carry labels from one store to another.
+
+A file is JSON Lines: a header, and then one label or withdrawal a line. docs/labels.md describes the fields.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,9 @@ class Form(BaseModel, frozen=True):
     turn: int = Field(ge=0, le=3)
 
 
-class Photo(BaseModel, frozen=True):
+class PhotoRecord(BaseModel, frozen=True):
+    """What a file says of a photo, so that another store can find it."""
+
     root: _Text
     path: _Text
     size: int
@@ -91,7 +96,9 @@ class Shape(BaseModel):
         return encode_shapes(inside.reshape(self.height, self.width), [1])[0]
 
 
-class _Line(BaseModel):
+class LabelRecord(BaseModel):
+    """One line of a file."""
+
     concept: _Text
     name: _Text
     withdrawn: bool = False
@@ -99,7 +106,7 @@ class _Line(BaseModel):
     time: AwareDatetime = Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
     delay: int | None = Field(None, gt=-(2**60), lt=2**60)
     confirmed: bool = False
-    photo: Photo
+    photo: PhotoRecord
     shape: Shape
 
     @model_validator(mode="after")
@@ -118,16 +125,47 @@ class _Line(BaseModel):
 
 
 class Entry(NamedTuple):
-    photo: Photo
+    photo: PhotoRecord
     statement: Statement
 
 
-def parse_hash(text: str) -> tuple[int, int]:
-    return divmod(int(text, 16), 2**64)
+def export_label_file(snapshot: Snapshot, out: Location) -> ExportReport:
+    path = resolve_target(out)
+    report = ExportReport("labels", str(path), snapshot.version, unit="label")
+    with replacing(path, "a label file of texstore", is_label_file) as draft:
+        with draft.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(HEADER + "\n")
+            for line, is_label in format_labels(snapshot):
+                file.write(line + "\n")
+                report.written += is_label
+        if path.exists() and path.stat().st_size:
+            _check_nothing_is_lost(snapshot, path)
+    return report
+
+
+def is_label_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return KIND.encode() in file.read(200)
+
+
+def _check_nothing_is_lost(snapshot: Snapshot, path: Path) -> None:
+    """An earlier export may be replaced only if importing it would bring no label."""
+    try:
+        trial = _import(read_labels(str(path)), Change(snapshot))
+    except InputError as error:
+        raise UsageError(
+            f"{path}: it may hold labels but cannot be read, so it is kept. Give another --out. "
+            f"The fault: {error.reason}"
+        ) from None
+    if lost := trial.placed + trial.unplaced + trial.unmatched:
+        raise UsageError(
+            f"{path}: it holds {count_of(lost, 'label')} of which the store has none and has withdrawn none, "
+            "so it is kept. Run `texstore labels import` on it first, or give another --out."
+        )
 
 
 def format_labels(snapshot: Snapshot) -> Iterator[tuple[str, bool]]:
-    """Give a line for every statement that holds, oldest first, and whether it is a label."""
+    """Yield a line for each label or withdrawal that holds, oldest first, and whether it is a label."""
     histories, leading = Histories(Change(snapshot)), snapshot.derive(leading_images)
     standing = sorted(
         (one.said, one.row, image)
@@ -188,19 +226,53 @@ def _format_hash(words: list[int]) -> str:
 
 
 def _count_runs(inside: np.ndarray) -> list[int]:
-    """The lengths of the runs outside and inside by turns, starting outside."""
+    """Give the lengths of the alternating runs outside and inside a shape, starting outside."""
     return np.diff(np.flatnonzero(np.diff(inside, prepend=False)), prepend=0, append=len(inside)).tolist()
 
 
-def is_label_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        return KIND.encode() in file.read(200)
+@dataclass
+class ImportReport:
+    placed: int = 0
+    unplaced: int = 0  # added too, but no region in the results fits their shapes
+    present: int = 0  # the store has them already
+    outdated: int = 0  # a later label or withdrawal has taken their place
+    unmatched: int = 0  # their photos are not in the store
+    withdrawn: int = 0  # labels of the store that the file withdraws or corrects
+    problems: list[Problem] = field(default_factory=list)  # the photos that are not in the store
+    version: int = 0
+
+    def summary(self) -> list[str]:
+        lines = [
+            f"Imported {count_of(self.placed + self.unplaced, 'label')}; {self.present:,} were here already, "
+            f"and {self.outdated:,} are outdated by later ones."
+        ]
+        if self.withdrawn:
+            lines.append(f"The file withdrew or corrected {count_of(self.withdrawn, 'earlier label')}.")
+        if self.unplaced:
+            lines.append(
+                f"Fitting no region: {self.unplaced:,}. `texstore labels list --unplaced` shows them."
+            )
+        if self.unmatched:
+            lines.append(
+                f"Left out: {count_of(self.unmatched, 'label')} of {count_of(len(self.problems), 'photo')}. "
+                "Ingest those photos, and import the file again."
+            )
+        return lines + list_problems(self.problems)
+
+
+def import_label_file(file: Location, store: Location) -> ImportReport:
+    snapshot = Snapshot.open(store)
+    snapshot, report = commit(
+        snapshot, "import labels", functools.partial(_import, read_labels(absolute(file)))
+    )
+    report.version = snapshot.version
+    return report
 
 
 def read_labels(path: str) -> list[Entry]:
     """Read the whole file, so that a fault in any line is found before anything is imported."""
     entries: list[Entry] = []
-    photos: dict[Photo, Photo] = {}
+    photos: dict[PhotoRecord, PhotoRecord] = {}
     has_header = False
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -240,9 +312,9 @@ def _check_header(path: str, text: str) -> None:
         )
 
 
-def _parse_line(path: str, number: int, text: str) -> _Line:
+def _parse_line(path: str, number: int, text: str) -> LabelRecord:
     try:
-        return _Line.model_validate_json(text)
+        return LabelRecord.model_validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
@@ -251,75 +323,6 @@ def _parse_line(path: str, number: int, text: str) -> _Line:
             f"line {number}{f', {where}' if where else ''}: {fault['msg']}. "
             "Nothing was imported. Correct or remove that line.",
         ) from None
-
-
-@dataclass
-class ImportReport:
-    placed: int = 0
-    unplaced: int = 0  # added too, but no region in the results fits their shapes
-    present: int = 0  # the store has them already
-    outdated: int = 0  # a later label or withdrawal has taken their place
-    unmatched: int = 0  # their photos are not in the store
-    withdrawn: int = 0  # labels of the store that the file withdraws or corrects
-    problems: list[Problem] = field(default_factory=list)  # the photos that are not in the store
-    version: int = 0
-
-    def summary(self) -> list[str]:
-        lines = [
-            f"Imported {count_of(self.placed + self.unplaced, 'label')}; {self.present:,} were here already, "
-            f"and {self.outdated:,} are outdated by later ones."
-        ]
-        if self.withdrawn:
-            lines.append(f"The file withdrew or corrected {count_of(self.withdrawn, 'earlier label')}.")
-        if self.unplaced:
-            lines.append(
-                f"Fitting no region: {self.unplaced:,}. `texstore labels list --unplaced` shows them."
-            )
-        if self.unmatched:
-            lines.append(
-                f"Left out: {count_of(self.unmatched, 'label')} of {count_of(len(self.problems), 'photo')}. "
-                "Ingest those photos, and import the file again."
-            )
-        return lines + list_problems(self.problems)
-
-
-def export_label_file(snapshot: Snapshot, out: Location) -> ExportReport:
-    path = resolve_target(out)
-    report = ExportReport("labels", str(path), snapshot.version, unit="label")
-    with replacing(path, "a label file of texstore", is_label_file) as draft:
-        with draft.open("x", encoding="utf-8", newline="\n") as file:
-            file.write(HEADER + "\n")
-            for line, is_label in format_labels(snapshot):
-                file.write(line + "\n")
-                report.written += is_label
-        if path.exists() and path.stat().st_size:
-            _check_nothing_is_lost(snapshot, path)
-    return report
-
-
-def _check_nothing_is_lost(snapshot: Snapshot, path: Path) -> None:
-    """An earlier export may be replaced only if importing it would bring no label."""
-    try:
-        trial = _import(read_labels(str(path)), Change(snapshot))
-    except InputError as error:
-        raise UsageError(
-            f"{path}: it may hold labels but cannot be read, so it is kept. Give another --out. "
-            f"The fault: {error.reason}"
-        ) from None
-    if lost := trial.placed + trial.unplaced + trial.unmatched:
-        raise UsageError(
-            f"{path}: it holds {count_of(lost, 'label')} of which the store has none and has withdrawn none, "
-            "so it is kept. Run `texstore labels import` on it first, or give another --out."
-        )
-
-
-def import_label_file(file: Location, store: Location) -> ImportReport:
-    snapshot = Snapshot.open(store)
-    snapshot, report = commit(
-        snapshot, "import labels", functools.partial(_import, read_labels(absolute(file)))
-    )
-    report.version = snapshot.version
-    return report
 
 
 def _import(entries: Sequence[Entry], change: Change) -> ImportReport:
@@ -375,7 +378,9 @@ def _is_repeated(label: Statement, old: Statement) -> bool:
     )
 
 
-def _match_photos(histories: Histories, photos: list[Photo]) -> tuple[dict[Photo, Match], dict[Photo, str]]:
+def _match_photos(
+    histories: Histories, photos: list[PhotoRecord]
+) -> tuple[dict[PhotoRecord, Match], dict[PhotoRecord, str]]:
     """Give each photo's image, or else the reason why it has none."""
     snapshot = histories.change.base
     found = _match_by_hash(histories, photos)
@@ -408,18 +413,18 @@ def _match_photos(histories: Histories, photos: list[Photo]) -> tuple[dict[Photo
     return found, reasons
 
 
-def _match_by_hash(histories: Histories, photos: list[Photo]) -> dict[Photo, Match]:
+def _match_by_hash(histories: Histories, photos: list[PhotoRecord]) -> dict[PhotoRecord, Match]:
     """Find the photos of which the store has any form. Several forms of one photo become one history."""
     snapshot = histories.change.base
     forms = [form for photo in photos for form in photo.all_forms]
     by_digest = _look_up(snapshot.column("images", "digest"), (form.pixel_digest for form in forms))
     by_hash = _look_up(snapshot.column("files", "content"), (form.file_hash for form in forms))
     file_images = snapshot.column("files", "image")
-    found: dict[Photo, Match] = {}
+    found: dict[PhotoRecord, Match] = {}
     for photo in photos:
         for form in photo.all_forms:
-            image = by_digest.get(parse_hash(form.pixel_digest), -1)
-            if image < 0 and (row := by_hash.get(parse_hash(form.file_hash))) is not None:
+            image = by_digest.get(_parse_hash(form.pixel_digest), -1)
+            if image < 0 and (row := by_hash.get(_parse_hash(form.file_hash))) is not None:
                 image = int(file_images[row])
             if image >= 0:
                 first, turns = found.setdefault(photo, (image, form.turn))
@@ -429,13 +434,17 @@ def _match_by_hash(histories: Histories, photos: list[Photo]) -> dict[Photo, Mat
 
 def _look_up(hashes: np.ndarray, wanted: Iterable[str]) -> dict[tuple[int, ...], int]:
     """Give the last row of each wanted hash. Zeros stand for no hash."""
-    rows = find_hashes(hashes[:, 0], [word for text in wanted if (word := parse_hash(text)[0])])
+    rows = find_hashes(hashes[:, 0], [word for text in wanted if (word := _parse_hash(text)[0])])
     return dict(zip(map(tuple, hashes[rows].tolist()), rows.tolist(), strict=True))
 
 
-def _match_by_look(snapshot: Snapshot, photos: list[Photo]) -> dict[Photo, list[Match]]:
+def _parse_hash(text: str) -> tuple[int, int]:
+    return divmod(int(text, 16), 2**64)
+
+
+def _match_by_look(snapshot: Snapshot, photos: list[PhotoRecord]) -> dict[PhotoRecord, list[Match]]:
     """Find the images in the results that look like edited forms of some photos."""
-    found: dict[Photo, list[Match]] = defaultdict(list)
+    found: dict[PhotoRecord, list[Match]] = defaultdict(list)
     if photos:
         images = np.flatnonzero(snapshot.image_states()[1])
         sought = np.array([np.frombuffer(photo.look.thumbnail, np.uint8) for photo in photos])

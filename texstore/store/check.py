@@ -1,4 +1,4 @@
-"""Find damage: read every object of a part past every cache, and let each chunk's checksum speak."""
+"""Find damage: read every object of a part, past every cache, and test each chunk's checksum."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Finding:
 
 
 def check_part(tables: Tables, table: str, part: Part) -> Finding:
-    """A zarr.json has no checksum, but it follows from the schema and the manifest, so it is made again."""
+    """Read all of a part. A zarr.json has no checksum, so it is compared with what the schema gives."""
     finding = Finding(table, part)
     expected: dict[str, Buffer] = {}
     claimed = find_set_version(tables, table, [part])
@@ -107,7 +107,7 @@ def is_part_lost(tables: Tables, table: str, part: Part) -> bool:
 
 
 def _describes_the_same(data: bytes | None, right: bytes) -> bool:
-    """Versions of Zarr differ in layout, and in which empty fields they write."""
+    """Compare two zarr.json files. Versions of Zarr differ in which empty fields they write."""
     try:
         found, wanted = (
             {key: value for key, value in json.loads(text).items() if key not in _OPTIONAL or value}
@@ -167,7 +167,7 @@ def check_manifests(tables: Tables) -> Iterator[tuple[int, str]]:
 
 
 def is_spare_manifest_damaged(storage: Storage) -> bool:
-    """One that is missing or behind is no fault: a writer may be just about to write it."""
+    """Check the spare manifest. It may be missing or behind, as a writer may be about to write it."""
     try:
         return not is_sealed(storage.read(NEWEST))
     except FileNotFoundError:

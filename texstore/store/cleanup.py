@@ -1,6 +1,6 @@
 """Expire old versions, delete what no remaining one refers to, and erase forgotten photos from all.
 
-This is the one case in which rows change. The newest version gets parts without them, and all other parts of
+Only erasing ever changes rows. The newest version gets parts without them, and all other parts of
 those tables are deleted. Earlier versions then read their rows from the newest's.
 """
 
@@ -92,7 +92,7 @@ def clean_up(snapshot: Snapshot, *, now: float | None = None) -> Cleared:
 
 
 def _require_ledger(snapshot: Snapshot) -> None:
-    """An earlier part may be the last copy of rows that cannot be computed again."""
+    """Raise if the ledger is damaged, as an expiring part may then be the last copy of its rows."""
     for table in LEDGER:
         for part in snapshot.parts(table):
             if is_part_lost(snapshot, table, part):

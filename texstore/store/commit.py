@@ -34,7 +34,7 @@ _IN_ORDER = {table: operator.itemgetter(*TABLES[table].columns) for table in LED
 
 
 class Change:
-    """The next version in the making. Edit `manifest` freely; `base` stays as it was."""
+    """The next version, while it is being built. Edit `manifest` freely; `base` stays as it was."""
 
     def __init__(self, base: Snapshot) -> None:
         self.base = base

@@ -1,4 +1,4 @@
-"""The photos that a store knows: where they are, which one a user means, and how to read one."""
+"""Read the files table: which photos are current, and which one a path or an image means."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def file_key(root: int, path: str) -> int:
 
 
 def current_files(tables: Tables) -> np.ndarray:
-    """Tell for each row whether it is the last word on a photo."""
+    """Mark the newest row of each photo that the store has not forgotten."""
     current = tables.column("files", "state") != State.FORGOTTEN
     replaced = tables.column("files", "replaces")
     current[replaced[replaced >= 0]] = False
@@ -51,9 +51,9 @@ def showing_files(tables: Tables) -> np.ndarray:
 
 
 def rank_files(tables: Tables) -> np.ndarray:
-    """The rows of the photos in the results, each image's in the order in which they stand for it.
+    """List the rows of the photos in the results. An image is named by the first of its photos here.
 
-    That is oldest first, but those under a root that is out of reach come last. A root is looked at only if
+    The oldest come first, but those under a root that is out of reach come last. A root is probed only if
     it shares an image with another.
     """
     ids = showing_files(tables)
@@ -75,7 +75,7 @@ def _is_in_reach(location: str) -> bool:
 
 
 def file_of_each_image(tables: Tables) -> np.ndarray:
-    """For every image, the row of the photo that stands for it (see `rank_files`), or -1."""
+    """For every image, the row of the photo that names it (see `rank_files`), or -1."""
     ids = tables.derive(rank_files)[::-1]
     files = np.full(tables.rows("images"), -1)
     files[tables.column("files", "image")[ids]] = ids

@@ -1,4 +1,4 @@
-"""The labels table: which labels hold, and how they are listed.
+"""Read the labels table: which labels hold, on which regions, and how their concepts are spelt.
 
 Every image of a photo's history has its own row for each label that holds. `label_history` keeps it so.
 """
@@ -46,7 +46,7 @@ def find_histories(tables: Tables) -> tuple[np.ndarray, np.ndarray]:
 
 
 def leading_images(snapshot: Snapshot) -> np.ndarray:
-    """Mark the images that stand for their histories: those in the results, or else the newest."""
+    """Mark each history's images that are in the results or, if it has none, its newest."""
     firsts, shown = snapshot.derive(find_histories)[0], snapshot.image_states()[1]
     newest = np.zeros_like(firsts)
     np.maximum.at(newest, firsts, np.arange(len(firsts)))
@@ -131,12 +131,12 @@ def follow_renames(tables: Tables, concept: str, name: str) -> tuple[str, str]:
 
 
 def as_concept(name: str) -> str:
-    """The name "unknown" says that a region is none of the concepts, as a class that matches none does."""
+    """Give the concept to store for a name. "unknown" is stored as "", like a class that matches none."""
     return "" if name == UNKNOWN else name
 
 
 class Spellings:
-    """How a store spells its concepts. The labels in `leaving` are about to go, and so have no say."""
+    """How a store spells its concepts. The labels in `leaving` are about to go, and are ignored."""
 
     def __init__(self, snapshot: Snapshot, leaving: Sequence[int] | np.ndarray = ()) -> None:
         concepts, manifest = snapshot.column("labels", "concept"), snapshot.manifest
@@ -145,7 +145,7 @@ class Spellings:
         known += [concept["name"] for concept in (manifest.catalog or {}).get("concepts", ())]
         ever = set(concepts)
         for model in manifest.models.values():
-            # What a trained model has from labels is spelt as they are, for as long as there are any.
+            # A trained model took its spellings from labels, so it has no say in those.
             known += [name for name in model["concepts"] if model["origin"] != "trained" or name not in ever]
         self._known = {fold_name(name): name for name in reversed(known)}
 

@@ -24,7 +24,7 @@ BLOCK = 2048
 
 
 class Look(NamedTuple):
-    """What a picture is recognised by."""
+    """What a picture is recognised by: its size, its 8×8 and 32×32 grey reductions, and its EXIF time."""
 
     width: int
     height: int
@@ -79,8 +79,8 @@ def score_turns(earlier: Look, later: Look) -> dict[int, float]:
 def find_turn(earlier: Look, later: Look, *, elsewhere: bool = False) -> int | None:
     """Give the anticlockwise quarter turns from a picture to its edited form, or None for another picture.
 
-    Say `elsewhere` unless one was saved in the other's place.
-    Then the next frame of a series must be told apart too.
+    `elsewhere` says that the two have different paths. The test is then stricter, as the later picture may
+    be the next frame of a series.
     """
     if elsewhere and NO_TIME != earlier.taken != later.taken != NO_TIME:
         return None
@@ -99,7 +99,7 @@ def find_decoded_turn(earlier: Look, later: Look) -> int | None:
 
 
 def _choose_turn(scores: dict[int, float]) -> int | None:
-    """A picture that looks the same both ways up was most likely not turned."""
+    """Choose the best turn. A picture that looks the same both ways up was most likely not turned."""
     return max(scores, key=lambda turns: scores[turns] + 0.02 * (turns == 0), default=None)
 
 

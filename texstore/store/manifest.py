@@ -139,7 +139,7 @@ def _decode(storage: Storage, key: str) -> Manifest | None:
 
 
 def _has_damaged_format(data: bytes, claimed: int) -> bool:
-    """A newer format may be sealed in another way, so only a checksum that fits ours proves damage."""
+    """Tell whether the format number itself is damaged: the checksum passes with a known one instead."""
     field = b'"format":%d'
     return any(is_sealed(data.replace(field % claimed, field % known, 1)) for known in range(1, FORMAT + 1))
 
@@ -208,7 +208,7 @@ def is_newest(storage: Storage, manifest: Manifest) -> bool:
 
 
 def keep_spare(storage: Storage, manifest: Manifest | None) -> None:
-    """Write the spare copy. A writer that was overtaken may have undone a later one's, so it makes up."""
+    """Write the spare copy, and again for each later version, whose spare this may have overwritten."""
     while manifest is not None:
         storage.replace(NEWEST, manifest.encode())
         manifest = read_if_sound(storage, manifest_key(manifest.version + 1))

@@ -39,7 +39,7 @@ from texstore.store.snapshot import Snapshot
 
 Row = dict[str, Any]
 
-_TELLING = ("image", "region", "name", "source", "time", "said")  # enough columns to tell two rows apart
+_IDENTIFYING = ("image", "region", "name", "source", "time", "said")  # enough columns to tell two rows apart
 _LINKS = ("replaces", "origin")  # the columns that hold another row's id
 MIN_OVERLAP = 0.5  # intersection over union of a recovered label's shape and its region
 
@@ -74,11 +74,11 @@ def _read_label_parts(storage: Storage, keys: Iterable[str]) -> list[LabelPart]:
 
 
 def _index_labels(snapshot: Snapshot) -> set[tuple[Any, ...]]:
-    return set(zip(*(snapshot.column("labels", name).tolist() for name in _TELLING), strict=True))
+    return set(zip(*(snapshot.column("labels", name).tolist() for name in _IDENTIFYING), strict=True))
 
 
 def _is_known(snapshot: Snapshot, row: Row) -> bool:
-    return tuple(row[name] for name in _TELLING) in snapshot.derive(_index_labels)
+    return tuple(row[name] for name in _IDENTIFYING) in snapshot.derive(_index_labels)
 
 
 def find_strays(snapshot: Snapshot, keys: Iterable[str]) -> list[LabelPart]:
@@ -127,7 +127,7 @@ def _can_take(snapshot: Snapshot, row: Row) -> bool:
     same = snapshot.column("labels", "region") == region
     moments = np.maximum(snapshot.column("labels", "said"), snapshot.column("labels", "time") * 10**6)[same]
     if (moments > max(row["said"], row["time"] * 10**6)).any():
-        return False  # someone has spoken of that region since
+        return False  # that region has a later label or withdrawal
     (layout,) = snapshot.records("layouts", snapshot.layouts_of_rows([region]), ("image", "first_region"))
     if layout["image"] != image or not row["shape"]:
         return layout["image"] == image
@@ -179,7 +179,7 @@ def recover_store(snapshot: Snapshot) -> list[str]:
 
 
 def _recover(change: Change, advice: list[str]) -> int | None:
-    """If rows are taken back, gives the last version whose rows all remain."""
+    """Edit the manifest. If that removes rows, give the last version whose rows all remain."""
     base, storage = change.base, change.base.storage
     stored = _list_stored(storage)
     is_lost = functools.cache(lambda table, part: is_part_lost(base, table, part))
@@ -256,9 +256,9 @@ def _add_labels(manifest: Manifest, base: Snapshot, parts: list[LabelPart], trus
     ]
     regions = [*base.column("labels", "region"), *(row["region"] for row in rows)]
     for part in parts:
-        seen = {tuple(row[name] for name in _TELLING) for row in rows}
+        seen = {tuple(row[name] for name in _IDENTIFYING) for row in rows}
         for row in part.rows if part.start is None or not trusted else ():
-            if tuple(row[name] for name in _TELLING) not in seen and _can_take(base, row):
+            if tuple(row[name] for name in _IDENTIFYING) not in seen and _can_take(base, row):
                 # Its own id is unknown, so the row that it outdates may be another one now.
                 is_right = 0 <= row["replaces"] < len(regions) and regions[row["replaces"]] == row["region"]
                 rows.append(

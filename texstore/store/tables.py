@@ -111,7 +111,7 @@ class Tables:
         return newest
 
     def _read_parts(self, table: str, name: str, ids: slice | np.ndarray, fill: float | None) -> np.ndarray:
-        """Only the newest version is sure to keep its ledger's parts. They hold every earlier one's rows."""
+        """Read rows. If this version's ledger parts were deleted, the newest version's hold the same rows."""
         while True:
             parts = self._moved.get(table) or self.parts(table)
             try:

@@ -123,9 +123,6 @@ class TexstoreBackend(BackendEntrypoint):
         drop_variables: str | Iterable[str] | None = None,
         version: int | None = None,
     ) -> dict[str, xr.Dataset]:
-        # xarray loads this module whenever it looks for an engine, so the rest loads only now.
-        from texstore.store.snapshot import Snapshot
-
         snapshot = Snapshot.open(filename_or_obj, version)
         dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
         groups = {
