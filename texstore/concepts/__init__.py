@@ -1,1 +1,1 @@
-"""Catalogs, classifiers, evaluation and model files."""
+"""Classifiers, their scoring, their pictures and their model files. Nothing here knows a store."""

@@ -1,4 +1,4 @@
-"""What every classifier takes and gives, and the sums by concept that two of them follow from."""
+"""The interface of every classifier, its inputs, and the sums that Gaussian and LDA are fitted from."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def read_features(settings: Mapping[str, Any]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Examples:
-    """Regions with what is known of them. All arrays have a row a region.
+    """Regions with their labels, to train or score on. All arrays have a row for each region.
 
     `shares` has a column for each concept, then one for "none of them": the share of the region's
     pixels that carry that label. A row sums to less than 1 where pixels have no label.
@@ -73,12 +73,12 @@ class Classifier(Protocol):
 
     @property
     def settings(self) -> Any:
-        """What its method was asked for, its `features` among that."""
+        """The options that it was trained with, including `features`."""
 
     def predict(self, regions: Regions) -> np.ndarray:
         """Score each concept: float32, (regions, concepts), from 0 to 1.
 
-        What a row lacks of 1 is the chance of no known concept. A region that cannot be scored is all 0.
+        The rest of 1 is the chance of no known concept. A region that cannot be scored gets zeros.
         """
 
     def embed(self, regions: Regions) -> np.ndarray:
@@ -98,7 +98,10 @@ def find_targets(examples: Examples) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sums:
-    """Float64, with a row for each concept and a last one for "none of them"."""
+    """The count, sum and sum of squares of each concept's examples, then of "none of them": float64.
+
+    Sums add and subtract, so workers can share a training, and a changed label needs no full one.
+    """
 
     counts: np.ndarray
     values: np.ndarray

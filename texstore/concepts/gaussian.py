@@ -31,13 +31,13 @@ class GaussianSettings:
 
     @property
     def summed(self) -> tuple[str, ...]:
-        """What decides the sums."""
+        """The options that the sums depend on. Models that agree in these can share their sums."""
         return "gaussian", *self.features, "first" if self.representative == "first" else "mean"
 
     def represent(self, regions: Regions) -> tuple[np.ndarray, np.ndarray]:
         """Give the regions that have a representative, and their vectors.
 
-        The selectors that need affiliations need concepts first, so for them this is the mean.
+        Selectors that compare affiliations cannot work before training, so they train on the mean.
         """
         if self.representative == "max-square":
             values = regions.features[self.features[0]]
@@ -85,11 +85,11 @@ class Gaussian:
         return out
 
     def predict(self, regions: Regions) -> np.ndarray:
-        """Each concept's share of the affiliations, votes or rank points. Of a product, the n-th root."""
+        """Give each concept's share of the affiliations (a product's n-th root), votes or rank points."""
         scores = np.zeros((len(regions), len(self.concepts)), np.float32)
         if self.settings.representative in ("first", "mean", "max-square"):
             rows, vectors = self.settings.represent(regions)
-            scores[rows] = self._share_out(self.affiliate(vectors))
+            scores[rows] = self._normalise(self.affiliate(vectors))
         else:
             rows, firsts, counts, patches = _group_patches(regions, self.sets[0])
             if len(rows):
@@ -103,15 +103,15 @@ class Gaussian:
             places = np.argsort(np.argsort(-affiliations, axis=1, kind="stable"), axis=1)
             points = places == 0 if selector == "vote" else len(self.concepts) - places
             # Under one point goes by the best patch's affiliation, to order the concepts that tie.
-            ties = self._share_out(np.maximum.reduceat(affiliations, firsts)) / 2
+            ties = self._normalise(np.maximum.reduceat(affiliations, firsts)) / 2
             totals = np.add.reduceat(points, firsts, dtype=np.float64) + ties
             return totals / totals.sum(axis=1, keepdims=True)
         best = np.sort(affiliations, axis=1)[:, -2:]
         merit = best[:, -1] if selector == "max-affiliation" else best[:, -1] - best[:, 0]
         order = np.lexsort((-merit, np.repeat(np.arange(len(counts)), counts)))
-        return self._share_out(affiliations[order[firsts]])
+        return self._normalise(affiliations[order[firsts]])
 
-    def _share_out(self, affiliations: np.ndarray) -> np.ndarray:
+    def _normalise(self, affiliations: np.ndarray) -> np.ndarray:
         if self.settings.affiliation == "product":
             behind = (affiliations.max(axis=1, keepdims=True) - affiliations) / self.mean.shape[1]
             # Far behind, the n-th root would be 0 in float32. A gentler fall keeps the concepts' order.

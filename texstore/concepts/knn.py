@@ -19,6 +19,7 @@ SIGNATURES = {
     "wlc3": "region-wlc-square",
 }
 _DISTANCES = 2**22  # held at one time
+_ARRAYS = ("centre", "spread", "vectors", "targets", "images")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Knn:
         return self._vote(self.embed(regions), self.settings.k)
 
     def leave_one_out(self, k: int) -> float:
-        """The share of the examples that the examples of the other images name wrongly."""
+        """Give the error rate when each example is classified by those of the other images."""
         known = self.targets < len(self.concepts)
         votes = self._vote(self.vectors[known], k, self.images[known])
         return float(np.mean(votes.argmax(axis=1) != self.targets[known]))
@@ -101,6 +102,3 @@ class Knn:
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         own = KnnSettings(read_features(settings), settings["k"])
         return cls(tuple(settings["concepts"]), own, *(arrays[name] for name in _ARRAYS))
-
-
-_ARRAYS = ("centre", "spread", "vectors", "targets", "images")

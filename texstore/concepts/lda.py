@@ -1,4 +1,4 @@
-"""Shrunk linear discriminant analysis. It follows from sums, so it updates cheaply."""
+"""Shrunk linear discriminant analysis. It is fitted from sums, so it updates cheaply."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from texstore.concepts.perceptron import softmax
 
 LEAST_SHRINKAGE = 0.01
 # An automatic region's weight against a drawn one's. A power of two, so that counts subtract exactly.
-FRAGMENT = 1 / 4
+AUTOMATIC_WEIGHT = 1 / 4
 TEMPERATURE = 2.0  # the features are far from Gaussian, so the plain posterior is much too sure
+_FITTED = ("centre", "projection", "weights", "biases")
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,12 @@ class LdaSettings:
 
     @property
     def summed(self) -> tuple[str, ...]:
-        """What decides the sums."""
+        """The options that the sums depend on. Models that agree in these can share their sums."""
         return "lda", *self.features
 
     def sum_examples(self, examples: Examples) -> Sums:
         vectors = examples.regions.vectors(self.features)
-        weights = np.where(examples.drawn, 1, FRAGMENT)
+        weights = np.where(examples.drawn, 1, AUTOMATIC_WEIGHT)
         return Sums.of(
             vectors, find_targets(examples), examples.shares.shape[1], weights=weights, products=True
         )
@@ -87,6 +88,3 @@ class Lda:
     def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         own = LdaSettings(read_features(settings))
         return cls(tuple(settings["concepts"]), own, Sums.unpack(arrays), *(arrays[name] for name in _FITTED))
-
-
-_FITTED = ("centre", "projection", "weights", "biases")

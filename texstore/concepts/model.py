@@ -6,11 +6,9 @@ The file is a NumPy ``.npz`` of plain arrays, one of which holds a JSON header. 
 from __future__ import annotations
 
 import functools
-import importlib
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,18 +18,18 @@ import xxhash
 
 from texstore.catalogs import Catalog
 from texstore.concepts.classifier import Classifier, Regions
-from texstore.errors import InputError
+from texstore.concepts.gaussian import Gaussian
+from texstore.concepts.knn import Knn
+from texstore.concepts.lda import Lda
+from texstore.concepts.network import Network
+from texstore.errors import InputError, TexstoreError
 
 FORMAT = 2
 MAX_BYTES = 2**30
 # A file names its method; only this table says what code that is.
-METHODS = {"network": "Network", "gaussian": "Gaussian", "lda": "Lda", "knn": "Knn"}
-_PLAIN: dict[str, Any] = {"threshold": float, "catalog": lambda values: values and dict(values)}
-_PLAIN |= dict.fromkeys(("recipe", "sets", "scores", "training"), dict)
-
-
-def classifier_class(method: str) -> Any:
-    return getattr(importlib.import_module(f"texstore.concepts.{method}"), METHODS[method])
+METHODS: dict[str, Any] = {kind.method: kind for kind in (Network, Gaussian, Lda, Knn)}
+_HEADER: dict[str, Any] = {"threshold": float, "catalog": lambda values: values and dict(values)}
+_HEADER |= dict.fromkeys(("recipe", "sets", "scores", "training"), dict)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +55,7 @@ class Model:
 
     @property
     def taught(self) -> tuple[str, ...]:
-        """Its concepts, then those of its labels that it could not learn. It is scored on all of them."""
+        """The concepts that it is scored on: its own, then those that had labels but no usable example."""
         return tuple(dict.fromkeys([*self.concepts, *sorted(self.training.get("regions", ()))]))
 
     @functools.cached_property
@@ -91,7 +89,7 @@ class Model:
 
     def _arrays(self) -> dict[str, np.ndarray]:
         settings, arrays = self.classifier.pack()
-        header = {name: getattr(self, name) for name in _PLAIN}
+        header = {name: getattr(self, name) for name in _HEADER}
         header |= {"format": FORMAT, "method": self.method, "concepts": self.concepts, "settings": settings}
         return {
             "header": np.frombuffer(json.dumps(header, sort_keys=True).encode(), np.uint8),
@@ -114,21 +112,14 @@ class Model:
                 )
             own = {name.partition(".")[2]: array for name, array in arrays.items() if "." in name}
             model = cls(
-                classifier=classifier_class(header["method"]).unpack(header["settings"], own),
+                classifier=METHODS[header["method"]].unpack(header["settings"], own),
                 trained_on=arrays["trained_on"],
                 labels=arrays["labels"],
-                **{name: kind(header[name]) for name, kind in _PLAIN.items()},
+                **{name: kind(header[name]) for name, kind in _HEADER.items()},
             )
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            RuntimeError,
-            LookupError,
-            ValueError,
-            TypeError,
-        ) as error:
+        except TexstoreError:
+            raise
+        except Exception as error:  # zipfile, zlib, NumPy and json each have their own ways to fail
             raise InputError(
                 source,
                 f"this is not a texstore model, or it is damaged ({error}). "

@@ -27,7 +27,7 @@ class Mistake(NamedTuple):
 
 @dataclass
 class Tally:
-    """Rows are the labels' concepts, and columns the predictions'."""
+    """The counts that all figures follow from. Rows are the labels' concepts, columns the predictions'."""
 
     concepts: tuple[str, ...]
     confusion: np.ndarray  # regions; a last column for those without a representative
@@ -36,7 +36,7 @@ class Tally:
     named: np.ndarray  # the same, of the regions that reach the threshold
     calibration: np.ndarray  # by tenth of confidence: regions, their confidence, and how many are right
     others: int  # regions whose label is none of the concepts
-    slivers: int  # labelled regions that are too small to count
+    too_small: int  # labelled regions that are too small to count
     worst: list[Mistake] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
@@ -71,7 +71,7 @@ class Tally:
             "regions": int(regions),
             "represented": int(represented),
             "other_regions": self.others,
-            "small_regions": self.slivers,
+            "small_regions": self.too_small,
             "task_rate": [_ratio(count, regions) for count in self.top.sum(axis=0)],
             "feature_rate": [_ratio(count, represented) for count in self.top.sum(axis=0)],
             "class_mean": _ratio(sum(rates), len(rates)),
@@ -95,7 +95,7 @@ def tally_examples(
     concepts, count = model.taught, len(model.taught)
     best, confidence, scores = model.name_regions(examples.regions)
     targets = np.where(visible, find_targets(examples), -1)
-    slivers = int(((targets >= 0) & ~large).sum())
+    too_small = int(((targets >= 0) & ~large).sum())
     targets[~large] = -1
     represented = confidence > 0
 
@@ -129,17 +129,8 @@ def tally_examples(
         for row in rows[places > 0]
     ]
     others = int((targets == count).sum())
-    return Tally(
-        concepts,
-        confusion,
-        top,
-        pixels.T,
-        named.T,
-        np.column_stack(sums),
-        others,
-        slivers,
-        _keep_worst(mistakes),
-    )
+    calibration, worst = np.column_stack(sums), _keep_worst(mistakes)
+    return Tally(concepts, confusion, top, pixels.T, named.T, calibration, others, too_small, worst)
 
 
 def compare_tallies(old: Tally, new: Tally) -> tuple[float, float] | None:
@@ -160,7 +151,7 @@ def percent(rate: float | None) -> str:
 
 
 def _keep_worst(mistakes: list[Mistake]) -> list[Mistake]:
-    """One for each image, or a single odd photo would fill the list."""
+    """Keep the worst mistakes, at most one an image, or a single odd photo would fill the list."""
     by_image = {mistake.image: mistake for mistake in sorted(mistakes)}
     return sorted(by_image.values(), reverse=True)[:WORST]
 

@@ -20,9 +20,8 @@ from texstore.store.labels import DRAWN, active_labels
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
 
-IGNORED = -1
-
-FEWEST_PHOTOS = 30  # a concept that has fewer cannot spare one
+IGNORED = -1  # the column of a class that the catalog ignores
+FEWEST_PHOTOS = 30  # no photo is held out from a concept that has fewer
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Labelled:
         return np.divmod(np.unique(self.owners[used] * width + self.columns[used]), width)
 
     def cut(self, snapshot: Snapshot, sets: Iterable[str]) -> list[Labelled]:
+        """Cut the images into batches of bounded memory."""
         # Painting a pixel takes about as long as reading a byte of features.
         pixels = snapshot.count_rows(self.layouts, 1)
         return [self.select(piece) for piece in cut_layouts(snapshot, self.layouts, sets, extra=pixels)]
@@ -155,7 +155,7 @@ def stream_examples(
 
 
 def are_visible(snapshot: Snapshot, layouts: Ids, *, training: bool) -> np.ndarray:
-    """Tell which of the layouts' `row_ids` readers get."""
+    """Mark those of the layouts' `row_ids` that are not for training only."""
     return np.isin(snapshot.row_ids(layouts, training=training), snapshot.row_ids(layouts))
 
 
@@ -178,14 +178,15 @@ def read_digests(snapshot: Snapshot, labelled: Labelled) -> np.ndarray:
     return snapshot.read("images", "digest", labelled.images)
 
 
-def _draw_lots(snapshot: Snapshot, labelled: Labelled) -> np.ndarray:
+def _random_keys(snapshot: Snapshot, labelled: Labelled) -> np.ndarray:
+    """Give each image a number from 0 to 1 that looks random, but follows from its content."""
     return read_digests(snapshot, labelled)[:, 1] / 2.0**64
 
 
 def hold_out(snapshot: Snapshot, labelled: Labelled, share: float) -> np.ndarray:
     """Mark the photos that training leaves out. One that is held out today stays so as labels are added."""
     images, columns = labelled.pair_concepts()
-    held = _draw_lots(snapshot, labelled) < share
+    held = _random_keys(snapshot, labelled) < share
     held[images[np.bincount(columns)[columns] < FEWEST_PHOTOS]] = False
     return held
 
@@ -196,7 +197,7 @@ def split_photos(snapshot: Snapshot, labelled: Labelled, share: float) -> np.nda
     width = len(labelled.concepts) + 1
     rarest = np.full(len(labelled), np.iinfo(np.int64).max)
     np.minimum.at(rarest, images, np.bincount(columns)[columns] * width + columns)
-    order = np.lexsort((_draw_lots(snapshot, labelled), rarest))
+    order = np.lexsort((_random_keys(snapshot, labelled), rarest))
     tested = np.zeros(len(labelled), bool)
     tested[order] = np.diff(np.floor(np.arange(len(labelled) + 1) * share + 0.5)) > 0
     if not tested.any() or tested.all():
@@ -210,11 +211,11 @@ def sample_photos(snapshot: Snapshot, labelled: Labelled, most: int, *, training
     if regions.sum() <= most:
         return labelled
     images, columns = labelled.pair_concepts()
-    lots = _draw_lots(snapshot, labelled)
-    queued = np.lexsort((lots[images], columns))
+    keys = _random_keys(snapshot, labelled)
+    queued = np.lexsort((keys[images], columns))
     turns = np.full(len(labelled), len(labelled))
     np.minimum.at(
         turns, images[queued], np.arange(len(queued)) - np.searchsorted(columns[queued], columns[queued])
     )
-    served = np.lexsort((lots, turns))
+    served = np.lexsort((keys, turns))
     return labelled.select(np.sort(served[np.cumsum(regions[served]) - regions[served] < most]))

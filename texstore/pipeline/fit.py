@@ -53,11 +53,12 @@ MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
 
 class Lesson(NamedTuple):
     labelled: Labelled
-    base: Model | None
+    base: Model | None  # the network to extend, if any
     lacking: int  # labelled photos that are left out, as they await a backfill
 
 
 def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None) -> Lesson:
+    """Choose the labelled images to learn from, and whether to add to the starter."""
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
         raise NotReadyError(NO_LABELS)
@@ -103,12 +104,12 @@ def _choose_base(
 
 
 def _adds_to(starter: Model, snapshot: Snapshot, labels: np.ndarray, current: Model | None) -> bool:
-    """Tell a few labels that add to the starter from labels that are a vocabulary of their own."""
+    """Tell whether the labels add to the starter's concepts, or are a vocabulary of their own."""
     if current is not None and current.method == "network":
         if current.training.get("base") or current.id == starter.id:
-            return True  # its users must not lose the starter's concepts
+            return True  # a store that has the starter's concepts keeps them
         if snapshot.manifest.models[current.id]["origin"] == "trained" and len(current.concepts) > 1:
-            return False  # nor others gain them
+            return False  # and one that was trained without them does not gain them
     layouts = snapshot.image_states(snapshot.column("labels", "image")[labels])[0]
     drawn = set(
         map(fold_name, name_concepts(snapshot, labels[snapshot.read("layouts", "drawing", layouts) != 0]))
@@ -136,12 +137,15 @@ def fit_model(
     base: Model | None = None,
     former: Model | None = None,
 ) -> Fitted:
-    """`base` is a network to extend. `former` is a model whose sums may spare reading its photos again."""
+    """Train a model on the labelled images.
+
+    `base` is a network to extend. `former` is an earlier model, whose sums may spare reading photos.
+    """
     counts = np.bincount(labelled.columns[labelled.columns != IGNORED], minlength=len(labelled.concepts))
     training: dict[str, Any] = {"regions": dict(zip(labelled.concepts, counts.tolist(), strict=False))}
     classifier: Any
     if isinstance(settings, GaussianSettings | LdaSettings):
-        sums, read, updated = _sum_up(snapshot, labelled, settings, runner, former)
+        sums, read, updated = _sum_examples(snapshot, labelled, settings, runner, former)
         concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
         if not concepts:
             raise NotReadyError(
@@ -191,7 +195,7 @@ def _fit_sample(
     return fit_network(stream, labelled.concepts, settings.features, base=base)
 
 
-def _sum_up(
+def _sum_examples(
     snapshot: Snapshot,
     labelled: Labelled,
     settings: GaussianSettings | LdaSettings,
@@ -205,7 +209,7 @@ def _sum_up(
         return _map_batches(snapshot, some, settings.features, work, runner, "Reading examples")
 
     if former is not None and len(former.labels) and former.classifier.settings.summed == settings.summed:
-        before = _recall(snapshot, former, labelled.concepts)
+        before = _find_former_examples(snapshot, former, labelled.concepts)
         if before is not None:
             changed = snapshot.column("labels", "image")[np.setxor1d(before.labels, labelled.labels)]
             gone, new = (some.select(np.isin(some.images, changed)) for some in (before, labelled))
@@ -217,8 +221,8 @@ def _sum_up(
     return functools.reduce(operator.add, total(labelled)), len(labelled), False
 
 
-def _recall(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
-    """What a model learned from, if this store can still give the very same examples."""
+def _find_former_examples(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
+    """Give the images that a model learned from, if this store still has the very same examples."""
     if model.labels.max() >= snapshot.rows("labels"):
         return None
     before = find_labelled(snapshot, model.labels, name_concepts(snapshot, model.labels, concepts))
