@@ -38,5 +38,5 @@ def test_results_come_in_order_and_only_a_deadly_item_fails(count, limit, deadly
         else:
             # A worker that dies may take a harmless batch with it.
             for lost in [slot, *([running.pop()] if running and random.random() < 0.5 else [])]:
-                backlog.mourn(lost)
+                backlog.requeue(lost)
     assert results == [None if item in deadly else item for item in range(count)]

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 from PIL import Image
 
+from texstore.annotations.draw import draw_annotation
 from texstore.annotations.source import open_annotations
 from texstore.photos.decode import Decoded, fit_size
 
@@ -33,7 +34,7 @@ def draw(root, path="a.jpg", decoded=None, **options):
     """Draw a photo's note as a worker would, and check what holds for every drawing."""
     decoded = decoded or blank()
     note = pickle.loads(pickle.dumps(open_annotations(**options).find(str(root), path)))
-    drawing = note.draw(decoded)
+    drawing = draw_annotation(note, decoded)
     numbers, count = drawing.regions.numbers, drawing.regions.count
     assert 0 < note.stamp < 2**63
     assert (

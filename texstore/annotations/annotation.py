@@ -5,14 +5,10 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from texstore.annotations.classes import ClassList
 from texstore.catalogs import Catalog
-
-if TYPE_CHECKING:
-    from texstore.photos.decode import Decoded
-    from texstore.regions.drawn import Drawing
 
 Size = tuple[int, int]  # width, height
 
@@ -34,7 +30,7 @@ class Instance(NamedTuple):
     figures: tuple[Figure, ...]
 
 
-class Sketch(NamedTuple):
+class Shapes(NamedTuple):
     """Shapes that may overlap."""
 
     instances: tuple[Instance, ...]
@@ -52,17 +48,17 @@ class Mask(NamedTuple):
     instances: bool = False  # whether a named value is one region, rather than one for each of its pieces
 
 
-class Problem(NamedTuple):
+class Unusable(NamedTuple):
     """An annotation that cannot be used. It fails its own photo, and no other."""
 
     reason: str
 
 
-Content = Sketch | Mask | Problem
+Content = Shapes | Mask | Unusable
 
 
 @dataclass(frozen=True)
-class Note:
+class Annotation:
     """What a person drew on one photo. The `stamp` changes whenever the drawing may have."""
 
     stamp: int
@@ -75,12 +71,6 @@ class Note:
     def file(self) -> tuple[str, str] | None:
         """The folder and path of the mask that a worker must be able to read, if there is one."""
         return (self.content.folder, self.content.path) if isinstance(self.content, Mask) else None
-
-    def draw(self, decoded: Decoded) -> Drawing:
-        """Make the regions. Raises `InputError`, or `PassingError` if a mask cannot be read just now."""
-        from texstore.annotations.draw import draw_note
-
-        return draw_note(self, decoded)
 
 
 WHOLE_PHOTO = (0, 0, 1, 0, 1, 1, 0, 1)

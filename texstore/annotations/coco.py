@@ -15,16 +15,16 @@ from texstore.annotations.annotation import (
     Figure,
     Instance,
     Mask,
-    Problem,
+    Shapes,
     Size,
-    Sketch,
+    Unusable,
     describe_fault,
     pack,
     take_size,
 )
 from texstore.annotations.classes import ClassList
 from texstore.annotations.files import list_files, split_location
-from texstore.annotations.match import Entry, Listing, clean_name, spell
+from texstore.annotations.match import Entry, Listing, clean_name, normalise_folder
 from texstore.errors import InputError, PassingError
 from texstore.photos.names import escape, split_suffix
 from texstore.sources import Found, locate
@@ -87,9 +87,9 @@ def _read(document: dict[str, Any], location: str) -> Listing:
             if panoptic and records[path]:
                 content = _take_segments(records[path][0], names, folder, pngs)
             else:
-                content = _take_sketch(records[path], names, size)
+                content = _take_shapes(records[path], names, size)
         except MALFORMED as error:
-            content = Problem(
+            content = Unusable(
                 f"its annotation in {location} is not valid: {describe_fault(error)}. Correct it."
             )
         entries.append(Entry(clean_name(path), location, content, homes, group=split[1] if split else ""))
@@ -102,7 +102,7 @@ def _read(document: dict[str, Any], location: str) -> Listing:
 def _list_homes(location: str, split: str) -> tuple[str, ...]:
     """Where COCO, CVAT and Roboflow put the photos. The file's own folder comes last."""
     folder, name = split_location(location)
-    here = spell(folder)
+    here = normalise_folder(folder)
     bases = [here.rpartition("/")[0], here] if "annot" in here.rpartition("/")[2].lower() else [here]
     subset = split or escape(split_suffix(name)[0]).rpartition("_")[2]
     inner = (f"/images/{subset}", f"/{subset}", f"/{subset}/images", "/images", "")
@@ -137,7 +137,7 @@ def _take_segments(
     return Mask(folder, path, version, ClassList({0: "void"} | by_id, by_colour), instances=True)
 
 
-def _take_sketch(records: list[dict[str, Any]], names: dict[str, str], size: Size | None) -> Sketch:
+def _take_shapes(records: list[dict[str, Any]], names: dict[str, str], size: Size | None) -> Shapes:
     instances = []
     for record in records:
         outline = record.get("segmentation")
@@ -156,7 +156,7 @@ def _take_sketch(records: list[dict[str, Any]], names: dict[str, str], size: Siz
         else:
             continue  # a tag or key points, which have no area
         instances.append(Instance(_name_category(record, names), tuple(figures)))
-    return Sketch(tuple(instances), size)
+    return Shapes(tuple(instances), size)
 
 
 def _take_box(record: dict[str, Any]) -> Figure:

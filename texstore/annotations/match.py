@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from texstore.annotations.annotation import Content, Mask, Problem, Sketch
+from texstore.annotations.annotation import Content, Mask, Shapes, Unusable
 from texstore.annotations.classes import ClassList
 from texstore.annotations.files import list_files, split_location
 from texstore.backends import is_url
@@ -34,12 +34,25 @@ class Entry(NamedTuple):
     strict: bool = False  # whether all of `name` must fit, as for a mask
 
 
+_LOSSLESS = ("png", "tif", "tiff", "bmp", "gif")
+# The folders of pictures that are not photos in a Pascal VOC data set, as VOC, CVAT and LabelMe write it.
+_VOC_FOLDERS = [
+    f"Segmentation{kind}{form}"
+    for kind in ("Class", "Object")
+    for form in ("", "PNG", "Aug", "Visualization")
+]
+_VOC_NAMES = (
+    "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,"
+    "person,pottedplant,sheep,sofa,train,tvmonitor"
+)
+VOC_CLASSES = ClassList(dict(enumerate(_VOC_NAMES.split(","))), {})
+
 # How well a name fits a photo, from worst to best.
 _ENDS_WITH_PATH, _ENDS_THE_PATH, _FROM_ROOT, _AT_HOME = range(4)
 
 
-def spell(location: str) -> str:
-    """One spelling of a folder, to compare it with others: real, escaped, with forward slashes."""
+def normalise_folder(location: str) -> str:
+    """Give a folder's comparable form: links followed, escaped, with forward slashes."""
     return (
         location if is_url(location) else escape(os.path.realpath(location)).replace(os.sep, "/").rstrip("/")
     )
@@ -67,15 +80,15 @@ def _tails(path: str) -> Iterator[str]:
 
 
 def match_entries(entries: Sequence[Entry], root: str, photos: Iterable[str]) -> dict[str, list[Entry]]:
-    """Give each photo under a root its entries. One that is in doubt gets an entry with a `Problem`."""
-    archive = _Archive(root, photos, entries)
-    fits = [(entry, *archive.fit(entry)) for entry in entries]
+    """Give each photo under a root its entries. One that is in doubt gets an entry with a `Unusable`."""
+    candidates = _Candidates(root, photos, entries)
+    fits = [(entry, *candidates.fit(entry)) for entry in entries]
     if any(level >= _FROM_ROOT for entry, level, _ in fits if entry.strict):
         # The masks mirror this root, so one whose photo is gone must not pass to a namesake elsewhere.
         fits = [fit for fit in fits if fit[1] >= _FROM_ROOT or not fit[0].strict]
     claims = [
         (max(ranks.values()), entry, ranks)
-        for entry, level, paths in _set_strangers_aside(fits, root)
+        for entry, level, paths in _drop_other_folders(fits, root)
         if (ranks := {path: _rank(entry, level, path) for path in paths})
     ]
     claims.sort(key=lambda claim: claim[0], reverse=True)
@@ -89,7 +102,7 @@ def match_entries(entries: Sequence[Entry], root: str, photos: Iterable[str]) ->
                 f"{entry.source} fits both {rivals[0]} and {rivals[1]}. Have it name its photo by the whole "
                 "relative path and suffix, or ingest only that photo's folder."
             )
-            entry = entry._replace(content=Problem(reason))
+            entry = entry._replace(content=Unusable(reason))
         for path in rivals:
             taken.setdefault(path, (best, []))[1].append(entry)
     return {path: found for path, (_, found) in taken.items()}
@@ -99,19 +112,19 @@ def combine(entries: Sequence[Entry]) -> Content:
     """Add up what several files say about one photo, as COCO's things and stuff do."""
     first = entries[0]
     for entry in entries:
-        if isinstance(entry.content, Problem):
+        if isinstance(entry.content, Unusable):
             return entry.content
     if len(entries) == 1:
         return first.content
     masks = [entry.content for entry in entries if isinstance(entry.content, Mask)]
-    sketches = [entry.content for entry in entries if isinstance(entry.content, Sketch)]
-    sizes = {sketch.size for sketch in sketches} - {None}
+    shape_lists = [entry.content for entry in entries if isinstance(entry.content, Shapes)]
+    sizes = {shapes.size for shapes in shape_lists} - {None}
     if first.group is None or len({entry.group for entry in entries}) > 1 or len(sizes) > 1 or len(masks) > 1:
-        return Problem(f"both {first.source} and {entries[1].source} fit this photo. Give only one of them.")
+        return Unusable(f"both {first.source} and {entries[1].source} fit this photo. Give only one of them.")
     if masks:
         return masks[0]  # a panoptic mask holds the things and the stuff already
-    instances = dict.fromkeys(instance for sketch in sketches for instance in sketch.instances)
-    return Sketch(tuple(instances), next(iter(sizes), None))
+    instances = dict.fromkeys(instance for shapes in shape_lists for instance in shapes.instances)
+    return Shapes(tuple(instances), next(iter(sizes), None))
 
 
 def _rate_suffix(entry: Entry, path: str) -> int:
@@ -129,12 +142,12 @@ def _rank(entry: Entry, level: int, path: str) -> tuple:
     return level, depth, _rate_suffix(entry, path), same_spelling, split_suffix(path)[1] not in RAW_SUFFIXES
 
 
-class _Archive:
+class _Candidates:
     """The photos under a root that share a stem with some entry."""
 
     def __init__(self, root: str, photos: Iterable[str], entries: Sequence[Entry]) -> None:
-        self._spell = functools.cache(spell)
-        self.prefix = spell(root) + "/"
+        self._spell = functools.cache(normalise_folder)
+        self.prefix = normalise_folder(root) + "/"
         keys = {_key(entry.name) for entry in entries}
         stems = {key.rpartition("/")[2] for key in keys}
         self.by_path: dict[str, list[str]] = defaultdict(list)
@@ -174,7 +187,7 @@ class _Archive:
                 yield _ENDS_WITH_PATH, self.by_path.get(tail, [])
 
 
-def _set_strangers_aside(
+def _drop_other_folders(
     fits: list[tuple[Entry, int, list[str]]], root: str
 ) -> Iterator[tuple[Entry, int, list[str]]]:
     """An entry whose own photo lies elsewhere fits a namesake here only if this is a copy of that folder.
@@ -196,21 +209,21 @@ def _set_strangers_aside(
                 return folder, found
         return None
 
-    strangers = []
+    foreign = []
     copied = set()
     related = False
     for entry, level, paths in fits:
         related |= level == _AT_HOME
         can_compare = not entry.strict and not is_url(root)
         if paths and level != _AT_HOME and can_compare and (original := find_original(entry)):
-            strangers.append((original, entry, level, paths))
+            foreign.append((original, entry, level, paths))
             with contextlib.suppress(OSError):
                 size = os.path.getsize(os.path.join(unescape(original[0]), original[1]))
                 if any(os.path.getsize(locate(root, path)) == size for path in paths):
                     copied.add(original[0])
         else:
             yield entry, level, paths
-    for (folder, name), entry, level, paths in strangers:
+    for (folder, name), entry, level, paths in foreign:
         if folder in copied:
             yield entry, level, paths
         elif not related and not copied:
@@ -218,15 +231,15 @@ def _set_strangers_aside(
                 f"{entry.source} is about {folder}/{name}, which has this photo's name but is another file. "
                 "If they show the same, copy the annotations next to this photo."
             )
-            yield entry._replace(content=Problem(reason)), level, paths
+            yield entry._replace(content=Unusable(reason)), level, paths
 
 
 class Listing(NamedTuple):
-    """What a reader found."""
+    """The annotations in one file or folder, and the places that the scan for photos must leave out."""
 
     entries: list[Entry]
     skip: tuple[str, ...] = ()  # folders that hold masks and no photos
-    masks: frozenset[str] = frozenset()  # masks that lie among photos, spelled by `spell`
+    masks: frozenset[str] = frozenset()  # masks that lie among photos, in the form of `normalise_folder`
 
 
 def list_masks(folder: str, classes: ClassList | None) -> Listing:
@@ -238,7 +251,7 @@ def list_masks(folder: str, classes: ClassList | None) -> Listing:
         stem_of(found.path) for found in files if found.path not in pngs
     }
     beside = {path for path, name in pngs.items() if name in names}
-    home = spell(folder)
+    home = normalise_folder(folder)
     homes = (home,) if beside else ()
     suffixes = ("png",) if beside else _LOSSLESS
     entries = [
@@ -257,19 +270,3 @@ def list_masks(folder: str, classes: ClassList | None) -> Listing:
     parent, name = split_location(folder)
     kin = [locate(parent, other) for other in _VOC_FOLDERS if other != name] if name in _VOC_FOLDERS else []
     return Listing(entries, (folder, *kin))
-
-
-_LOSSLESS = ("png", "tif", "tiff", "bmp", "gif")
-# The folders of pictures that are not photos in a Pascal VOC data set, as VOC, CVAT and LabelMe write it.
-_VOC_FOLDERS = [
-    f"Segmentation{kind}{form}"
-    for kind in ("Class", "Object")
-    for form in ("", "PNG", "Aug", "Visualization")
-]
-
-
-_VOC_NAMES = (
-    "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,"
-    "person,pottedplant,sheep,sofa,train,tvmonitor"
-)
-VOC_CLASSES = ClassList(dict(enumerate(_VOC_NAMES.split(","))), {})

@@ -17,8 +17,8 @@ from texstore.annotations.annotation import (
     Content,
     Figure,
     Instance,
-    Problem,
-    Sketch,
+    Shapes,
+    Unusable,
     describe_fault,
     make_box,
     pack,
@@ -41,9 +41,9 @@ def read_labelme(document: dict[str, Any], location: str, home: str, path: str, 
     content: Content
     try:
         size = take_size(document.get("imageWidth"), document.get("imageHeight"))
-        content = Sketch(_take_instances(document["shapes"]), size)
+        content = Shapes(_take_instances(document["shapes"]), size)
     except MALFORMED as error:
-        content = Problem(f"{location} is not valid LabelMe: {describe_fault(error)}. Save it again.")
+        content = Unusable(f"{location} is not valid LabelMe: {describe_fault(error)}. Save it again.")
     folder, name = posixpath.split(split_suffix(path)[0])
     written = escape(str(document.get("imagePath") or "").strip()).replace("\\", "/")
     steps, photo = posixpath.split(written)
@@ -136,13 +136,13 @@ def read_yolo(text: str, location: str, classes: ClassList, *, outlines: bool | 
         try:
             instances.append(_take_line(line, classes, outlines))
         except ValueError as error:
-            return Problem(f"line {number} of {location} is not valid YOLO: {error}. Correct it.")
+            return Unusable(f"line {number} of {location} is not valid YOLO: {error}. Correct it.")
         except _AmbiguousError:
-            return Problem(
+            return Unusable(
                 f"line {number} of {location} may be an outline, or a box with key points or scores. "
                 "Say which in the data set's YAML file, with `task: segment` or `task: detect`."
             )
-    return Sketch(tuple(dict.fromkeys(instances)), relative=True)
+    return Shapes(tuple(dict.fromkeys(instances)), relative=True)
 
 
 class _AmbiguousError(Exception):

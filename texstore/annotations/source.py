@@ -1,20 +1,59 @@
-"""Open the masks and annotations of a run, and find each photo's."""
+"""Open a run's masks and annotations, tell their format from what they hold, and find each photo's."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import xxhash
 
-from texstore.annotations.annotation import WHOLE_PHOTO, Content, Figure, Instance, Mask, Note, Sketch, pack
-from texstore.annotations.classes import ClassList, load_classes
-from texstore.annotations.match import Entry, Listing, combine, list_masks, match_entries, spell
-from texstore.annotations.recognise import read_annotations
-from texstore.backends import Location, absolute, is_url
+from texstore.annotations.annotation import (
+    WHOLE_PHOTO,
+    Annotation,
+    Content,
+    Figure,
+    Instance,
+    Mask,
+    Shapes,
+    Unusable,
+    pack,
+)
+from texstore.annotations.classes import ClassList, load_classes, take_classes
+from texstore.annotations.coco import is_coco, read_coco
+from texstore.annotations.files import list_files, read_json, read_text, read_yaml, split_location
+from texstore.annotations.match import (
+    VOC_CLASSES,
+    Entry,
+    Listing,
+    combine,
+    list_masks,
+    match_entries,
+    normalise_folder,
+    stem_of,
+)
+from texstore.annotations.outlines import (
+    holds_outlines,
+    is_labelme,
+    is_yolo,
+    place_yolo,
+    read_labelme,
+    read_yolo,
+)
+from texstore.backends import Location, absolute, is_url, open_storage
 from texstore.catalogs import Catalog, load_catalog
-from texstore.errors import InputError, UsageError
-from texstore.sources import Found, scan
+from texstore.errors import InputError, PassingError, PathError, StoreError, UsageError
+from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix
+from texstore.sources import Found, locate, scan
+
+_YAML = ("yaml", "yml")
+_DOCUMENTS = frozenset({"json", "txt", *_YAML})
+_CLASS_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "obj.names", "classes.names", "labels.txt")
+_PART_OF_A_SET = re.compile(r"labels|annotations|(train|val|valid|test)\d*|obj_\w+_data", re.IGNORECASE)
+_FORMATS = "Give COCO or LabelMe JSON, a YOLO or Pascal VOC data set, or one folder per concept."
 
 
 def open_annotations(
@@ -52,11 +91,13 @@ def open_annotations(
         if (listing := read_annotations(absolute(annotations), names)) is not None:
             listings.append(listing)
         else:
-            concept_root = spell(absolute(annotations))
+            concept_root = normalise_folder(absolute(annotations))
     return Annotations(listings, catalog, folders=folders, concept_root=concept_root, exclude=exclude)
 
 
 class Annotations:
+    """Everything that people drew for one run. `find` gives each photo its own."""
+
     def __init__(
         self,
         listings: Sequence[Listing],
@@ -79,8 +120,8 @@ class Annotations:
         self._seed = _hash(catalog and (catalog.concepts, catalog.classes, catalog.ignore))
         self._last_classes: tuple[ClassList | None, int] = (None, 0)
 
-    def find(self, root: str, path: str) -> Note | None:
-        """The note of a photo, given as `scan` found it.
+    def find(self, root: str, path: str) -> Annotation | None:
+        """Give the annotation of a photo that `scan` found, if it has one.
 
         The first call for a root lists it: only the other photos' names show whether a match is in doubt.
         """
@@ -89,10 +130,10 @@ class Annotations:
             source, content = entries[0].source, combine(entries)
         elif concept := self._find_concept_folder(root, path):
             whole = Instance(concept, (Figure("polygon", pack(WHOLE_PHOTO)),))
-            source, content = concept, Sketch((whole,), relative=True)
+            source, content = concept, Shapes((whole,), relative=True)
         else:
             return None
-        return Note(self._stamp(content), path, source, content, self.catalog)
+        return Annotation(self._stamp(content), path, source, content, self.catalog)
 
     def is_mask(self, root: str, path: str) -> bool:
         """Whether a file that lies among the photos is the mask of one."""
@@ -100,7 +141,7 @@ class Annotations:
 
     def _spell(self, root: str, path: str) -> str:
         if root not in self._prefixes:
-            self._prefixes[root] = spell(root)
+            self._prefixes[root] = normalise_folder(root)
         return f"{self._prefixes[root]}/{path}"
 
     def _match(self, root: str) -> dict[str, list[Entry]]:
@@ -138,3 +179,169 @@ class Annotations:
 
 def _hash(value: object) -> int:
     return xxhash.xxh3_64_intdigest(ascii(value).encode())
+
+
+def read_annotations(location: str, classes: ClassList | None) -> Listing | None:
+    """Read a file or a folder. None means that the folder holds just one folder per concept."""
+    suffix = split_suffix(location)[1]
+    if suffix not in _DOCUMENTS or os.path.isdir(location):
+        if os.path.isfile(location):
+            raise InputError(location, f"this is no annotation file that texstore knows. {_FORMATS}")
+        return _read_folder(location, classes)
+    folder, name = split_location(location)
+    if suffix in _YAML:
+        settings = read_yaml(location)
+        classes = classes or take_classes(settings, location)
+        stated = settings.get("path") if isinstance(settings, dict) else None
+        if stated and not is_url(folder) and os.path.isdir(moved := os.path.join(folder, str(stated))):
+            folder = os.path.abspath(moved)
+        paths = [found.path for found in list_files(folder, ("txt",))]
+        listing = _read_yolo(folder, paths, set(), classes, settings)
+    elif suffix == "txt":
+        listing = _read_yolo(folder, [escape(name)], set(), classes)
+    else:
+        siblings = os.listdir(folder) if os.path.isdir(folder) else []
+        listing = _read_json(folder, [escape(name)], _name_photos(map(escape, siblings)), alone=True)
+    if not listing.entries:
+        raise InputError(location, f"the file annotates no photo in a format that texstore knows. {_FORMATS}")
+    if (
+        suffix not in _YAML
+        and len(listing.entries) == 1
+        and isinstance(only := listing.entries[0].content, Unusable)
+    ):
+        raise InputError(location, only.reason)
+    return listing
+
+
+def _name_photos(paths: Iterable[str]) -> set[str]:
+    """What an annotation file beside one of these photos may be called, without its own suffix."""
+    return {name for path in paths if stem_of(path) != path for name in (path, stem_of(path))}
+
+
+def _read_folder(folder: str, classes: ClassList | None) -> Listing | None:
+    paths = [found.path for found in list_files(folder, PHOTO_SUFFIXES | _DOCUMENTS | {"xml"})]
+    by_suffix: dict[str, list[str]] = {}
+    for path in paths:
+        by_suffix.setdefault(split_suffix(path)[1], []).append(path)
+    photos = _name_photos(paths)
+    listing = _read_json(folder, by_suffix.get("json", []), photos)
+    if listing.entries:
+        return listing
+    if split_location(folder)[1] == "SegmentationClass":
+        return _read_voc(split_location(folder)[0], classes)
+    if any(path.startswith("SegmentationClass/") for path in paths):
+        return _read_voc(folder, classes)
+    listing = _read_yolo(folder, by_suffix.get("txt", []), photos, classes)
+    if listing.entries:
+        return listing
+    if classes and "png" in by_suffix:
+        return list_masks(folder, classes)
+    inner = {path.partition("/")[0].lower() for path in photos if "/" in path}
+    if inner and not inner & {"images", "jpegimages", "masks", "annotations"}:
+        return None
+    raise InputError(
+        folder, f"the folder holds no annotations that texstore knows. {_FORMATS} For masks, use --masks."
+    )
+
+
+def _read_voc(folder: str, classes: ClassList | None) -> Listing:
+    classes = classes or _find_classes(folder)[0] or VOC_CLASSES
+    return list_masks(locate(folder, "SegmentationClass"), classes)
+
+
+def _read_each(read: Callable[[str], Any], folder: str, paths: list[str]) -> Iterator[tuple[str, str, Any]]:
+    """Yield each path with its location, and its content or the error that reading it raised."""
+
+    def attempt(path: str) -> tuple[str, str, Any]:
+        location = locate(folder, path)
+        try:
+            return path, location, read(location)
+        except PathError as error:
+            return path, location, error
+
+    if not is_url(folder):
+        yield from map(attempt, paths)
+        return
+    with ThreadPoolExecutor(16) as pool:
+        for start in range(0, len(paths), 64):
+            yield from pool.map(attempt, paths[start : start + 64])
+
+
+def _read_json(folder: str, paths: list[str], photos: set[str], *, alone: bool = False) -> Listing:
+    home = normalise_folder(folder)
+    listing = Listing([])
+    for path, location, document in _read_each(read_json, folder, paths):
+        stem = split_suffix(path)[0]
+        if isinstance(document, PathError):
+            if alone or isinstance(document, PassingError) or stem not in photos:
+                raise document
+            listing.entries.append(Entry(stem, location, Unusable(str(document)), (home,)))
+        elif is_labelme(document):
+            listing.entries.append(read_labelme(document, location, home, path, has_twin=stem in photos))
+        elif is_coco(document):
+            more = read_coco(document, location)
+            listing = Listing(
+                listing.entries + more.entries, listing.skip + more.skip, listing.masks | more.masks
+            )
+    return listing
+
+
+def _read_yolo(
+    folder: str, paths: list[str], photos: set[str], classes: ClassList | None, settings: Any = None
+) -> Listing:
+    paths = [path for path in paths if path.rpartition("/")[2].lower() not in _CLASS_FILES]
+    texts = list(_read_each(read_text, folder, paths))
+    if not any(isinstance(text, str) and is_yolo(text) for _, _, text in texts):
+        for _, _, text in texts:
+            if isinstance(text, PathError) and (classes or len(texts) == 1) and not photos:
+                raise text
+        return Listing([])
+    if classes is None:
+        classes, settings = _find_classes(folder)
+    elif settings is None:
+        with contextlib.suppress(InputError):  # the names are given, but the YAML may state the task
+            settings = _find_classes(folder)[1]
+    if classes is None:
+        raise InputError(
+            folder, "these YOLO labels come with no class names. Give the data set's YAML file, or --classes."
+        )
+    home = normalise_folder(folder)
+    outlines = holds_outlines((text for _, _, text in texts if isinstance(text, str)), settings)
+    entries = []
+    for path, location, text in texts:
+        if isinstance(text, PassingError):
+            raise text
+        if isinstance(text, InputError):
+            entries.append(place_yolo(home, path, location, Unusable(str(text))))
+        elif is_yolo(text) or "/labels/" in f"{home}/{path}" or split_suffix(path)[0] in photos:
+            content = read_yolo(text, location, classes, outlines=outlines)
+            entries.append(place_yolo(home, path, location, content))
+    return Listing(entries)
+
+
+def _find_classes(folder: str) -> tuple[ClassList | None, Any]:
+    """Look for a data set's class names in a folder, and above it within the set. Gives its YAML too."""
+    while True:
+        names = _list_names(folder)
+        found = []
+        for name in names:
+            if split_suffix(name)[1] in _YAML:
+                settings = read_yaml(location := locate(folder, escape(name)))
+                if isinstance(settings, dict) and "names" in settings:
+                    found.append((take_classes(settings, location), settings))
+        if any(other != found[0][0] for other, _ in found):
+            raise InputError(folder, "its YAML files name different classes. Give the one that you mean.")
+        if found:
+            return found[0]
+        for name in names:
+            if name.lower() in _CLASS_FILES:
+                return load_classes(locate(folder, name)), None
+        folder, name = split_location(folder)
+        if folder == "s3:/" or not (_PART_OF_A_SET.fullmatch(name) or split_location(folder)[1] == "labels"):
+            return None, None
+
+
+def _list_names(folder: str) -> list[str]:
+    with contextlib.suppress(StoreError, UsageError):
+        return sorted(name for name in open_storage(folder).names("") if not name.startswith("."))
+    return []

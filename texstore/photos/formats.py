@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import io
+import pkgutil
 import re
-import warnings
+import threading
 from collections.abc import Iterator
+from types import ModuleType
 
 import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
@@ -44,6 +46,8 @@ _STARTS: dict[str, bytes | tuple[bytes, ...]] = {
     "JPEG XL": (b"\xff\x0a", b"\0\0\0\x0cJXL "),
     "JPEG 2000": (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "),
 }
+_PLUGINS = {"GIF": "Gif", "BMP": "Bmp", "WEBP": "WebP", "JPEG 2000": "Jpeg2K"}
+_XMP_BOX, _EXIF_BOX = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
 # MP4 and QuickTime, AVI, Matroska and WebM, MPEG program and transport streams, Flash, Windows Media.
 _VIDEO = re.compile(
     rb".{4}(ftyp|moov|mdat|wide)|RIFF.{4}AVI |\x1aE\xdf\xa3|\0\0\x01[\xba\xb3]|G(.{187}G){3}"
@@ -57,8 +61,7 @@ _MAYBE_NO_MEMORY = re.compile(
 )
 _NOT_SUPPORTED = re.compile(r"unsupported (BMP|feature|codec)|no decoding plugin|no codec", re.IGNORECASE)
 
-# Damaged EXIF is common and harmless, and Pillow's warning about it does not even name the file.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
+_settings_lock = threading.Lock()
 
 
 class _Tiff(TiffImagePlugin.TiffImageFile):
@@ -102,7 +105,7 @@ def open_picture(data: bytes, name: str) -> ImageFile.ImageFile:
     kind = find_format(data, name)
     if kind in ("AVIF", "HEIF"):
         check_coded_items(data)
-    image = open_png(data) if kind == "PNG" else _choose_class(kind, name)(io.BytesIO(data))
+    image = open_png(data) if kind == "PNG" else _open_with_plugin(io.BytesIO(data), kind, name)
     check_pixels(image.size, name)
     return image
 
@@ -157,37 +160,34 @@ def _tells_of_no_memory(detail: str) -> bool:
     return _NO_MEMORY.search(detail) is not None
 
 
-def _choose_class(kind: str, name: str) -> type[ImageFile.ImageFile]:
-    """Workers fill the cores already, so each decoder gets one thread."""
+def _open_with_plugin(file: io.BytesIO, kind: str, name: str) -> ImageFile.ImageFile:
     if kind == "TIFF":
-        return _Tiff
-    if kind == "GIF":
-        from PIL.GifImagePlugin import GifImageFile
-
-        return GifImageFile
-    if kind == "BMP":
-        from PIL.BmpImagePlugin import BmpImageFile
-
-        return BmpImageFile
-    if kind == "WEBP":
-        from PIL.WebPImagePlugin import WebPImageFile
-
-        return WebPImageFile
-    if kind == "JPEG 2000":
-        from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
-
-        return Jpeg2KImageFile
+        return _Tiff(file)
     if kind == "AVIF":
         from PIL import AvifImagePlugin
 
-        AvifImagePlugin.DEFAULT_MAX_THREADS = 1
-        return AvifImagePlugin.AvifImageFile
+        with _one_thread(AvifImagePlugin, "DEFAULT_MAX_THREADS"):
+            return AvifImagePlugin.AvifImageFile(file)
     if kind == "HEIF":
         import pillow_heif
 
-        pillow_heif.options.DECODE_THREADS = 1
-        return pillow_heif.HeifImageFile
+        with _one_thread(pillow_heif.options, "DECODE_THREADS"):
+            return pillow_heif.HeifImageFile(file)
+    if plugin := _PLUGINS.get(kind):
+        return pkgutil.resolve_name(f"PIL.{plugin}ImagePlugin:{plugin}ImageFile")(file)
     raise InputError(name, f"the content is {kind}, which cannot serve here. Export it as PNG.")
+
+
+@contextlib.contextmanager
+def _one_thread(module: ModuleType, setting: str) -> Iterator[None]:
+    """Workers fill the cores already. The decoders take a global setting, as they read a header."""
+    with _settings_lock:
+        before = getattr(module, setting)
+        setattr(module, setting, 1)
+        try:
+            yield
+        finally:
+            setattr(module, setting, before)
 
 
 def read_jpeg2000(data: bytes, name: str) -> Image.Image:
@@ -211,7 +211,3 @@ def read_jpeg2000(data: bytes, name: str) -> Image.Image:
         if kind == b"uuid" and content[:16] in (_XMP_BOX, _EXIF_BOX):
             image.info["xmp" if content[:16] == _XMP_BOX else "exif"] = bytes(content[16:])
     return image
-
-
-_XMP_BOX = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
-_EXIF_BOX = b"JpgTiffExif->JP2"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,6 @@ _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
 _ICC_PROFILE = 34675
-
-# Its notes on odd tags name no file, and would otherwise reach the terminal.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def read_tiff(data: bytes, name: str, orientation: int) -> Image.Image:
@@ -71,7 +67,7 @@ def _suits_pillow(page: Any) -> bool:
 def _try_pillow(data: bytes, name: str) -> Image.Image | None:
     """Pillow's errors do not tell a layout that it lacks from damage, so tifffile has the last word."""
     with contextlib.suppress(
-        OSError, SyntaxError, ValueError, KeyError, TypeError, Image.DecompressionBombError
+        OSError, SyntaxError, ValueError, KeyError, TypeError, UserWarning, Image.DecompressionBombError
     ):
         image = open_picture(data, name)
         image.load()

@@ -32,7 +32,7 @@ class DrawingError(ValueError):
     """A drawing cannot be used. The caller knows, and adds, which photo it belongs to."""
 
 
-class Runs(NamedTuple):
+class RunLengths(NamedTuple):
     """A plane as runs, none of which passes the end of a row."""
 
     starts: np.ndarray  # flat positions, ascending from 0
@@ -52,7 +52,7 @@ class Stencil(NamedTuple):
     inside: np.ndarray
 
 
-def read_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> Runs:
+def read_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> RunLengths:
     """Take a plane as strips of whole rows."""
     starts, values = [], []
     offset = count = 0
@@ -63,7 +63,7 @@ def read_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> Runs:
         starts.append(found + offset)
         values.append(held)
         offset += strip.size
-    return Runs(np.concatenate(starts), np.concatenate(values), shape)
+    return RunLengths(np.concatenate(starts), np.concatenate(values), shape)
 
 
 def make_speckle_error(symptom: str) -> DrawingError:
@@ -72,7 +72,7 @@ def make_speckle_error(symptom: str) -> DrawingError:
     )
 
 
-def number_pieces(runs: Runs) -> tuple[np.ndarray, int]:
+def number_pieces(runs: RunLengths) -> tuple[np.ndarray, int]:
     """Number the 8-connected pieces of each non-zero value from 1, in reading order. One number a run."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -95,7 +95,7 @@ def number_pieces(runs: Runs) -> tuple[np.ndarray, int]:
     return numbers, len(pieces)
 
 
-def reduce_runs(runs: Runs, count: int, shape: tuple[int, int]) -> np.ndarray:
+def reduce_runs(runs: RunLengths, count: int, shape: tuple[int, int]) -> np.ndarray:
     """Bring runs of region numbers to the working size. Each of 1…`count` keeps some pixels."""
     (height, width), (rows, columns) = runs.shape, shape
     if runs.shape == shape:

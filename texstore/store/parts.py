@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import io
 import json
@@ -18,8 +19,9 @@ import xxhash
 import zarr
 from numcodecs import BitRound
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import BloscCodec, Crc32cCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ShardingCodec, TransposeCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.storage import MemoryStore, StorePath
 
 from texstore.backends import Storage, is_url
@@ -87,10 +89,6 @@ def restore_part(storage: Storage, part: Part, names: Collection[str], lost: Col
     if len(restored) == len(lost):
         storage.replace(part.spare, pack_spare({name: storage.read(f"{part.key}/{name}") for name in names}))
     return restored
-
-
-# Zarr's own default, one chunk at a time, spends a fifth of a long read on scheduling. A user's setting wins.
-zarr.config.update_defaults({"codec_pipeline": {"batch_size": 16}})
 
 
 class Rows(Protocol):
@@ -240,9 +238,22 @@ def _damage_explained(storage: Storage, part: Part, name: str) -> Iterator[None]
         ) from error
 
 
+class _BatchedShards(ShardingCodec):
+    """Decodes 16 chunks at a time. Zarr's default of one spends a fifth of a long read on scheduling."""
+
+    @property
+    def codec_pipeline(self) -> BatchedCodecPipeline:
+        return BatchedCodecPipeline.from_codecs(self.codecs, batch_size=16)
+
+
 @functools.lru_cache(maxsize=4096)
 def _open_array(storage: Storage, path: str) -> zarr.Array:
-    return zarr.Array.open(StorePath(_StrictStore(storage), path))
+    array = zarr.Array.open(StorePath(_StrictStore(storage), path))
+    if array.shards is None:
+        return array
+    metadata: Any = array.metadata
+    codec = _BatchedShards.from_dict(metadata.codecs[0].to_dict())
+    return zarr.Array(zarr.AsyncArray(dataclasses.replace(metadata, codecs=[codec]), array.store_path))
 
 
 def open_column(storage: Storage, part: Part, name: str) -> zarr.Array:

@@ -38,6 +38,8 @@ IN_FLIGHT = 2  # batches for each worker thread: one running and one ready
 
 @dataclass(eq=False)
 class Slot:
+    """One batch, and what has become of it."""
+
     batch: Any
     deaths: int = 0
     result: Any = None
@@ -45,6 +47,8 @@ class Slot:
 
 
 class Backlog:
+    """The batches still to send or to hand on, in their order. It finds the item that kills workers."""
+
     def __init__(self, batches: Iterable[Any], on_crash: Callable[[Any], Any] | None) -> None:
         self._fresh, self._on_crash = map(Slot, batches), on_crash
         self._order: deque[Slot] = deque()
@@ -72,7 +76,7 @@ class Backlog:
     def pop_done(self) -> Slot | None:
         return self._order.popleft() if self._order and self._order[0].done else None
 
-    def mourn(self, slot: Slot) -> None:
+    def requeue(self, slot: Slot) -> None:
         """Take back a batch whose worker died."""
         slot.deaths += 1
         log.warning("A worker died. Its batch will be tried again.")
@@ -103,7 +107,7 @@ def _run_batch(needs: Needs | None, work: Callable[[Any], R], batch: Any) -> R:
     return work(batch)
 
 
-class _Sealed:
+class _PickledTask:
     """A task whose arguments only its worker unpacks. Dask would search them, and so would its scheduler."""
 
     def __init__(self, common: bytes, batch: Any) -> None:
@@ -239,7 +243,7 @@ class Cluster:
         try:
             while True:
                 while slot := backlog.take(len(running), IN_FLIGHT * self.threads):
-                    task = _Sealed(common, slot.batch)
+                    task = _PickledTask(common, slot.batch)
                     future = self._client.submit(task, key=f"texstore-{uuid.uuid4().hex}")
                     running[future] = slot
                     future.add_done_callback(finished.put)
@@ -258,7 +262,7 @@ class Cluster:
                 except TimeoutError:
                     finished.put(future)  # its worker died with the result, so Dask computes it again
                 except KilledWorker:
-                    backlog.mourn(running.pop(future))
+                    backlog.requeue(running.pop(future))
                 else:
                     backlog.finish(running.pop(future), result)
         finally:

@@ -21,7 +21,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from texstore.errors import TexstoreError
-from texstore.pipeline.cluster.local_worker import QUIET, Invitation, without_http
+from texstore.pipeline.cluster.local_worker import QUIET, WorkerSettings, without_http
 
 ONE_THREAD = dict.fromkeys(
     [
@@ -71,7 +71,7 @@ class LocalCluster:
             finally:
                 stack.callback(self._kill)
             for process in self.processes:
-                self._invite(process)
+                self._send_settings(process)
             self.close = stack.pop_all().close
 
     def _start_scheduler(self, stack: contextlib.ExitStack) -> None:
@@ -106,7 +106,7 @@ class LocalCluster:
         scheduler = sync(self.loop, start)
         stack.callback(sync, self.loop, scheduler.close)
         self.address: str = scheduler.address
-        self._invitation = Invitation(
+        self._settings = WorkerSettings(
             self.address, self.security.tls_worker_cert, self.security.tls_worker_key, scratch, os.getpid()
         )
 
@@ -120,15 +120,15 @@ class LocalCluster:
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
 
-    def _invite(self, process: subprocess.Popen[bytes]) -> None:
+    def _send_settings(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
-            os.write(process.stdin.fileno(), f"{json.dumps(self._invitation)}\n".encode())
+            os.write(process.stdin.fileno(), f"{json.dumps(self._settings)}\n".encode())
 
     def grow(self, workers: int) -> None:
         while len(self.processes) < workers:
             self.processes.append(self._spawn())
-            self._invite(self.processes[-1])
+            self._send_settings(self.processes[-1])
 
     def revive(self, *, patient: bool = True) -> None:
         """Replace the workers that have died. Before any has joined, a death is not worth repeating."""
@@ -140,7 +140,7 @@ class LocalCluster:
                     )
                 process.communicate()
                 self.processes[index] = self._spawn()
-                self._invite(self.processes[index])
+                self._send_settings(self.processes[index])
 
     def _kill(self) -> None:
         # Workers hold nothing that a commit needs, so they need no orderly stop.

@@ -1,6 +1,6 @@
 """A worker process of the local cluster: ``python -m texstore.pipeline.cluster.local_worker [MODULE...]``.
 
-Its driver sends it an `Invitation` through standard input, which no other account can read. It exits as
+Its driver sends it its `WorkerSettings` through standard input, which no other account can read. It exits as
 soon as the driver is gone.
 """
 
@@ -21,6 +21,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import psutil
 
+from texstore.photos import silence_decoders
+
 if TYPE_CHECKING:
     from distributed import Security
 
@@ -36,7 +38,7 @@ QUIET = {
 }
 
 
-class Invitation(NamedTuple):
+class WorkerSettings(NamedTuple):
     address: str
     certificate: str
     key: str
@@ -65,30 +67,30 @@ def _is_alive(pid: int) -> bool:
         return False
 
 
-def _exit(invitation: Invitation) -> NoReturn:
-    if not _is_alive(invitation.driver):
-        shutil.rmtree(invitation.scratch, ignore_errors=True)
+def _exit(settings: WorkerSettings) -> NoReturn:
+    if not _is_alive(settings.driver):
+        shutil.rmtree(settings.scratch, ignore_errors=True)
     os._exit(0)
 
 
-def _watch(invitation: Invitation) -> None:
+def _watch(settings: WorkerSettings) -> None:
     # This polls because, on Windows, a thread that blocks on standard input deadlocks the loading of DLLs.
-    while _is_alive(invitation.driver):
+    while _is_alive(settings.driver):
         # A decoder that spins with the GIL held stops this thread too, and the timer then ends the process.
         faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True)
         time.sleep(0.5)
-    _exit(invitation)
+    _exit(settings)
 
 
-async def _work(invitation: Invitation) -> None:
+async def _work(settings: WorkerSettings) -> None:
     import dask
     from distributed import Worker
 
     dask.config.set(QUIET)
     async with without_http(Worker)(
-        invitation.address,
-        security=invitation.security(),
-        local_directory=invitation.scratch,
+        settings.address,
+        security=settings.security(),
+        local_directory=settings.scratch,
         nthreads=1,
         host="127.0.0.1",
         dashboard=False,
@@ -105,11 +107,12 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    silence_decoders()
     if line := sys.stdin.readline():
-        invitation = Invitation(*json.loads(line))
-        threading.Thread(target=_watch, args=(invitation,), daemon=True).start()
-        asyncio.run(_work(invitation))
-        _exit(invitation)
+        settings = WorkerSettings(*json.loads(line))
+        threading.Thread(target=_watch, args=(settings,), daemon=True).start()
+        asyncio.run(_work(settings))
+        _exit(settings)
 
 
 if __name__ == "__main__":

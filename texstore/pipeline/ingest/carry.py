@@ -40,7 +40,7 @@ class Redrawn(NamedTuple):
 
 
 @dataclass
-class Arrivals:
+class ImageChanges:
     """What a commit of an ingest does to images."""
 
     shown: Mapping[int, bool] = field(default_factory=dict)  # whether each that it met is in the results
@@ -50,24 +50,24 @@ class Arrivals:
     redrawn: dict[int, Redrawn] = field(default_factory=dict)
 
 
-def carry_labels(change: Change, arrivals: Arrivals) -> int:
+def carry_labels(change: Change, changes: ImageChanges) -> int:
     """Give how many labels lost their regions. They are kept, unplaced."""
-    base, redrawn = change.base, arrivals.redrawn
-    _keep_fingerprints(change, arrivals.looks)
+    base, redrawn = change.base, changes.redrawn
+    _keep_fingerprints(change, changes.looks)
     histories = Histories(change, sum(image >= base.rows("images") for image in redrawn))
     shown = np.r_[base.image_states()[1], np.ones(len(histories.firsts) - base.rows("images"), bool)]
-    entering = [image for image, now in arrivals.shown.items() if now and not shown[image]]
+    entering = [image for image, now in changes.shown.items() if now and not shown[image]]
     entering += range(base.rows("images"), len(shown))
-    leaving = [image for image, now in arrivals.shown.items() if shown[image] and not now]
+    leaving = [image for image, now in changes.shown.items() if shown[image] and not now]
     shown[entering], shown[leaving] = True, False
 
-    decodings = _pair_decodings(base, arrivals.contents)
-    looks = _read_looks(base, arrivals, itertools.chain(*decodings, *arrivals.successors))
+    decodings = _pair_decodings(base, changes.contents)
+    looks = _read_looks(base, changes, itertools.chain(*decodings, *changes.successors))
     links = [(new, old, find_decoded_turn(looks[old], looks[new])) for new, old in decodings]
     # An image that the store had already came from elsewhere, as when a series of frames is renumbered.
     links += [
         (new, old, find_turn(looks[old], looks[new], elsewhere=new < base.rows("images")))
-        for new, old in arrivals.successors
+        for new, old in changes.successors
     ]
     for image, earlier, turns in links:
         if turns is not None:
@@ -76,13 +76,13 @@ def carry_labels(change: Change, arrivals: Arrivals) -> int:
     lost = _find_lost(base, histories, shown)
     just_lost = np.isin(histories.firsts[lost], histories.firsts[leaving])
     found = [
-        *_find_forms(base, arrivals, lost[just_lost], np.flatnonzero(shown)),
-        *_find_forms(base, arrivals, lost[~just_lost], np.array(entering, np.int64)),
+        *_find_forms(base, changes, lost[just_lost], np.flatnonzero(shown)),
+        *_find_forms(base, changes, lost[~just_lost], np.array(entering, np.int64)),
     ]
     for image, earlier, turns in found:
         histories.join(image, earlier, turns)
 
-    met = np.array([*arrivals.shown, *entering, *(image for image, _, _ in found)], np.int64)
+    met = np.array([*changes.shown, *entering, *(image for image, _, _ in found)], np.int64)
     linked = set(met[histories.are_linked(met)].tolist())
     # Most photos are new, and nothing was said of them but by their drawings.
     alone = {image for image in redrawn if image >= base.rows("images")} - linked
@@ -103,9 +103,9 @@ def _keep_fingerprints(change: Change, looks: Mapping[int, Look]) -> None:
         change.add_row("fingerprints", image=image, cells=np.frombuffer(looks[image].fingerprint, np.uint8))
 
 
-def _read_looks(base: Snapshot, arrivals: Arrivals, images: Iterable[int]) -> dict[int, Look]:
-    stored = sorted(set(images).difference(arrivals.looks))
-    return (read_looks(base, stored) if stored else {}) | arrivals.looks
+def _read_looks(base: Snapshot, changes: ImageChanges, images: Iterable[int]) -> dict[int, Look]:
+    stored = sorted(set(images).difference(changes.looks))
+    return (read_looks(base, stored) if stored else {}) | changes.looks
 
 
 def _pair_decodings(base: Snapshot, contents: Mapping[Digest, int]) -> list[tuple[int, int]]:
@@ -135,18 +135,18 @@ def _find_lost(base: Snapshot, histories: Histories, shown: np.ndarray) -> np.nd
 
 
 def _find_forms(
-    base: Snapshot, arrivals: Arrivals, sought: np.ndarray, among: np.ndarray
+    base: Snapshot, changes: ImageChanges, sought: np.ndarray, among: np.ndarray
 ) -> Iterator[tuple[int, int, int]]:
     """Give each image among some that is a form of a sought one, with that one and the turns from it."""
     if not len(sought) or not len(among):
         return
     among = np.sort(among)
     stored, new = np.split(among, [np.searchsorted(among, base.rows("images"))])
-    added = [np.frombuffer(arrivals.looks[image].thumbnail, np.uint8) for image in new.tolist()]
+    added = [np.frombuffer(changes.looks[image].glimpse, np.uint8) for image in new.tolist()]
     thumbnails = np.vstack([base.read("images", "glimpse", stored), *added])
     for near in find_candidates(base.read("images", "glimpse", sought), thumbnails):
         pairs = np.column_stack([sought[near[:, 0]], among[near[:, 1]]])
-        looks = _read_looks(base, arrivals, pairs.ravel().tolist())
+        looks = _read_looks(base, changes, pairs.ravel().tolist())
         for earlier, image in pairs.tolist():
             if (turns := find_turn(looks[earlier], looks[image], elsewhere=True)) is not None:
                 yield image, earlier, turns

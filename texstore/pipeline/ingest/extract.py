@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -47,6 +47,9 @@ from texstore.store.schema import (
     image_digest,
 )
 from texstore.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from texstore.annotations.annotation import Annotation
 
 T = TypeVar("T")
 
@@ -158,13 +161,15 @@ def _extract(
         if outcome.content in job.known:
             return (outcome, {}), None
         hung = InputError(path, f"it hung its worker for {timeout:.0f} s. The file is probably damaged.")
-        return run_in_time(lambda: _look_at(data, job, replace(outcome), recipe, sets), timeout, hung)
+        return run_in_time(
+            lambda: _decode_and_describe(data, job, replace(outcome), recipe, sets), timeout, hung
+        )
     except Exception as error:
         outcome.state, outcome.reason = explain_failure(error, path)
         return (outcome, {}), None
 
 
-def _look_at(
+def _decode_and_describe(
     data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
 ) -> tuple[tuple[Outcome, Rows], Description | None]:
     decoded = decode(data, job.found.path, size=recipe.size)
@@ -172,7 +177,7 @@ def _look_at(
     outcome.seen = DecodedImage(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
     outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
-    drawing = None if job.annotation is None else job.annotation.draw(decoded)
+    drawing = None if job.note is None else _draw(job.note, decoded)
     if drawing is not None:
         names = repr((drawing.concepts, drawing.classes)).encode()
         outcome.drawing = digest_of(np.ascontiguousarray(drawing.regions.numbers), names)[0] | 1
@@ -183,10 +188,16 @@ def _look_at(
     return (outcome, rows), describe(job.found.path, picture, maps, sets)
 
 
+def _draw(annotation: Annotation, decoded: Decoded) -> Drawing:
+    from texstore.annotations.draw import draw_annotation  # 50 ms that most runs need not spend
+
+    return draw_annotation(annotation, decoded)
+
+
 def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
     """Give a picture's thumbnail and its fingerprint, both of its green channel."""
     green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
-    thumbnail = Image.fromarray(green[::step, ::step]).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
+    thumbnail = Image.fromarray(green[::step, ::step]).resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX)
     down, across = map(_weigh_pixels, green.shape)
     fingerprint = down @ green.astype(np.float32) @ across.T
     return thumbnail.tobytes(), fingerprint.round().astype(np.uint8).tobytes()

@@ -1,4 +1,4 @@
-"""What passes between the driver and the workers of an ingest, arranged so that they decode nothing twice."""
+"""The jobs that an ingest or a backfill sends to its workers, and the results that come back."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from texstore.store.schema import NO_TIME, State
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from texstore.annotations.annotation import Note
+    from texstore.annotations.annotation import Annotation
 
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ class Job(NamedTuple):
 
     root: str
     found: Found
-    annotation: Note | None = None
-    known: frozenset[Digest] = frozenset()  # file contents that the store has, with this very note
+    note: Annotation | None = None
+    known: frozenset[Digest] = frozenset()  # file contents that the store has, with this very annotation
     former: tuple[Digest, int] | None = None  # the pixels and drawing that this path had
 
     @property
@@ -41,8 +41,8 @@ class Job(NamedTuple):
         return 0 if self.annotation is None else self.annotation.stamp
 
 
-class DecodedImage(NamedTuple):
-    """What decoding showed."""
+class Seen(NamedTuple):
+    """What identifies a decoded image: its hash, its size and two small grey copies."""
 
     digest: Digest
     width: int
@@ -63,6 +63,8 @@ class Layout(NamedTuple):
 
 @dataclass(slots=True)
 class Outcome:
+    """What became of one photo on a worker."""
+
     root: str
     found: Found
     stamp: int
@@ -116,6 +118,7 @@ def with_features(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
 
 
 def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
+    """Tell each job what the store already has, so that its worker decodes and describes nothing twice."""
     if not snapshot.rows("images"):
         return list(jobs)
     sizes = [job.found.size for job in jobs]

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from texstore.photos.formats import DECODER
-from texstore.pipeline.ingest.carry import Arrivals, Redrawn, carry_labels
-from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, with_features
+from texstore.pipeline.ingest.carry import ImageChanges, Redrawn, carry_labels
+from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome, with_features
 from texstore.store.commit import Change
 from texstore.store.files import file_key, find_files, keep_current, showing_files
 from texstore.store.likeness import Look
@@ -30,10 +30,12 @@ NO_IMAGE: Row = {"content": (0, 0), "image": -1, "shows": False, "taken": NO_TIM
 
 @dataclass
 class Tally:
+    """What one commit adds to the report."""
+
     counts: Counter[str] = field(default_factory=Counter)
     problems: list[Outcome] = field(default_factory=list)
     unmatched: Counter[str] = field(default_factory=Counter)  # class names that no concept matches
-    left_behind: int = 0  # labels that could not carry over
+    unplaced: int = 0  # labels that could not carry over
     scaled: int = 0
 
 
@@ -50,7 +52,7 @@ def record_gone(change: Change, gone: np.ndarray) -> int:
     for row in rows:
         state = State.MISSING if row["image"] >= 0 else State.FORGOTTEN
         change.add_row("files", **row | {"state": state, "shows": False, "reason": "", "replaces": row["id"]})
-    carry_labels(change, Arrivals(switch_images(change, rows, [], {})))
+    carry_labels(change, ImageChanges(switch_images(change, rows, [], {})))
     return sum(row["image"] >= 0 for row in rows)
 
 
@@ -110,7 +112,7 @@ class _Recorder:
             self.unseen[row["image"]].append(row)
 
         self.tally = Tally()
-        self.arrivals = Arrivals()
+        self.changes = ImageChanges()
         self.outdated: list[Row] = []
         self.added: list[Row] = []
         self.layout = base.rows("layouts")
@@ -122,10 +124,10 @@ class _Recorder:
             maps = self._attach(result.parts)
             for outcome in result.outcomes:
                 self._record_photo(outcome, maps)
-        layouts = {image: new.layout for image, new in self.arrivals.redrawn.items()}
-        self.arrivals.shown = switch_images(self.change, self.outdated, self.added, layouts)
-        self.tally.left_behind = carry_labels(self.change, self.arrivals)
-        for new in self.arrivals.redrawn.values():
+        layouts = {image: new.layout for image, new in self.changes.redrawn.items()}
+        self.changes.shown = switch_images(self.change, self.outdated, self.added, layouts)
+        self.tally.unplaced = carry_labels(self.change, self.changes)
+        for new in self.changes.redrawn.values():
             self.tally.counts["regions"] += new.drawn.regions
             self.tally.unmatched.update(name for _, concept, name, _ in new.drawn.labels if not concept)
         return self.tally
@@ -168,10 +170,10 @@ class _Recorder:
             if former is None and self.unseen.get(image):
                 former, verb = self._claim(image, path), "moved"
             if former and former["image"] not in (-1, image):
-                self.arrivals.successors.append((image, former["image"]))
+                self.changes.successors.append((image, former["image"]))
             if outcome.seen:
-                self.arrivals.looks[image] = Look(*outcome.seen[1:], outcome.taken)
-                self.arrivals.contents[outcome.content] = image
+                self.changes.looks[image] = Look(*outcome.seen[1:], outcome.taken)
+                self.changes.contents[outcome.content] = image
             same = former if former and former["image"] == image else NO_IMAGE
             source = (
                 same | {"taken": outcome.taken}
@@ -208,7 +210,7 @@ class _Recorder:
         )
 
     def _find_image(self, outcome: Outcome) -> int | None:
-        """Give the photo's image, adding it if it is new. None if a hint has stopped being true."""
+        """Give the photo's image, adding it if it is new. None if it was pruned since the job was sent."""
         seen = outcome.seen
         if seen is None:
             row = self.known.get((outcome.content, outcome.stamp))
@@ -238,7 +240,7 @@ class _Recorder:
         had = former["drawing"] if former and former["image"] == image else 0
         if image not in self.drawings or outcome.drawing not in (0, had, self.drawings[image]):
             self.drawings[image] = outcome.drawing
-            self.arrivals.redrawn[image] = Redrawn(
+            self.changes.redrawn[image] = Redrawn(
                 self.layout, first_region, maps, layout, outcome.drawing != 0
             )
         self.layout += 1

@@ -42,7 +42,7 @@ class IngestReport:
             (tally.unmatched + type(tally.unmatched)(self.unmatched_classes)).most_common()
         )
         self.scaled += tally.scaled
-        self.unplaced_labels += tally.left_behind
+        self.unplaced_labels += tally.unplaced
         self.problems += [
             Problem(roots[one.root], one.found.path, one.state.counted_as, one.reason)
             for one in tally.problems

@@ -99,7 +99,7 @@ class Scope:
         return "" if "" in self.places else next(filter(self.places.__contains__, lineage(path)), None)
 
 
-class Homes:
+class RootFinder:
     """Tells which root a folder belongs to, in a time that does not grow with the number of roots."""
 
     def __init__(self, roots: Iterable[str]) -> None:
@@ -148,10 +148,10 @@ def find_scopes(named: Places, listed: Places, roots: Roots) -> list[Scope]:
     Any other that is named is a new root, or for one photo its folder is. Those of a list share new roots.
     """
     locations = [*(root["location"] for root in roots), *(_split(*place)[0] for place in named.items())]
-    homes, folders = Homes(locations), {_split(*place)[0] for place in listed.items()}
+    homes, folders = RootFinder(locations), {_split(*place)[0] for place in listed.items()}
     if homeless := [folder for folder in folders if homes.find(folder) is None]:
         around_roots = {folder for location in locations for folder in _list_ancestors(location)}
-        homes = Homes([*locations, *_choose_roots(sorted(map(_list_ancestors, homeless)), around_roots)])
+        homes = RootFinder([*locations, *_choose_roots(sorted(map(_list_ancestors, homeless)), around_roots)])
     found = []
     for location, is_folder in (listed | named).items():
         folder, name = _split(location, is_folder)

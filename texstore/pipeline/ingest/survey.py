@@ -17,7 +17,7 @@ from texstore.photos.formats import DECODER
 from texstore.photos.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, split_suffix
 from texstore.pipeline.ingest.jobs import Job
 from texstore.pipeline.ingest.roots import (
-    Homes,
+    RootFinder,
     Scope,
     are_all_among,
     compare_stats,
@@ -77,23 +77,23 @@ class Survey:
                 self._compare(scope, known[scope.root], self._scan(scope), "unchanged")
             elif photos := list(self._scan(scope)):
                 self._survey_new_root(scope, photos)
-        self._note_unseen(scopes)
+        self._find_unseen(scopes)
         if self.new_roots:
-            self._note_stranded()
+            self._find_moved_files()
 
     def _scan(self, scope: Scope) -> Iterator[Found]:
-        notes, before, whole = self.annotations, self.photos, "" in scope.places
+        annotations, before, whole = self.annotations, self.photos, "" in scope.places
         for entry in open_source(scope.root).list(
             list(scope.places),
             exclude=self.exclude,
-            skip=[self.tables.storage.url, *(notes.skip if notes else ())],
+            skip=[self.tables.storage.url, *(annotations.skip if annotations else ())],
             suffixes=PHOTO_SUFFIXES | UNSUPPORTED_SUFFIXES,
         ):
             if isinstance(entry, Unreadable):
                 self.unreadable.append((scope.root, entry))
             elif (suffix := entry.path.rpartition(".")[2].lower()) in UNSUPPORTED_SUFFIXES:
                 self.unsupported[suffix] += 1
-            elif notes is None or not notes.is_mask(scope.root, entry.path):
+            elif annotations is None or not annotations.is_mask(scope.root, entry.path):
                 if not whole or self.photos == before:
                     self._shown.add((scope.root, scope.find_holder(entry.path)))
                 self.photos += 1
@@ -108,7 +108,7 @@ class Survey:
         return self._rows[at], self._keys[at] == keys
 
     @functools.cached_property
-    def _stranded(self) -> dict[int, np.ndarray]:
+    def _unreachable(self) -> dict[int, np.ndarray]:
         """The roots that show no photos, each with the rows of those that it had."""
         rows = self._rows[self.tables.column("files", "state")[self._rows] != State.MISSING]
         return {
@@ -126,14 +126,14 @@ class Survey:
     def _survey_new_root(self, scope: Scope, photos: list[Found]) -> None:
         """A folder with most photos of a root that is out of reach is that root, or a copy of a part."""
         tables, candidates = self.tables, []
-        for index, own in self._stranded.items() if "" in scope.places else ():
+        for index, own in self._unreachable.items() if "" in scope.places else ():
             if 2 * len(photos) >= len(own):
                 rows, known = self._find_rows(index, photos)
                 alike = known & compare_stats(tables, rows, photos, "size")
                 if 2 * alike.sum() >= len(own):
                     candidates.append((int(alike.sum()), index, rows, known, alike))
         for _, index, rows, known, alike in sorted(candidates, key=lambda one: -one[0]):
-            own = self._stranded[index]
+            own = self._unreachable[index]
             renamed = alike & compare_stats(tables, rows, photos, "inode", "ctime")
             is_renamed = 2 * (renamed & (tables.column("files", "ctime")[rows] != 0)).sum() >= len(own)
             if not is_renamed and not samples_agree(
@@ -142,7 +142,7 @@ class Survey:
                 continue
             if is_renamed or are_all_among(tables, np.setdiff1d(own, rows[known]), compress(photos, ~known)):
                 self.moved_roots[index] = scope.root
-                del self._stranded[index]
+                del self._unreachable[index]
                 self._compare(scope, index, photos, "moved")
             else:
                 self.new_roots.append(scope.root)
@@ -151,24 +151,26 @@ class Survey:
         self.new_roots.append(scope.root)
         self.jobs += [self._make_job(scope, photo) for photo in photos]
 
-    def _note_stranded(self) -> None:
-        """A stranded root's photo has moved if its very file is here, or if all of them are. None is gone."""
+    def _find_moved_files(self) -> None:
+        """A unreachable root's photo has moved if its very file is here, or if all of them are. None is gone."""
         photos = [job.found for job in self.jobs]
-        for rows in self._stranded.values():
+        for rows in self._unreachable.values():
             whole = are_all_among(self.tables, rows, photos)
             self.unseen += (rows if whole else rows[find_same_files(self.tables, rows, photos)]).tolist()
 
     def _make_job(self, scope: Scope, photo: Found) -> Job:
         if self.annotations is None:
             return Job(scope.root, photo)
-        note = None
+        annotation = None
         # Masks may mirror the folder that was named, or the whole root.
         if (place := scope.find_holder(photo.path)) and place in scope.named:
             folder = place if scope.places[place] else place.rpartition("/")[0]
-            note = self.annotations.find(locate(scope.root, folder), photo.path[len(folder) :].lstrip("/"))
-        note = note or self.annotations.find(scope.root, photo.path)
-        self.annotated += note is not None
-        return Job(scope.root, photo, note)
+            annotation = self.annotations.find(
+                locate(scope.root, folder), photo.path[len(folder) :].lstrip("/")
+            )
+        annotation = annotation or self.annotations.find(scope.root, photo.path)
+        self.annotated += annotation is not None
+        return Job(scope.root, photo, annotation)
 
     def _compare(self, scope: Scope, root: int, found: Iterable[Found], verb: str) -> None:
         """Compare photos with a root's rows. `verb` counts those that match: "added" if they are copies."""
@@ -208,12 +210,12 @@ class Survey:
         if verb == "added":
             self.copied |= altered
         elif altered:
-            rows = rows[~np.isin(rows, self._weigh(scope.root, altered, len(rows)))]
+            rows = rows[~np.isin(rows, self._choose_rereads(scope.root, altered, len(rows)))]
         failed = tables.column("files", "state")[rows] == State.FAILED
         self.still_failed += rows[failed].tolist()
         self.counts[verb] += int((~failed).sum())
 
-    def _weigh(self, root: str, altered: dict[int, Job], total: int) -> np.ndarray:
+    def _choose_rereads(self, root: str, altered: dict[int, Job], total: int) -> np.ndarray:
         """Decide on the photos that have a new inode or change time. Give the rows of those to be read."""
         rows, photos = np.array(list(altered)), [job.found for job in altered.values()]
         doubtful = find_doubtful(self.tables, root, rows, photos, total)
@@ -232,10 +234,10 @@ class Survey:
 
         return self.tables.read("files", "reason", rows) == RAW_NEEDS_EXTRA
 
-    def _note_unseen(self, scopes: Sequence[Scope]) -> None:
+    def _find_unseen(self, scopes: Sequence[Scope]) -> None:
         """Sort out the rows whose photos the scan should have met, and did not."""
         by_root = {scope.root: scope for scope in scopes}
-        homes, blocked = Homes(by_root), {(root, entry.path) for root, entry in self.unreadable}
+        homes, blocked = RootFinder(by_root), {(root, entry.path) for root, entry in self.unreadable}
         unseen: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
         for index, rows in self._group_by_root(np.flatnonzero(self._pending)):
             # A known root may lie inside a new one, which takes its photos over.
@@ -265,7 +267,7 @@ class Survey:
                         scope.root, place, is_folder, len(present), (scope.root, place) in blocked
                     )
                 if is_folder and present:
-                    self._note_gone(scope.root, place, present)
+                    self._find_gone(scope.root, place, present)
 
     def _check_empty(self, root: str, place: str, is_folder: bool, stored: int, blocked: bool) -> None:
         """Stop the run if a place that it was given shows no photos, and should."""
@@ -286,7 +288,7 @@ class Survey:
         if is_wanted and not (is_folder or blocked) and source.is_deleted(place):
             self.unreadable.append((root, Unreadable(place, "there is no such photo.")))
 
-    def _note_gone(self, root: str, place: str, rows: list[dict[str, Any]]) -> None:
+    def _find_gone(self, root: str, place: str, rows: list[dict[str, Any]]) -> None:
         """A photo is gone only if it is not there, and its drive is."""
         source = open_source(root)
         find_mount_point = functools.cache(source.find_mount_point)
