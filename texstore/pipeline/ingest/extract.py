@@ -177,7 +177,7 @@ def _decode_and_describe(
     outcome.seen = DecodedImage(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
     outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
-    drawing = None if job.note is None else _draw(job.note, decoded)
+    drawing = None if job.annotation is None else _draw(job.annotation, decoded)
     if drawing is not None:
         names = repr((drawing.concepts, drawing.classes)).encode()
         outcome.drawing = digest_of(np.ascontiguousarray(drawing.regions.numbers), names)[0] | 1
@@ -197,7 +197,7 @@ def _draw(annotation: Annotation, decoded: Decoded) -> Drawing:
 def take_reductions(pixels: np.ndarray) -> tuple[bytes, bytes]:
     """Give a picture's thumbnail and its fingerprint, both of its green channel."""
     green, step = pixels[:, :, 1], max(1, min(pixels.shape[:2]) // 64)
-    thumbnail = Image.fromarray(green[::step, ::step]).resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX)
+    thumbnail = Image.fromarray(green[::step, ::step]).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
     down, across = map(_weigh_pixels, green.shape)
     fingerprint = down @ green.astype(np.float32) @ across.T
     return thumbnail.tobytes(), fingerprint.round().astype(np.uint8).tobytes()

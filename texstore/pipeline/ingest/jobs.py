@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
     root: str
     found: Found
-    note: Annotation | None = None
+    annotation: Annotation | None = None
     known: frozenset[Digest] = frozenset()  # file contents that the store has, with this very annotation
     former: tuple[Digest, int] | None = None  # the pixels and drawing that this path had
 
@@ -41,7 +41,7 @@ class Job(NamedTuple):
         return 0 if self.annotation is None else self.annotation.stamp
 
 
-class Seen(NamedTuple):
+class DecodedImage(NamedTuple):
     """What identifies a decoded image: its hash, its size and two small grey copies."""
 
     digest: Digest

@@ -52,14 +52,12 @@ def resolve_sets(wanted: Iterable[str | FeatureSet]) -> list[FeatureSet]:
     for one in [wanted] if isinstance(wanted, str | FeatureSet) else wanted:
         if isinstance(one, str):
             one = feature_set(one)
-        elif (known := find_set(one.name)) is None and (
-            one.compute is None or one.prepare or one.metric == "whitened"
-        ):
+        elif find_set(one.name) is None and (one.compute is None or one.prepare or one.metric == "whitened"):
             raise UsageError(
                 f"Feature set {one.name!r} needs a `compute`. It can have a `prepare` only if a package "
                 "installs it, and its metric is euclidean or cosine."
             )
-        elif one.name in RESERVED_NAMES or known not in (None, one):
+        if one.name in RESERVED_NAMES or find_set(one.name) not in (None, one):
             raise UsageError(f"The name {one.name!r} is taken. Give your feature set another.")
         sets[one.name] = one
     return list(sets.values())
@@ -73,16 +71,17 @@ def computable_sets(manifest: Manifest, given: Iterable[FeatureSet]) -> list[Fea
 
 def register_sets(change: Change, sets: Iterable[FeatureSet]) -> None:
     """List sets in the manifest. A higher version of one drops its old vectors, so that they never mix."""
+    compared = ("version", "width", "grid", "metric")
     for one in sets:
         stored = change.manifest.sets.get(one.name)
         entry = record_set(one)
-        if stored is not None and all(stored[name] == entry[name] for name in ("version", "width", "grid")):
+        if stored is not None and all((entry | stored)[name] == entry[name] for name in compared):
             continue
         if stored is not None and stored["version"] >= one.version:
             raise StoreError(
                 change.base.storage.url,
                 f"its feature set {one.name!r} has version {stored['version']} and width {stored['width']}, "
-                f"but this run's has {one.version} and {one.width}. "
+                f"but this run's has {one.version} and {one.width}, or another grid or metric. "
                 "Use the code that made it, or give the set a higher version.",
             )
         change.manifest.sets[one.name] = entry
@@ -102,5 +101,7 @@ def drop_sets(change: Change, names: Iterable[str], needed: Collection[str]) -> 
             raise UsageError(
                 f"The store's model needs {name!r}. Train one without it, or run `texstore train --reset`."
             )
+        index, objects = f"index/{name}-{change.manifest.sets[name]['version']}/", change.manifest.objects
+        change.manifest.objects = {role: key for role, key in objects.items() if not role.startswith(index)}
         del change.manifest.sets[name]
         change.manifest.tables.pop(features_table(name), None)

@@ -15,7 +15,7 @@ import numpy as np
 
 from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import ImageChanges, Redrawn, carry_labels
-from texstore.pipeline.ingest.jobs import Delivery, Digest, Outcome, with_features
+from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, with_features
 from texstore.store.commit import Change
 from texstore.store.files import file_key, find_files, keep_current, showing_files
 from texstore.store.likeness import Look

@@ -152,7 +152,7 @@ class Survey:
         self.jobs += [self._make_job(scope, photo) for photo in photos]
 
     def _find_moved_files(self) -> None:
-        """A unreachable root's photo has moved if its very file is here, or if all of them are. None is gone."""
+        """Find the photos of unreachable roots that are here: the very files, or a copy of them all."""
         photos = [job.found for job in self.jobs]
         for rows in self._unreachable.values():
             whole = are_all_among(self.tables, rows, photos)
@@ -235,7 +235,7 @@ class Survey:
         return self.tables.read("files", "reason", rows) == RAW_NEEDS_EXTRA
 
     def _find_unseen(self, scopes: Sequence[Scope]) -> None:
-        """Sort out the rows whose photos the scan should have met, and did not."""
+        """Decide on the rows whose photos the scan should have met, and did not."""
         by_root = {scope.root: scope for scope in scopes}
         homes, blocked = RootFinder(by_root), {(root, entry.path) for root, entry in self.unreadable}
         unseen: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
