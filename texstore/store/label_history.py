@@ -102,7 +102,7 @@ def label_regions(snapshot: Snapshot, regions: Sequence[int], concept: str | Non
             image = int(base.read("layouts", "image", [layout])[0])
             for region, shape in zip(own.tolist(), shapes, strict=True):
                 given[make_statement(image, shape, as_concept(name), name, source, 0)] = region
-        _replace_labels(change, earlier, given, source)
+        replace_labels(change, earlier, given, source)
         return base.version
 
     after, before = commit(snapshot, "label", edit)
@@ -113,7 +113,7 @@ def withdraw_labels(snapshot: Snapshot, ids: Sequence[int], source: str) -> Snap
     def edit(change: Change) -> None:
         if wrong := set(ids).difference(active_labels(change.base).tolist()):
             raise NotFoundError(f"There is no active label {min(wrong)}. `texstore labels list` shows them.")
-        _replace_labels(change, sorted(set(ids)), {}, source)
+        replace_labels(change, sorted(set(ids)), {}, source)
 
     return commit(snapshot, "label", edit)[0]
 
@@ -144,7 +144,7 @@ def undo_edit(snapshot: Snapshot, regions: Sequence[int], before: int, after: in
                 )
             withdrawn += [now.row] if now else []
             restored |= {old: region} if old else {}
-        _replace_labels(change, withdrawn, restored, source)
+        replace_labels(change, withdrawn, restored, source)
         return base.version
 
     undone, version = commit(snapshot, "label", edit)
@@ -201,7 +201,9 @@ def _read_labels(snapshot: Snapshot, regions: Sequence[int]) -> dict[int, Statem
     )
 
 
-def _replace_labels(change: Change, withdrawn: Ids, given: dict[Statement, int], source: str) -> None:
+def replace_labels(
+    change: Change, withdrawn: Ids, given: Mapping[Statement, int | None], source: str
+) -> None:
     """Withdraw some labels, then give others to their regions. These outrank all earlier statements."""
     by_image: dict[int, list[Statement]] = defaultdict(list)
     for old in read_statements(change.base, withdrawn):
