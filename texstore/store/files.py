@@ -76,9 +76,17 @@ def _is_in_reach(location: str) -> bool:
 
 def file_of_each_image(tables: Tables) -> np.ndarray:
     """For every image, the row of the photo that names it (see `rank_files`), or -1."""
-    ids = tables.derive(rank_files)[::-1]
+    return _first_files(tables, tables.derive(rank_files))
+
+
+def oldest_files(tables: Tables) -> np.ndarray:
+    """For every image, the row of its oldest photo in the results, in reach or not, or -1."""
+    return _first_files(tables, showing_files(tables))
+
+
+def _first_files(tables: Tables, ids: np.ndarray) -> np.ndarray:
     files = np.full(tables.rows("images"), -1)
-    files[tables.column("files", "image")[ids]] = ids
+    files[tables.column("files", "image")[ids[::-1]]] = ids[::-1]
     return files
 
 
