@@ -21,9 +21,8 @@ from benchmarks.inputs import authorize, run_texstore
 from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store, perturb_vectors
 from texstore.search.exact import Block
-from texstore.search.index import open_built_space
+from texstore.search.index import find_build, open_built_space, read_arrays
 from texstore.search.spaces import name_space
-from texstore.search.stored import find_build, read_arrays
 from texstore.search.whitening import Whitening
 from texstore.store.fields import predicted_concepts, read_predictions
 from texstore.store.snapshot import Snapshot

@@ -15,9 +15,9 @@ from texstore.pipeline import index as indexing
 from texstore.pipeline.index import index_store, update_index
 from texstore.pipeline.runner import Runner, running
 from texstore.search import cells, index
+from texstore.search.index import find_build
 from texstore.search.queries import MAX_K, Query
 from texstore.search.spaces import name_space
-from texstore.search.stored import find_build
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.commit import commit
 

@@ -8,9 +8,8 @@ import texstore
 from tests.archives import make_archive, save
 from texstore.pipeline.index import update_index
 from texstore.pipeline.runner import Runner
-from texstore.search.index import open_space
+from texstore.search.index import find_build, open_space
 from texstore.search.queries import Query
-from texstore.search.stored import find_build
 from texstore.search.whitening import load_default
 from texstore.store.commit import commit
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from texstore.errors import UsageError
 
+if TYPE_CHECKING:
+    from texstore.backends.folder import ObjectInfo
+
 Location = str | os.PathLike[str]
-
-
-class Stored(NamedTuple):
-    key: str
-    size: int
-    modified: float
 
 
 class Storage(Protocol):
@@ -40,7 +37,7 @@ class Storage(Protocol):
     def names(self, folder: str) -> list[str]:
         """Name the objects and folders directly in a folder."""
 
-    def walk(self, folder: str) -> Iterator[Stored]:
+    def walk(self, folder: str) -> Iterator[ObjectInfo]:
         """List every object under a folder."""
 
     def delete(self, key: str) -> None:
@@ -72,6 +69,7 @@ def absolute(location: Location) -> str:
 
 
 def open_storage(location: Location) -> Storage:
+    """Open a folder or a bucket. The backends load here, so that `--help` does not wait for them."""
     from texstore.backends.bucket import BucketStorage
     from texstore.backends.folder import FolderStorage
 

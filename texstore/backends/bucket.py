@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from texstore.backends import Stored
+from texstore.backends.folder import ObjectInfo
 from texstore.errors import StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -175,6 +175,8 @@ def _list_with_botocore(url: str, folder: str, after: str = "", delimiter: str =
 
 
 class BucketStorage:
+    """The `Storage` of a prefix in a bucket."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._bucket = open_bucket(url)
@@ -262,11 +264,11 @@ class BucketStorage:
                 keys = [entry["path"] for entry in _list_with_botocore(self.url, folder, delimiter="/")]
         return [key.rpartition("/")[2] for key in keys if is_addressable(key)]
 
-    def walk(self, folder: str) -> Iterator[Stored]:
+    def walk(self, folder: str) -> Iterator[ObjectInfo]:
         with self._explained():
             for entry in _list_objects(self._bucket, self.url, folder):
                 if is_addressable(entry["path"]):  # any other key is not the store's
-                    yield Stored(entry["path"], entry["size"], entry["last_modified"].timestamp())
+                    yield ObjectInfo(entry["path"], entry["size"], entry["last_modified"].timestamp())
 
     def delete(self, key: str) -> None:
         keys = [key, *(entry.key for entry in self.walk(key))]

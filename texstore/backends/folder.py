@@ -10,12 +10,22 @@ import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from texstore.backends import Stored
 from texstore.errors import StoreError
 
 
+class ObjectInfo(NamedTuple):
+    """What a listing tells of an object, in a folder or in a bucket."""
+
+    key: str
+    size: int
+    modified: float  # seconds from 1970
+
+
 class FolderStorage:
+    """The `Storage` of a local folder."""
+
     def __init__(self, url: str) -> None:
         self.url = url
 
@@ -93,14 +103,14 @@ class FolderStorage:
             return os.listdir(self._path(folder))
         return []
 
-    def walk(self, folder: str) -> Iterator[Stored]:
+    def walk(self, folder: str) -> Iterator[ObjectInfo]:
         for parent, _, names in os.walk(self._path(folder)):
             for name in names:
                 path = os.path.join(parent, name)
                 with contextlib.suppress(FileNotFoundError):
                     stat = os.stat(path)
                     key = os.path.relpath(path, self.url).replace(os.sep, "/")
-                    yield Stored(key, stat.st_size, stat.st_mtime)
+                    yield ObjectInfo(key, stat.st_size, stat.st_mtime)
 
     def delete(self, key: str) -> None:
         path = self._path(key)

@@ -35,7 +35,7 @@ from texstore.descriptors.lanes import (
     total,
     zeros,
 )
-from texstore.descriptors.runs import Runs
+from texstore.descriptors.runs import PixelRuns
 
 STATISTICS = 8
 ROW = 2 * LANES  # the most levels
@@ -151,18 +151,18 @@ def describe_patches(levels: np.ndarray, patch: int) -> np.ndarray:
     """Float32 (rows, columns, 8 × bands), from a contiguous stack of `quantised_bands`."""
     bands, height, width = levels.shape
     rows, columns = height // patch, width // patch
-    square = Runs(np.array([(y, 0, patch) for y in range(patch)]), np.array([[0, patch]]))
+    square = PixelRuns(np.array([(y, 0, patch) for y in range(patch)]), np.array([[0, patch]]))
     corners = patch * (width * np.arange(rows)[:, None] + np.arange(columns))
     values = _describe_at(levels, square, corners.ravel()).reshape(bands, rows, columns, STATISTICS)
     return np.moveaxis(values, 0, 2).reshape(rows, columns, STATISTICS * bands)
 
 
-def describe_runs(levels: np.ndarray, runs: Runs) -> np.ndarray:
+def describe_runs(levels: np.ndarray, runs: PixelRuns) -> np.ndarray:
     """Float32 (regions, 8 × bands), from a contiguous stack of `quantised_bands`."""
     return _describe_at(levels, runs, np.zeros(1, int)).reshape(len(runs.limits), STATISTICS * len(levels))
 
 
-def _describe_at(levels: np.ndarray, runs: Runs, shifts: np.ndarray) -> np.ndarray:
+def _describe_at(levels: np.ndarray, runs: PixelRuns, shifts: np.ndarray) -> np.ndarray:
     """Float32 (regions, bands × shifts, 8): each region, moved along the flat band by each shift."""
     bands, height, width = levels.shape
     origins = (height * width * np.arange(bands)[:, None] + shifts).astype(np.uint64).ravel()

@@ -111,10 +111,11 @@ def _narrow(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.float64)
 
 
-def check_whole(name: str, value: object, low: int, high: int) -> int:
+def check_whole(name: str, value: object, low: int, high: float = np.inf) -> int:
     """An option that must be a whole number in a range."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise UsageError(f"{name} is {value!r}. Give a whole number from {low} to {high}.")
+        limits = f"of at least {low}" if high == np.inf else f"from {low} to {high}"
+        raise UsageError(f"{name} is {value!r}. Give a whole number {limits}.")
     return int(value)
 
 

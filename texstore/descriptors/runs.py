@@ -11,17 +11,17 @@ from texstore.descriptors.picture import RegionMap, find_runs
 from texstore.errors import UsageError
 
 
-class Runs(NamedTuple):
+class PixelRuns(NamedTuple):
     """`spans` has a row (y, first x, x past the end) for each run; region i's are `limits[i]` (from, to)."""
 
     spans: np.ndarray
     limits: np.ndarray
 
-    def select(self, which: np.ndarray) -> Runs:
-        return Runs(self.spans, np.ascontiguousarray(self.limits[which]))
+    def select(self, which: np.ndarray) -> PixelRuns:
+        return PixelRuns(self.spans, np.ascontiguousarray(self.limits[which]))
 
 
-def list_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
+def list_runs(regions: RegionMap, shape: tuple[int, ...]) -> PixelRuns:
     """The runs of each region, in reading order. The map must have the planes' `shape`."""
     numbers = np.asarray(regions.numbers)
     if numbers.shape != shape or numbers.dtype.kind not in "bui":
@@ -47,10 +47,10 @@ def list_runs(regions: RegionMap, shape: tuple[int, ...]) -> Runs:
             f"The region map should number its regions 1…{regions.count}, each at least once, "
             f"but it holds {np.unique(owners)}. Renumber them."
         )
-    return Runs(spans, np.stack([edges[:-1], edges[1:]], axis=1))
+    return PixelRuns(spans, np.stack([edges[:-1], edges[1:]], axis=1))
 
 
-def run_moments(bands: np.ndarray, runs: Runs, *, halvings: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def run_moments(bands: np.ndarray, runs: PixelRuns, *, halvings: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Each band's mean and variance over each region's pixels: two float64 arrays, (regions, bands).
 
     Where the bands have been halved, each pixel takes the value of the block in which it lies.

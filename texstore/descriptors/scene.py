@@ -6,13 +6,34 @@ fit for a model as they are: logarithms of magnitudes, square roots of shares. `
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
+from texstore.descriptors.bands import wavelet_bands
+from texstore.descriptors.colour import planes
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import Picture, RegionMap, resize_map
-from texstore.descriptors.runs import Runs, list_runs, run_moments
+from texstore.descriptors.picture import (
+    SCENE_SIDE,
+    Picture,
+    RegionMap,
+    blur,
+    halve,
+    resize_map,
+    resize_picture,
+)
+from texstore.descriptors.runs import PixelRuns, list_runs, run_moments
 from texstore.descriptors.scene_layout import COLUMNS, NEIGHBOURS, WIDTH
-from texstore.descriptors.scene_view import BINS, COVARYING, PAIRS, SceneView, view_scene
+
+BINS = 12
+COVARYING = 9  # the first values of a cell, whose products in pairs are its last
+PAIRS = np.tril_indices(COVARYING)
+
+_RING = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+_CHANGES = (np.roll(_BITS, 1, axis=1) != _BITS).sum(axis=1)
+# Ojala's rotation-invariant classes, with the ragged patterns told apart by their number of changes.
+_PATTERNS = np.where(_CHANGES <= 2, _BITS.sum(axis=1), 7 + _CHANGES // 2).astype(np.uint8)
 
 _GAP = 4  # outlines drawn by hand seldom touch, so regions this near are neighbours
 _FARTHEST_ROW = 1024  # the stored precision keeps whole numbers exact up to here
@@ -27,6 +48,165 @@ _SHIFTS = np.array(
 )
 _UNSHIFTED = np.zeros((1, 3), _SHIFTS.dtype)
 _COLOUR_NOISE = np.array([1, 0.3, 0.3, 0.003, 0.003])
+
+
+class SceneView(NamedTuple):
+    """Planes of blocks (2×2 scene pixels) have their channel first; the others have it last."""
+
+    shape: tuple[int, int]  # in scene pixels
+    colour: np.ndarray  # blocks: luma, blue and red chroma, log red/green, log blue/green, luma³
+    magnitudes: np.ndarray  # blocks: of the 12 luma bands, then of spots at three scales
+    details: np.ndarray  # blocks: the 12 log magnitudes, LH and spots signed and squared, log chroma steps
+    codes: np.ndarray  # blocks: the bin in each of 12 histograms: 3 of tone, 5 of direction, 4 of pattern
+    weights: np.ndarray  # blocks: what is added to those bins
+    cells: np.ndarray  # 4×4 pixels: the covarying values, straightness, 1, the products
+    summary: np.ndarray  # 4×4 pixels: the few values that describe a region's surroundings, then 1
+
+
+def describe_scene(picture: Picture, regions: RegionMap) -> np.ndarray:
+    """Describe each region, however small: float32, (count, `WIDTH`), all finite."""
+    out = np.empty((regions.count, WIDTH), np.float32)
+    if not regions.count:
+        return out
+    view = picture.derive(view_scene)
+    numbers, runs = sample_regions(regions, view.shape)
+    position, shape, off_centre = describe_geometry(numbers, runs)
+    blocks = {
+        "colour": _describe_colour(view, runs),
+        "wavelet": _describe_wavelets(view, runs),
+        **_describe_histograms(view, runs, off_centre),
+        "variation": _describe_variation(view, runs),
+        "position": position,
+        "shape": shape,
+        "around": _describe_surroundings(view, numbers, runs),
+        "photo": _describe_photo(view, runs),
+        "unassigned": 1 - np.count_nonzero(numbers) / numbers.size,
+        "neighbours": find_neighbours(numbers, regions.count),
+    }
+    for name, columns in COLUMNS.items():
+        out[:, columns] = blocks[name]
+    return out
+
+
+def view_scene(picture: Picture) -> SceneView:
+    """Compute the planes that the features are gathered from. They depend on the picture alone."""
+    pixels = picture.derive(resize_picture, SCENE_SIDE)
+    height, width, _ = pixels.shape
+    scene = Picture(np.pad(pixels, [(0, -height % 4), (0, -width % 4), (0, 0)], mode="edge"))
+    ycbcr = planes(scene, "ycbcr")
+    fine = ycbcr[0].astype(np.float32)
+    luma, blue, red = halve(ycbcr.astype(np.float32)) - np.array([0, 128, 128], np.float32)[:, None, None]
+    r, g, b = np.log(halve(planes(scene, "rgb").astype(np.float32)) + 10)
+    colour = np.stack([luma, blue, red, r - g, b - g, luma * luma * luma])
+    saturation = np.sqrt(blue * blue + red * red)
+
+    # Coefficients lie between pixels, so those of even rows and columns are centred on the blocks.
+    bands = np.ascontiguousarray(wavelet_bands(ycbcr[0])[:, ::2, ::2])
+    smooth = blur(luma)
+    spots = np.stack([(fine - blur(fine))[::2, ::2], luma - smooth, smooth - blur(blur(smooth))])
+    magnitudes = np.abs(np.concatenate([bands, spots]))
+    chroma = np.stack([blue, red])
+    chroma_steps = [_steps(chroma, 1), _steps(blur(chroma), 2)]
+    details = np.concatenate(
+        [
+            np.log(magnitudes[:12] + 0.5),
+            bands[::3] * magnitudes[:12:3],
+            spots * magnitudes[12:],
+            np.sign(bands[::3]),
+            np.log(np.abs(np.concatenate(chroma_steps)) + 0.3),
+        ]
+    )
+
+    down, across = bands[0:9:3], bands[1:9:3]
+    strength = np.sqrt(down * down + across * across)
+    straightness, lines = _measure_straightness(down[:2], across[:2], strength[:2])
+    histograms = [
+        (luma / 32.01, 1),
+        (_log_bin(saturation), 1),
+        (_angle_bin(blue, red, 1), saturation / (saturation + 8)),
+        *zip(_angle_bin(down, across, 2), np.sqrt(strength), strict=True),
+        *lines,
+        (_find_patterns(fine, 1, 2), 1),
+        (_find_patterns(luma, 1, 1), 1),
+        (_find_patterns(smooth, 2, 1), 1),
+        (_log_bin(magnitudes[0] + magnitudes[1]), 1),
+    ]
+    codes = np.empty((*luma.shape, len(histograms)), np.uint8)
+    weights = np.ones(codes.shape, np.float32)
+    for k, (code, weight) in enumerate(histograms):
+        codes[..., k] = code
+        if isinstance(weight, np.ndarray):
+            weights[..., k] = weight
+
+    cells, summary = _describe_cells(halve(colour), halve(saturation), halve(magnitudes[:8]), straightness)
+    return SceneView((height, width), colour, magnitudes, details, codes, weights, cells, summary)
+
+
+def _describe_cells(
+    colour: np.ndarray, saturation: np.ndarray, magnitudes: np.ndarray, straightness: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    e = np.log(magnitudes + 0.3)
+    first, second, third = e[0] + e[1], e[3] + e[4], e[6] + e[7]
+    one = np.ones_like(first)
+    height = np.linspace(-2, 2, len(one), dtype=np.float32)[:, None] * one
+    tone = [colour[0] / 50 - 2.5, 5 * colour[3], 5 * colour[4]]
+    texture = [first, e[0] - e[1], second - first, e[3] - e[4]]
+    values = np.stack([*tone, *texture, third - second, height])
+    cells = np.concatenate([values, straightness, one[None], values[PAIRS[0]] * values[PAIRS[1]]])
+    summary = np.stack([*tone, *texture, *straightness[[2, 10, 14]], np.log(saturation + 2), one], axis=-1)
+    return np.ascontiguousarray(cells.transpose(1, 2, 0)), summary
+
+
+def _measure_straightness(
+    down: np.ndarray, across: np.ndarray, strength: np.ndarray
+) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """From two levels' structure tensors, over one cell and over nine: 16 planes, and two histograms.
+
+    Walls and horizons have edges of one direction over some distance; leaves and rocks do not.
+    """
+    damping = 1 / (strength + 2)
+    tensor = halve(
+        np.stack([across * across - down * down, 2 * across * down, strength * strength]) * damping
+    )
+    tensor = np.concatenate([tensor, blur(tensor)], axis=1)
+    upright, slant = tensor[:2] / (tensor[2] + 0.1)
+    square = upright * upright + slant * slant
+    coherence = np.sqrt(square)
+    lines = np.stack([_angle_bin(slant[2:], upright[2:], 1), (square * coherence)[2:]], axis=1)
+    blocks = lines.repeat(2, axis=-1).repeat(2, axis=-2)
+    values = np.concatenate([coherence, square * square, upright, upright * upright])
+    return values, [(code, weight) for code, weight in blocks]
+
+
+def _find_patterns(plane: np.ndarray, reach: int, stride: int) -> np.ndarray:
+    """The class of the local binary pattern at every `stride`-th pixel."""
+    height, width = plane.shape
+    padded, floor = np.pad(plane, reach, mode="edge"), plane[::stride, ::stride] + 1
+    code = np.zeros(floor.shape, np.uint8)
+    for dy, dx in _RING:
+        code += code
+        code += padded[reach + dy * reach :, reach + dx * reach :][:height:stride, :width:stride] > floor
+    return _PATTERNS.take(code)
+
+
+def _steps(stack: np.ndarray, reach: int) -> np.ndarray:
+    """Central differences down and across, which are 0 at the edges."""
+    steps = np.zeros((2, *stack.shape), np.float32)
+    steps[0, :, reach:-reach] = stack[:, 2 * reach :] - stack[:, : -2 * reach]
+    steps[1, :, :, reach:-reach] = stack[:, :, 2 * reach :] - stack[:, :, : -2 * reach]
+    return np.concatenate(steps)
+
+
+def _angle_bin(y: np.ndarray, x: np.ndarray, turns: int) -> np.ndarray:
+    """The nearest of 12 directions in a full circle or, with 2 `turns`, in half of one."""
+    place = (np.arctan2(y, x) * np.float32(turns * BINS / 2 / np.pi) + np.float32(BINS + 0.5)).astype(
+        np.uint8
+    )
+    return place - place // BINS * BINS
+
+
+def _log_bin(values: np.ndarray) -> np.ndarray:
+    return np.minimum(np.log(values + 1) * 1.9, 7)
 
 
 @kernel
@@ -69,7 +249,7 @@ def sum_cells(
                                 out[region, slot, k] += cells[y >> 2, x >> 2, k]
 
 
-def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarray, Runs]:
+def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarray, PixelRuns]:
     """Give the map at another size, and the runs of its regions alone, one region after another.
 
     A region that vanishes at that size gets a run of one pixel.
@@ -89,10 +269,10 @@ def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarr
         owners = np.r_[owners, np.flatnonzero(~present)]
         spans = np.concatenate([spans, np.stack([y, x, x + 1], axis=1)])[np.argsort(owners, kind="stable")]
     edges = np.cumsum(np.r_[0, np.bincount(owners)])
-    return numbers, Runs(spans, np.stack([edges[:-1], edges[1:]], axis=1))
+    return numbers, PixelRuns(spans, np.stack([edges[:-1], edges[1:]], axis=1))
 
 
-def describe_geometry(numbers: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def describe_geometry(numbers: np.ndarray, runs: PixelRuns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the blocks `position` and `shape`, and each centre's distance to the right of the middle."""
     height, width = numbers.shape
     count, firsts, run_counts = len(runs.limits), runs.limits[:, 0], np.diff(runs.limits).ravel()
@@ -177,32 +357,7 @@ def find_neighbours(numbers: np.ndarray, count: int) -> np.ndarray:
     return out.reshape(count, -1)
 
 
-def describe_scene(picture: Picture, regions: RegionMap) -> np.ndarray:
-    """Describe each region, however small: float32, (count, `WIDTH`), all finite."""
-    out = np.empty((regions.count, WIDTH), np.float32)
-    if not regions.count:
-        return out
-    view = picture.derive(view_scene)
-    numbers, runs = sample_regions(regions, view.shape)
-    position, shape, off_centre = describe_geometry(numbers, runs)
-    blocks = {
-        "colour": _describe_colour(view, runs),
-        "wavelet": _describe_wavelets(view, runs),
-        **_describe_histograms(view, runs, off_centre),
-        "variation": _describe_variation(view, runs),
-        "position": position,
-        "shape": shape,
-        "around": _describe_surroundings(view, numbers, runs),
-        "photo": _describe_photo(view, runs),
-        "unassigned": 1 - np.count_nonzero(numbers) / numbers.size,
-        "neighbours": find_neighbours(numbers, regions.count),
-    }
-    for name, columns in COLUMNS.items():
-        out[:, columns] = blocks[name]
-    return out
-
-
-def _describe_colour(view: SceneView, runs: Runs) -> np.ndarray:
+def _describe_colour(view: SceneView, runs: PixelRuns) -> np.ndarray:
     mean, variance = run_moments(view.colour, runs, halvings=1)
     luma, deviation = mean[:, 0], np.sqrt(variance[:, :5]) + _COLOUR_NOISE
     skew = (mean[:, 5] - 3 * luma * variance[:, 0] - luma**3) / (deviation[:, 0] + 1) ** 3
@@ -210,7 +365,7 @@ def _describe_colour(view: SceneView, runs: Runs) -> np.ndarray:
     return np.column_stack([luma / 50, tints, np.log(deviation), np.arcsinh(skew)])
 
 
-def _describe_wavelets(view: SceneView, runs: Runs) -> np.ndarray:
+def _describe_wavelets(view: SceneView, runs: PixelRuns) -> np.ndarray:
     magnitude, variance = run_moments(view.magnitudes, runs, halvings=1)
     details, _ = run_moments(view.details, runs, halvings=1)
     logs, signed, rest = np.split(details, [12, 19], axis=1)
@@ -222,7 +377,7 @@ def _describe_wavelets(view: SceneView, runs: Runs) -> np.ndarray:
     return np.hstack([logs, log_mean[:, :12] - logs, peaks, log_mean[:, 12:], skew, rest])
 
 
-def _describe_histograms(view: SceneView, runs: Runs, off_centre: np.ndarray) -> dict[str, np.ndarray]:
+def _describe_histograms(view: SceneView, runs: PixelRuns, off_centre: np.ndarray) -> dict[str, np.ndarray]:
     count = len(runs.limits)
     bins = np.zeros((count, view.codes.shape[2], BINS), np.float32)
     count_codes(view.codes, view.weights, runs.spans, runs.limits, bins)
@@ -241,13 +396,13 @@ def _describe_histograms(view: SceneView, runs: Runs, off_centre: np.ndarray) ->
     }
 
 
-def _sum_own_cells(cells: np.ndarray, view: SceneView, runs: Runs) -> np.ndarray:
+def _sum_own_cells(cells: np.ndarray, view: SceneView, runs: PixelRuns) -> np.ndarray:
     sums = np.zeros((len(runs.limits), 1, cells.shape[2]), np.float32)
     sum_cells(cells, np.zeros(view.shape, np.uint16), runs.spans, runs.limits, _UNSHIFTED, sums)
     return sums[:, 0]
 
 
-def _describe_variation(view: SceneView, runs: Runs) -> np.ndarray:
+def _describe_variation(view: SceneView, runs: PixelRuns) -> np.ndarray:
     sums = _sum_own_cells(view.cells, view, runs)
     values, straightness, size, products = np.split(sums, [COVARYING, COVARYING + 16, COVARYING + 17], axis=1)
     mean = values / size
@@ -255,7 +410,7 @@ def _describe_variation(view: SceneView, runs: Runs) -> np.ndarray:
     return np.hstack([straightness / size, np.arcsinh(10 * covariance), mean[:, 3:]])
 
 
-def _describe_surroundings(view: SceneView, numbers: np.ndarray, runs: Runs) -> np.ndarray:
+def _describe_surroundings(view: SceneView, numbers: np.ndarray, runs: PixelRuns) -> np.ndarray:
     own = _sum_own_cells(view.summary, view, runs)[:, None]
     sums = np.zeros((len(own), _SHIFTS[-1, 2] + 1, own.shape[2]), np.float32)
     sum_cells(view.summary, numbers, runs.spans, runs.limits, _SHIFTS, sums)
@@ -265,7 +420,7 @@ def _describe_surroundings(view: SceneView, numbers: np.ndarray, runs: Runs) -> 
     return around.reshape(len(own), -1)
 
 
-def _describe_photo(view: SceneView, runs: Runs) -> np.ndarray:
+def _describe_photo(view: SceneView, runs: PixelRuns) -> np.ndarray:
     cells = view.summary[..., :-1]
     rows = cells.mean(axis=1)
     spread = np.sqrt(np.maximum((cells * cells).mean(axis=1).mean(axis=0) - rows.mean(axis=0) ** 2, 0))

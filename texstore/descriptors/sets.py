@@ -16,25 +16,24 @@ from typing import Any, Literal
 import numpy as np
 
 from texstore.descriptors import scene_layout
-from texstore.descriptors.picture import Picture, RegionMap
+from texstore.descriptors.picture import Picture, RegionMap, check_whole
 from texstore.descriptors.quantisers import QUANTISERS
 from texstore.descriptors.texture_space import WLC_WIDTH, WSD_WIDTH, spread, spread_wlc
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 
-IMAGE = -1  # the `grid` of a set that has one row for the whole image
-METRICS = ("euclidean", "cosine", "whitened")
-LARGEST_VALUE = 1e38  # leaves room for rounding up when values are stored
-
-_states: dict[tuple[str, int], Any] = {}  # what each set's `setup` gave in this process
-_states_lock = threading.Lock()
-
 ENTRY_POINTS = "texstore.feature_sets"
 DEFAULT_SETS = ("wsd", "wlc", "texture", "scene")
+IMAGE = -1  # the `grid` of a set that has one row for the whole image
+METRICS = ("euclidean", "cosine", "whitened")  # the last is learned for `texture`, and fits no other set
+LARGEST_VALUE = 1e38  # leaves room for rounding up when values are stored
+
 DEFAULT_GRID = 32
 CHANNELS = {"grey": 1, "rgb": 3, "ycbcr": 3}
 GRIDS = (8, 16, 32, 64, 128)
-
 _SPACE, _GRID, _QUANTISER = (f"({'|'.join(map(str, words))})" for words in (CHANNELS, GRIDS, QUANTISERS))
+
+_states: dict[tuple[str, int], Any] = {}  # what each set's `setup` gave in this process
+_states_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,8 @@ class FeatureSet:
     name : str
         Letters, digits, ``-`` and ``_``.
     version : int
-        Raise it whenever the same picture would get other values. Stores then drop the old ones.
+        Raise it whenever the same picture would get other values, or `metric` or `prepare` changes.
+        Stores then drop the old rows and their index.
     width : int
         Values in a row.
     grid : int, optional
@@ -70,6 +70,11 @@ class FeatureSet:
         Readers need its code too, so only an installed set may have it.
     indexed : bool, default True
         Whether a large store keeps a search index of the set without being asked.
+
+    Examples
+    --------
+    >>> FeatureSet("light", 1, 1, level="image", compute=lambda picture: [picture.pixels.mean()]).level
+    'image'
     """
 
     name: str
@@ -92,10 +97,12 @@ class FeatureSet:
         level = "patch" if self.grid > 0 else {0: "region", IMAGE: "image"}.get(self.grid)
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):
             raise UsageError(f"{self.name!r} cannot name a feature set: use letters, digits, - and _.")
-        if self.width < 1 or level is None or self.level not in (None, level):
+        for option, low in (("version", 0), ("width", 1), ("batch", 0)):
+            check_whole(f"The {option} of feature set {self.name!r}", getattr(self, option), low)
+        if level is None or self.level not in (None, level):
             raise UsageError(
-                f"Feature set {self.name!r} has width {self.width}, level {self.level} and grid {self.grid}. "
-                "It needs a width, and a grid if and only if its level is patch."
+                f"Feature set {self.name!r} has level {self.level} and grid {self.grid}. "
+                "The level is image, region or patch, and only a set of patches has a grid."
             )
         if self.metric not in METRICS:
             raise UsageError(
@@ -139,12 +146,12 @@ def compute_rows(
         calls += [(picture,)] if one.grid else [(picture, regions) for regions in maps]
         whole = 1 if one.grid <= 0 else (height // one.grid) * (width // one.grid)
         counts.append([whole] if one.grid else [regions.count for regions in maps])
-    results: list[Any] = []
-    for start in range(0, len(calls), one.batch or 1):
-        if one.batch:
-            results.extend(one.compute(*one._start(), *map(list, zip(*calls[start : start + one.batch]))))  # noqa: B905
-        else:
-            results.append(one.compute(*one._start(), *calls[start]))
+    compute = functools.partial(one.compute, *one._start())
+    if one.batch:
+        batches = (calls[start : start + one.batch] for start in range(0, len(calls), one.batch))
+        results = [block for batch in batches for block in compute(*map(list, zip(*batch, strict=True)))]
+    else:
+        results = [compute(*call) for call in calls]
     if len(results) != len(calls):
         raise UsageError(f"feature set {one.name!r} gave {len(results)} results for a batch of {len(calls)}.")
     blocks = iter(results)
@@ -158,7 +165,11 @@ def _check_rows(one: FeatureSet, block: Any, rows: int) -> np.ndarray:
         raise UsageError(f"feature set {one.name!r} gave shape {values.shape}, not {(rows, one.width)}.")
     if not (np.abs(values) < LARGEST_VALUE).all():
         raise UsageError(f"feature set {one.name!r} gave a value that is NaN or infinite.")
-    return values.reshape(rows, one.width)
+    values = values.reshape(rows, one.width)
+    # Found now, this fails one photo. Found by a reader, it would spoil every search and model.
+    if rows and one.prepare and one.name not in DEFAULT_SETS and not np.isfinite(one.prepare(values)).all():
+        raise UsageError(f"the `prepare` of feature set {one.name!r} gave a value that is NaN or infinite.")
+    return values
 
 
 def feature_set(name: str) -> FeatureSet:
@@ -229,13 +240,17 @@ def _find_installed(name: str) -> FeatureSet | None:
         ) from error
     if not isinstance(one, FeatureSet) or one.name != name:
         raise TexstoreError(f"The entry point {name} = {point.value} must be a FeatureSet named {name!r}.")
+    if one.metric == "whitened":
+        raise TexstoreError(
+            f"The feature set {name!r} of {point.value} needs the metric euclidean or cosine."
+        )
     return one
 
 
 def _find_built_in(name: str) -> FeatureSet | None:
-    def make(width: int, meaning: str, *call: Any, **more: Any) -> FeatureSet:
+    def make(width: int, meaning: str, function: str, *options: Any, **more: Any) -> FeatureSet:
         more = {"version": 1, "indexed": False} | more
-        return FeatureSet(name, width=width, meaning=meaning, compute=_Call(call[0], call[1:]), **more)
+        return FeatureSet(name, width=width, meaning=meaning, compute=_Call(function, options), **more)
 
     full = {"wsd": f"wsd-ycbcr-{DEFAULT_GRID}-l3", "wlc": f"wlc-signed-{DEFAULT_GRID}"}.get(name, name)
     if name == "texture":
@@ -253,16 +268,8 @@ def _find_built_in(name: str) -> FeatureSet | None:
         if (levels := int(match[3] or grid.bit_length() - 1)) < grid.bit_length():
             meaning = f"{levels}-level WSD of each {grid}-pixel patch, for each {space} channel in turn"
             prepare = _Call("texture_space:prepare_wsd", (levels,))
-            return make(
-                (3 * levels + 2) * CHANNELS[space],
-                meaning,
-                "extract:patch_wsd",
-                space,
-                grid,
-                levels,
-                grid=grid,
-                prepare=prepare,
-            )
+            width = (3 * levels + 2) * CHANNELS[space]
+            return make(width, meaning, "extract:patch_wsd", space, grid, levels, grid=grid, prepare=prepare)
     if match := re.fullmatch(f"wlc-{_QUANTISER}-{_GRID}", full):
         quantiser, grid = match[1], int(match[2])
         meaning = f"luma WLC of each {grid}-pixel patch, {quantiser} quantiser, by level, band and statistic"

@@ -13,13 +13,11 @@ from texstore.errors import UsageError
 
 
 def wlc(plane: ArrayLike, patch: int = 32, quantiser: str = "signed", *, wavelet: str = "haar") -> np.ndarray:
-    """The WLC signature of each patch of a plane: float32, (rows, columns, 96).
+    """Compute the wavelet log co-occurrence signature of each patch of a plane.
 
-    The whole plane, with pixels from 0 to 255, goes through four levels of the undecimated wavelet
-    transform, and the 12 bands are quantised by `signed` (WLC₁), `magnitude` (WLC₂), `square` (WLC₃) or
-    `uniform`. In each patch and band, p(i, j) is the share of 8-connected neighbours with levels i and j,
-    counted in both orders; μ and H₁ are the mean and entropy of its marginal. The values are ordered by
-    level, band (LH, HL, HH) and statistic:
+    The whole plane goes through four levels of the undecimated wavelet transform, and the 12 bands are
+    quantised. In each patch and band, p(i, j) is the share of 8-connected neighbours with levels i and j,
+    counted in both orders; μ and H₁ are the mean and entropy of its marginal. The statistics are:
 
     0. energy, Σ p²
     1. entropy, H = −Σ p ln p
@@ -30,11 +28,29 @@ def wlc(plane: ArrayLike, patch: int = 32, quantiser: str = "signed", *, wavelet
     6. cluster prominence, Σ (i + j − 2μ)⁴ p
     7. information measure of correlation, (H − 2H₁) / H₁, or 0 where H₁ = 0
 
-    Pixels past the last whole patch belong to none. `wavelet` is any discrete wavelet of PyWavelets.
+    Parameters
+    ----------
+    plane : array_like of shape (height, width)
+        One channel, on the scale 0 to 255.
+    patch : int, default 32
+        The side of a patch. Pixels past the last whole patch belong to none.
+    quantiser : {"signed", "magnitude", "square", "uniform"}, default "signed"
+        The paper's WLC₁, WLC₂, WLC₃, or its baseline.
+    wavelet : str, default "haar"
+        Any discrete wavelet of PyWavelets.
 
-    Source: Busch, Boles and Sridharan, "Logarithmic quantisation of wavelet coefficients for improved
-    texture classification performance".
+    Returns
+    -------
+    numpy.ndarray of float32, shape (rows, columns, 96)
+        Ordered by level, band (LH, HL, HH) and statistic.
 
+    References
+    ----------
+    Busch, Boles and Sridharan, "Logarithmic quantisation of wavelet coefficients for improved texture
+    classification performance".
+
+    Examples
+    --------
     In this 2×2 patch the first LH band has a row of level −31 over a row of level 0. Of the six pairs of
     neighbours, four join the rows, so the inertia is 31² × 4/6:
 

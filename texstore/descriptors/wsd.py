@@ -9,24 +9,41 @@ from numpy.typing import ArrayLike
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, store, zeros
 from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet, check_whole, read_only
-from texstore.descriptors.runs import Runs, list_runs, run_moments
+from texstore.descriptors.runs import PixelRuns, list_runs, run_moments
 from texstore.errors import UsageError
 
 MOST_LEVELS = 12
 
 
 def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "haar") -> np.ndarray:
-    """The WSD of each patch of a plane: float32, (rows, columns, 3 × levels + 2).
+    """Compute the wavelet standard deviation descriptor of each patch of a plane.
 
-    Each patch, a square whose side is a power of two with pixels from 0 to 255, goes through K = `levels`
-    levels of the decimated wavelet transform. With σ the population standard deviation, its values are
-    σ(LH), σ(HL) and σ(HH) of each level k, divided by 2^(k−1); then σ(A) / 2^(K−1) and the mean of the
-    last approximation A. Pixels past the last whole patch belong to none. `wavelet` is any discrete
-    wavelet of PyWavelets; one longer than Haar wraps around the patch.
+    Each patch goes through K = `levels` levels of the decimated wavelet transform. With σ the population
+    standard deviation, its values are σ(LH), σ(HL) and σ(HH) of each level k, divided by 2^(k−1); then
+    σ(A) / 2^(K−1) and the mean of the last approximation A.
 
-    Source: Greve, Grzegorzek, Saathoff and Paulus, "Classification of image regions using the wavelet
-    standard deviation descriptor".
+    Parameters
+    ----------
+    plane : array_like of shape (height, width)
+        One channel, on the scale 0 to 255.
+    patch : int, default 32
+        The side of a patch, a power of two. Pixels past the last whole patch belong to none.
+    levels : int, default 3
+        From 1 to log₂ `patch`.
+    wavelet : str, default "haar"
+        Any discrete wavelet of PyWavelets. One longer than Haar wraps around the patch.
 
+    Returns
+    -------
+    numpy.ndarray of float32, shape (rows, columns, 3 × levels + 2)
+
+    References
+    ----------
+    Greve, Grzegorzek, Saathoff and Paulus, "Classification of image regions using the wavelet standard
+    deviation descriptor".
+
+    Examples
+    --------
     Here one of four 2×2 blocks has LH = (8 + 8 − 0 − 0) / 2 = 8 and A = 8, and the others have 0:
 
     >>> plane = np.zeros((4, 4))
@@ -71,7 +88,7 @@ def wsd_regions(
     return wsd_runs(plane, list_runs(regions, plane.shape), check_whole("levels", levels, 1, 8), wavelet)
 
 
-def wsd_runs(plane: np.ndarray, runs: Runs, levels: int = 3, wavelet: str = "haar") -> np.ndarray:
+def wsd_runs(plane: np.ndarray, runs: PixelRuns, levels: int = 3, wavelet: str = "haar") -> np.ndarray:
     """`wsd_regions` of a checked plane, for regions given as its runs."""
     out = np.empty((len(runs.limits), 3 * levels + 2), np.float32)
     if not out.size:

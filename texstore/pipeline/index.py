@@ -8,7 +8,6 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from texstore.backends import Location
 from texstore.errors import DamagedError, InputError, NotReadyError
 from texstore.models import have_features
 from texstore.pipeline.runner import Runner
-from texstore.search.index import open_built_space
+from texstore.search.index import PREFIX, Build, Span, find_build, open_built_space, read_arrays, write_arrays
 from texstore.search.spaces import CONCEPT, choose_space, is_whitened, name_space, open_space
-from texstore.search.stored import PREFIX, Build, Run, find_build, read_arrays, write_arrays
 from texstore.search.whitening import can_learn, learn_whitening
 from texstore.store.commit import Change, commit
 from texstore.store.snapshot import Handle, Snapshot
@@ -114,7 +112,7 @@ def _drop_outdated(change: Change) -> None:
         del change.manifest.objects[role]
 
 
-def plan_segments(rows: int) -> list[Run]:
+def plan_segments(rows: int) -> list[Span]:
     edges = [*range(0, rows // LONG * LONG, LONG), *range(rows // LONG * LONG, rows + 1, SHORT)]
     return list(itertools.pairwise(edges))
 
@@ -146,7 +144,7 @@ def _update_space(snapshot: Snapshot, runner: Runner, by: str, rebuild: bool, ch
     if missing:
         todo = sum(stop - start for start, stop in missing)
         encode = functools.partial(
-            _write_segment, _Job(snapshot.handle, by, dataclasses.replace(build, segments={}))
+            _write_segment, snapshot.handle, by, dataclasses.replace(build, segments={})
         )
         for run, key in runner.map(snapshot, encode, missing, small=todo <= LOCAL_ROWS):
             build.segments[run] = key
@@ -182,6 +180,7 @@ def _can_index(snapshot: Snapshot, by: str) -> bool:
 
 
 def _learn_basis(handle: Handle, is_large: bool, by: str) -> Build:
+    """Learn a new build's whitening and cells, as far as it needs them."""
     snapshot = handle.open()
     build = Build(name_space(snapshot, by), snapshot.version, snapshot.rows("regions"), None, None, {})
     if is_whitened(snapshot, by):
@@ -196,46 +195,39 @@ def _learn_basis(handle: Handle, is_large: bool, by: str) -> Build:
         # Short runs of photos from all over the store: far fewer chunks to read than single ones.
         runs = np.arange(len(live)) // 8
         chosen = live[(runs * share) % 1 < share]
-        centres = learn_cells(
-            space.place(snapshot, np.unique(space.owners(snapshot, snapshot.row_ids(chosen)))), count
-        )
+        ids = np.unique(space.point_ids(snapshot, snapshot.row_ids(chosen)))
+        centres = learn_cells(space.place(snapshot, ids), count)
         build.cells = write_arrays(snapshot, {"centres": centres})
     return build
 
 
-class _Job(NamedTuple):
-    handle: Handle
-    by: str
-    build: Build
-
-
-def _write_segment(job: _Job, run: Run) -> tuple[Run, str]:
+def _write_segment(handle: Handle, by: str, build: Build, run: Span) -> tuple[Span, str]:
     from texstore.search.cells import encode_segment
 
-    snapshot = job.handle.open()
-    space = open_built_space(snapshot, job.by, job.build)
+    snapshot = handle.open()
+    space = open_built_space(snapshot, by, build)
     first, last = snapshot.layouts_of_rows([run[0], run[1] - 1])
     layouts = np.arange(first, last + 1)
     # Hidden images are taken in too, since they come back when their photos do.
     layouts = layouts[snapshot.layout_states(layouts)[0]]
     regions = snapshot.row_ids(layouts[have_features(snapshot, layouts, space.sets)])
-    regions = np.unique(space.owners(snapshot, regions))
+    regions = np.unique(space.point_ids(snapshot, regions))
     regions = regions[(regions >= run[0]) & (regions < run[1])]
-    centres = read_arrays(snapshot, job.build.cells or "")["centres"]
-    return run, write_arrays(
-        snapshot, encode_segment(centres, regions - run[0], space.place(snapshot, regions))
-    )
+    centres = read_arrays(snapshot, build.cells or "")["centres"]
+    segment = encode_segment(centres, regions - run[0], space.place(snapshot, regions))
+    return run, write_arrays(snapshot, segment)
 
 
 def _list_build(by: str, replaced: Build | None, build: Build, change: Change) -> None:
     """List a build in the place of the one that it was planned from, unless another writer was first."""
     current = find_build(change.manifest, build.space)
+    if name_space(change.base, by) != build.space:
+        return  # the set or the model has changed
+    # New segments give way to any other writer's work, and a rebuild only to another rebuild.
     is_rebuilt = replaced is None or replaced.basis != build.basis
-    if name_space(change.base, by) != build.space or (current and current.basis) != (
-        replaced and replaced.basis
+    if (current and current.basis) != (replaced and replaced.basis) or (
+        current != replaced and not is_rebuilt
     ):
-        return
-    if current != replaced and not is_rebuilt:
         return
     listed = current.roles() if current else {}
     for role in listed.keys() - build.roles().keys():

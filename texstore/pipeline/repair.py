@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from texstore.backends import Location, open_storage
 from texstore.descriptors.picture import patch_regions
 from texstore.errors import DamagedError, InputError, NotReadyError, PassingError
+from texstore.models import load_model
+from texstore.pipeline.classify import ClassifyOptions, classify_regions
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.compact import Rewrite, rewrite_parts
+from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import explain_failure
 from texstore.pipeline.ingest.jobs import cut_batches
-from texstore.pipeline.ingest.recipe import computable_sets
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.verify import (
     Damage,
@@ -42,142 +44,11 @@ from texstore.store.rewrite import write_around, write_patched
 from texstore.store.schema import LEDGER, PATCH, State, predictions_table
 from texstore.store.snapshot import Handle, Snapshot
 
-if TYPE_CHECKING:
-    from texstore.pipeline.verify import VerifyReport
-
-
 LOST = "its region map was lost to damage. Run `texstore ingest` again, with --masks if it has a mask."
 
 
-class Remade(NamedTuple):
-    layout: int
-    maps: dict[str, np.ndarray] | None  # its row of the maps table
-    reason: str = ""
-    waits: bool = False  # its drawn regions can be saved once the photo is within reach
-
-
-def repair_maps(snapshot: Snapshot, rewrite: Rewrite, runner: Runner, outcome: VerifyReport) -> Snapshot:
-    """An image whose map cannot be made as it was loses its layout, so that an ingest extracts it again."""
-    layouts = rewrite.layouts[snapshot.layout_states(rewrite.layouts)[0]].tolist()
-    remade: list[Remade] = []
-    if layouts:
-        runner.cluster.start(Needs.of(snapshot.handle), most=-(-len(layouts) // 4))
-        batches = cut_batches(layouts, runner.cluster.threads, len(layouts))
-        for results in runner.cluster.map(functools.partial(_remake_batch, snapshot.handle), batches):
-            remade += results
-    failed = [one for one in remade if one.maps is None]
-    waiting = [one for one in failed if one.waits]
-    for one in waiting or failed:
-        if photo := _find_photo(snapshot, one.layout):
-            root = snapshot.manifest.roots[photo["root"]]["name"]
-            reason = one.reason if waiting else f"{one.reason} So {LOST}"
-            outcome.problems.append(Problem(root, photo["path"], "failed", reason))
-    if waiting:
-        return snapshot
-    part = write_patched(snapshot, *rewrite, {one.layout: one.maps for one in remade}.get)
-
-    def swap(change: Change) -> None:
-        if change.replace_parts("maps", [rewrite.part], [part]):
-            _give_up(change, np.array([one.layout for one in failed], np.int64))
-
-    return commit(snapshot, "repair", swap)[0]
-
-
-def _give_up(change: Change, layouts: np.ndarray) -> None:
-    base = change.base
-    images = base.read("layouts", "image", layouts[base.layout_states(layouts)[0]])
-    for image in images.tolist():
-        change.add_row("switches", image=image, layout=-1, shown=False, version=change.version)
-    files = np.flatnonzero(current_files(base) & np.isin(base.column("files", "image"), images))
-    for row in base.records("files", files):
-        row |= {"shows": False, "stamp": 0, "drawing": 0, "replaces": row["id"]}
-        if row["state"] == State.INDEXED:
-            row |= {"state": State.INTERRUPTED, "reason": LOST}
-        change.add_row("files", **row)
-
-
-def _find_photo(snapshot: Snapshot, layout: int) -> dict[str, Any] | None:
-    file = snapshot.derive(file_of_each_image)[snapshot.read("layouts", "image", [layout])]
-    return snapshot.records("files", file)[0] if file[0] >= 0 else None
-
-
-def _remake_batch(handle: Handle, layouts: list[int]) -> list[Remade]:
-    return [_remake(handle.open(), row) for row in handle.open().records("layouts", layouts)]
-
-
-def _remake(snapshot: Snapshot, layout: Mapping[str, Any]) -> Remade:
-    photo = _find_photo(snapshot, layout["id"])
-    path = photo["path"] if photo else ""
-    drawn = _draw_labels(snapshot, layout)
-    try:
-        automatic = _segment(snapshot, photo) if drawn is None or layout["training"] else None
-        maps = {"regions": automatic if drawn is None else drawn}
-        if layout["training"]:
-            maps["training"] = automatic
-        # A mask that is all background leaves a drawn layout with automatic regions.
-        if not _agree(snapshot, layout, maps, likely=drawn is not None or not layout["drawing"]):
-            raise InputError(path, "neither its labels nor the segmenter give the regions that it had.")
-    except (InputError, PassingError) as error:
-        waits = drawn is not None and isinstance(error, PassingError)
-        return Remade(layout["id"], None, explain_failure(error, path)[1], waits)
-    coded = {"training": ""} | {name: encode_map(one) for name, one in maps.items() if one is not None}
-    return Remade(layout["id"], {name: np.array([text], object) for name, text in coded.items()})
-
-
-def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | None:
-    """Give a drawn layout's map if each region has had a label. Its first one has its very shape."""
-    if not layout["drawing"]:
-        return None
-    numbers = snapshot.column("labels", "region") - layout["first_region"] + 1
-    ids = np.flatnonzero((numbers > 0) & (numbers <= layout["regions"]))
-    ids = ids[np.argsort(snapshot.read("labels", "source", ids) != DRAWN, kind="stable")]
-    ids = ids[snapshot.read("labels", "name", ids) != ""]
-    ids = ids[np.unique(numbers[ids], return_index=True)[1]]
-    drawn = np.zeros((layout["height"], layout["width"]), np.uint16)
-    for number, shape in zip(
-        numbers[ids], map(decode_map, snapshot.read("labels", "shape", ids)), strict=True
-    ):
-        if shape.shape == drawn.shape:
-            drawn[shape != 0] = number
-    return drawn if len(ids) == layout["regions"] else None
-
-
-def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
-    from texstore.pipeline.ingest.extract import decode_source, load_kernels, read_source
-    from texstore.pipeline.ingest.jobs import StoredPhoto
-
-    if photo is None:
-        raise InputError("", "its photo is gone.")
-    load_kernels()
-    picture = decode_source(snapshot, read_source(snapshot, StoredPhoto.of(photo)), photo["path"])
-    return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
-
-
-def measure_maps(
-    snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give a layout's boxes and areas, as they are stored. `maps` are named as the maps table's columns."""
-    (image,) = snapshot.records("images", [layout["image"]], ("width", "height"))
-    measured = [
-        measure_regions(one, layout[name], image["width"], image["height"]) for name, one in maps.items()
-    ]
-    box, area = map(np.concatenate, zip(*measured, strict=True))
-    return box, area.astype(np.float32)
-
-
-def _agree(snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any], *, likely: bool) -> bool:
-    """Tell whether maps give the regions that the features were computed for."""
-    if any(numbers.max() != layout[name] for name, numbers in maps.items()):
-        return False
-    ids = snapshot.row_ids([layout["id"]], training=True)
-    try:
-        stored = [snapshot.read("regions", name, ids) for name in ("box", "area")]
-    except DamagedError:
-        return likely
-    return all(map(np.array_equal, measure_maps(snapshot, layout, maps), stored))
-
-
 def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> VerifyReport:
+    """Look for damage. With `repair`, mend what can be mended and look again."""
     outcome = VerifyReport(False, 0, 0, 0, [])
     try:
         snapshot = Snapshot.open(store)
@@ -204,7 +75,7 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
     report = after.report()
     remaining = {damage.key for damage in report.damage}
     report.repaired = outcome.repaired + [damage for damage in found.damage if damage.key not in remaining]
-    report.problems, report.advice = outcome.problems, outcome.advice
+    report.problems, report.advice = outcome.problems, outcome.advice + report.advice
     report.ok &= not report.problems
     if any(finding.table in LEDGER for finding in after.findings):
         report.advice.append(
@@ -217,6 +88,7 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
 
 
 def _repair(inspection: Inspection, runner: Runner, outcome: VerifyReport) -> None:
+    """Mend each thing before those that follow from it: the ledger, maps, features, predictions, index."""
     _restore_manifests(inspection, outcome)
     _restore_copies(inspection)
     forget_arrays()
@@ -245,22 +117,16 @@ def _repair(inspection: Inspection, runner: Runner, outcome: VerifyReport) -> No
         with contextlib.suppress(DamagedError):  # a map that waits for its photo; the report lists it
             outcome.problems += backfill_sets(snapshot.storage.url, (), runner).problems
     tables = [rewrite.table for rewrite in others]
-    outcome.advice += _advise(snapshot, tables)
     predicted_by = snapshot.manifest.predicted_by
     if predictions_table(predicted_by or "") in tables or f"model/{predicted_by}" in inspection.objects:
         outcome.advice += _classify_again(snapshot, runner)
     if any(not role.startswith("model/") for role in inspection.objects):
-        from texstore.pipeline.index import update_index
-
         with contextlib.suppress(DamagedError):
             update_index(snapshot, runner)
 
 
 def _classify_again(snapshot: Snapshot, runner: Runner) -> list[str]:
-    """Only if that would use the same model: a repair must not change what readers get."""
-    from texstore.models import load_model
-    from texstore.pipeline.classify import ClassifyOptions, classify_regions
-
+    """Predict again if the same model would do it: a repair must not change what readers get."""
     with contextlib.suppress(NotReadyError, InputError, DamagedError):
         if load_model(snapshot).id == snapshot.manifest.predicted_by:
             classify_regions(snapshot.storage.url, ClassifyOptions(), runner)
@@ -269,7 +135,7 @@ def _classify_again(snapshot: Snapshot, runner: Runner) -> list[str]:
 
 
 def _restore_copies(inspection: Inspection) -> None:
-    """These go back in their own places, which also mends the earlier versions that share them."""
+    """Put back metadata and spare copies in place, which also mends the versions that share them."""
     storage = inspection.snapshot.storage
     for finding in inspection.findings:
         part = finding.part
@@ -329,11 +195,129 @@ def _measure(snapshot: Snapshot, layout: int) -> dict[str, np.ndarray] | None:
     return {"box": box, "area": area, "number": patch_regions(maps["regions"], PATCH).ravel()}
 
 
-def _advise(snapshot: Snapshot, tables: Sequence[str]) -> list[str]:
-    manifest = snapshot.manifest
-    own = manifest.sets.keys() - {one.name for one in computable_sets(manifest, ())}
-    return [
-        f"Feature set {name} is your own: compute its lost rows with `texstore.backfill` from Python."
-        for name in sorted(own)
-        if f"features/{name}" in tables
+class RemadeMaps(NamedTuple):
+    layout: int
+    maps: dict[str, np.ndarray] | None  # its row of the maps table
+    reason: str = ""
+    waits: bool = False  # its drawn regions can be saved once the photo is within reach
+
+
+def repair_maps(snapshot: Snapshot, rewrite: Rewrite, runner: Runner, outcome: VerifyReport) -> Snapshot:
+    """Make lost region maps again. Where that fails, drop the layout, so that an ingest extracts it anew."""
+    layouts = rewrite.layouts[snapshot.layout_states(rewrite.layouts)[0]].tolist()
+    remade: list[RemadeMaps] = []
+    if layouts:
+        runner.cluster.start(Needs.of(snapshot.handle), most=-(-len(layouts) // 4))
+        batches = cut_batches(layouts, runner.cluster.threads, len(layouts))
+        for results in runner.cluster.map(functools.partial(_remake_batch, snapshot.handle), batches):
+            remade += results
+    failed = [one for one in remade if one.maps is None]
+    waiting = [one for one in failed if one.waits]
+    for one in waiting or failed:
+        if photo := _find_photo(snapshot, one.layout):
+            root = snapshot.manifest.roots[photo["root"]]["name"]
+            reason = one.reason if waiting else f"{one.reason} So {LOST}"
+            outcome.problems.append(Problem(root, photo["path"], "failed", reason))
+    if waiting:
+        return snapshot
+    part = write_patched(snapshot, *rewrite, {one.layout: one.maps for one in remade}.get)
+
+    def swap(change: Change) -> None:
+        if change.replace_parts("maps", [rewrite.part], [part]):
+            _drop_layouts(change, np.array([one.layout for one in failed], np.int64))
+
+    return commit(snapshot, "repair", swap)[0]
+
+
+def _drop_layouts(change: Change, layouts: np.ndarray) -> None:
+    base = change.base
+    images = base.read("layouts", "image", layouts[base.layout_states(layouts)[0]])
+    for image in images.tolist():
+        change.add_row("switches", image=image, layout=-1, shown=False, version=change.version)
+    files = np.flatnonzero(current_files(base) & np.isin(base.column("files", "image"), images))
+    for row in base.records("files", files):
+        row |= {"shows": False, "stamp": 0, "drawing": 0, "replaces": row["id"]}
+        if row["state"] == State.INDEXED:
+            row |= {"state": State.INTERRUPTED, "reason": LOST}
+        change.add_row("files", **row)
+
+
+def _find_photo(snapshot: Snapshot, layout: int) -> dict[str, Any] | None:
+    file = snapshot.derive(file_of_each_image)[snapshot.read("layouts", "image", [layout])]
+    return snapshot.records("files", file)[0] if file[0] >= 0 else None
+
+
+def _remake_batch(handle: Handle, layouts: list[int]) -> list[RemadeMaps]:
+    return [_remake(handle.open(), row) for row in handle.open().records("layouts", layouts)]
+
+
+def _remake(snapshot: Snapshot, layout: Mapping[str, Any]) -> RemadeMaps:
+    photo = _find_photo(snapshot, layout["id"])
+    path = photo["path"] if photo else ""
+    drawn = _draw_labels(snapshot, layout)
+    try:
+        automatic = _segment(snapshot, photo) if drawn is None or layout["training"] else None
+        maps = {"regions": automatic if drawn is None else drawn}
+        if layout["training"]:
+            maps["training"] = automatic
+        # A mask that is all background leaves a drawn layout with automatic regions.
+        if not _agree(snapshot, layout, maps, likely=drawn is not None or not layout["drawing"]):
+            raise InputError(path, "neither its labels nor the segmenter give the regions that it had.")
+    except (InputError, PassingError) as error:
+        waits = drawn is not None and isinstance(error, PassingError)
+        return RemadeMaps(layout["id"], None, explain_failure(error, path)[1], waits)
+    coded = {"training": ""} | {name: encode_map(one) for name, one in maps.items() if one is not None}
+    return RemadeMaps(layout["id"], {name: np.array([text], object) for name, text in coded.items()})
+
+
+def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | None:
+    """Give a drawn layout's map if each region has had a label. Its first one has its very shape."""
+    if not layout["drawing"]:
+        return None
+    numbers = snapshot.column("labels", "region") - layout["first_region"] + 1
+    ids = np.flatnonzero((numbers > 0) & (numbers <= layout["regions"]))
+    ids = ids[np.argsort(snapshot.read("labels", "source", ids) != DRAWN, kind="stable")]
+    ids = ids[snapshot.read("labels", "name", ids) != ""]
+    ids = ids[np.unique(numbers[ids], return_index=True)[1]]
+    drawn = np.zeros((layout["height"], layout["width"]), np.uint16)
+    for number, shape in zip(
+        numbers[ids], map(decode_map, snapshot.read("labels", "shape", ids)), strict=True
+    ):
+        if shape.shape == drawn.shape:
+            drawn[shape != 0] = number
+    return drawn if len(ids) == layout["regions"] else None
+
+
+def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
+    from texstore.pipeline.ingest.extract import decode_source, load_kernels, read_source
+    from texstore.pipeline.ingest.jobs import StoredPhoto
+
+    if photo is None:
+        raise InputError("", "its photo is gone.")
+    load_kernels()
+    picture = decode_source(snapshot, read_source(snapshot, StoredPhoto.of(photo)), photo["path"])
+    return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
+
+
+def measure_maps(
+    snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a layout's boxes and areas, as they are stored. `maps` are named as the maps table's columns."""
+    (image,) = snapshot.records("images", [layout["image"]], ("width", "height"))
+    measured = [
+        measure_regions(one, layout[name], image["width"], image["height"]) for name, one in maps.items()
     ]
+    box, area = map(np.concatenate, zip(*measured, strict=True))
+    return box, area.astype(np.float32)
+
+
+def _agree(snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any], *, likely: bool) -> bool:
+    """Tell whether maps give the regions that the features were computed for."""
+    if any(numbers.max() != layout[name] for name, numbers in maps.items()):
+        return False
+    ids = snapshot.row_ids([layout["id"]], training=True)
+    try:
+        stored = [snapshot.read("regions", name, ids) for name in ("box", "area")]
+    except DamagedError:
+        return likely
+    return all(map(np.array_equal, measure_maps(snapshot, layout, maps), stored))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from texstore.descriptors.sets import DEFAULT_SETS
+from texstore.descriptors.sets import DEFAULT_SETS, find_set
 from texstore.errors import DamagedError
 from texstore.pipeline.compact import SMALL
 from texstore.pipeline.runner import Runner
@@ -28,6 +28,7 @@ from texstore.store.recovery import find_lost_commits
 from texstore.store.rewrite import layout_edges, layouts_within
 from texstore.store.schema import LEDGER, features_table
 from texstore.store.snapshot import Handle, Snapshot
+from texstore.store.status import count_lacking
 
 BATCH_BYTES = 64 * 2**20
 BATCH_PARTS = 16
@@ -94,16 +95,17 @@ class Inspection:
         unsure = any(finding.faults for finding in self.findings if finding.table in LEDGER)
         attempt = contextlib.suppress(Exception) if unsure else contextlib.nullcontext()
         damage += [one for finding in self.findings for one in _describe(snapshot, finding, attempt)]
+        advice = []
         with attempt:
             damage += find_unfilled(snapshot)
+            advice = _advise_backfill(snapshot)
         parts = [part for parts in snapshot.manifest.tables.values() for part in parts]
-        return VerifyReport(
-            not damage, len(parts), sum(part.size for part in parts), snapshot.version, damage
-        )
+        size = sum(part.size for part in parts)
+        return VerifyReport(not damage, len(parts), size, snapshot.version, damage, advice=advice)
 
 
 def inspect_store(snapshot: Snapshot, runner: Runner, *, sound: Collection[str] = ()) -> Inspection:
-    """`sound` names parts that have just been checked."""
+    """Check every part, object and manifest, except the `sound` parts, which have just been checked."""
     manifest = snapshot.manifest
     parts = [
         (table, part) for table, own in manifest.tables.items() for part in own if part.name not in sound
@@ -182,3 +184,13 @@ def find_unfilled(snapshot: Snapshot) -> Iterator[Damage]:
         gaps = [range(*gap) for gap in snapshot.gaps(table, int(layout_edges(snapshot, table)[-1]))]
         if gaps and len(images := _find_images(snapshot, table, gaps)):
             yield Damage(table, "rows to compute again", "incomplete", _name_photos(snapshot, images))
+
+
+def _advise_backfill(snapshot: Snapshot) -> list[str]:
+    """Name the gaps in the sets that a store can do without. They are no damage."""
+    return [
+        f"The feature set {name} is lacking for {count_of(count, 'image')}. "
+        + ("Run `texstore backfill`." if find_set(name) else "Install it, or pass it to `texstore.backfill`.")
+        for name, count in count_lacking(snapshot).items()
+        if name not in DEFAULT_SETS
+    ]

@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from texstore.search.stored import Arrays, Run
-
 faiss: Any = importlib.import_module("faiss")  # its type stubs lack much of what it has
 
 POINTS_PER_CELL = 48  # to learn the cells from
@@ -37,7 +35,7 @@ def learn_cells(points: np.ndarray, count: int) -> np.ndarray:
     return means.centroids
 
 
-def encode_segment(centres: np.ndarray, offsets: np.ndarray, points: np.ndarray) -> Arrays:
+def encode_segment(centres: np.ndarray, offsets: np.ndarray, points: np.ndarray) -> dict[str, np.ndarray]:
     """Sort points by cell. `offsets` are their regions' ids, less the segment's start."""
     points = points.reshape(-1, centres.shape[1])
     # What float16 cannot hold stays out of the index, and so is compared exactly.
@@ -54,6 +52,8 @@ def encode_segment(centres: np.ndarray, offsets: np.ndarray, points: np.ndarray)
 
 
 class Cells:
+    """The k-means centres, which all the segments of a build share."""
+
     def __init__(self, centres: np.ndarray) -> None:
         self.centres = centres
         self.quantiser = faiss.IndexFlatL2(centres.shape[1])
@@ -63,7 +63,7 @@ class Cells:
 class Segment:
     """The points of a run of regions. It never changes, so threads and versions share it."""
 
-    def __init__(self, cells: Cells, run: Run, arrays: Arrays) -> None:
+    def __init__(self, cells: Cells, run: tuple[int, int], arrays: dict[str, np.ndarray]) -> None:
         self.start, self.stop = run
         count, width = cells.centres.shape
         sizes, offsets = arrays["sizes"], arrays["offsets"].astype(np.int64)
@@ -98,7 +98,7 @@ class Probe:
         self._bits = np.packbits(marked, bitorder="little")
         self._selectors = []
         total = len(cells.centres)
-        # Every so-manyth region tells well enough how the marked ones are spread.
+        # A sample of the regions tells well enough how the marked ones are spread.
         step = max(1, count // 50_000) | 1
         sample = []
         for one in segments:

@@ -14,6 +14,8 @@ SPARE = 16  # candidates beyond k, for the rounding errors of the first pass
 
 
 class Block(NamedTuple):
+    """Points with their regions' ids."""
+
     regions: np.ndarray  # ascending
     points: np.ndarray
     squares: np.ndarray  # of the points' lengths; infinite for those that a search must pass over

@@ -25,7 +25,7 @@ LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay 
 
 
 def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.ndarray:
-    """Give a region's id, which is not checked yet, or a point."""
+    """Give the id of the stored region that a query means, or else its point in the space."""
     if query.region is not None:
         return int(query.region)
     if query.like is None:
@@ -107,8 +107,8 @@ def _outline_example(
         return regions, int(np.bincount(regions.numbers.ravel())[1:].argmax())
     numbers = regions.numbers.copy()
     numbers[window] = regions.count + 1
-    left = np.cumsum(np.bincount(numbers.ravel()) > 0).astype(np.uint16)
-    return RegionMap(left[numbers], int(left[-1])), int(left[-1]) - 1
+    renumbered = np.cumsum(np.bincount(numbers.ravel()) > 0).astype(np.uint16)  # the box may hide regions
+    return RegionMap(renumbered[numbers], int(renumbered[-1])), int(renumbered[-1]) - 1
 
 
 def _find_code(snapshot: Snapshot, name: str) -> FeatureSet:
@@ -132,10 +132,10 @@ def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
     try:
         vector = np.array(given, np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise UsageError(f"The vector must be {entry['width']} numbers: a region's `{name}`.") from None
+        raise UsageError(f"The vector must be {entry['width']} numbers: a row of `{name}`.") from None
     if vector.shape not in ((entry["width"],), (1, entry["width"])):
         raise UsageError(
-            f"The vector has shape {vector.shape}; give the {entry['width']} values of one region's `{name}`."
+            f"The vector has shape {vector.shape}; give the {entry['width']} values of one row of `{name}`."
         )
     vector = vector.reshape(1, -1)
     if len(wrong := np.flatnonzero(~(np.abs(vector) < LARGEST_VALUE))):
@@ -144,6 +144,7 @@ def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
         point = space.embed(Regions({name: vector.astype(np.float32)}, np.array([0, 1])))[0]
     if not np.isfinite(point).all():
         raise UsageError(
-            f"This is no `{name}` vector as the store has them: it has a negative deviation or energy."
+            f"This is no `{name}` vector as the store has them: some value is out of range, such as a "
+            "negative deviation or energy."
         )
     return point

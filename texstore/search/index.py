@@ -1,9 +1,17 @@
-"""One version's index in memory: its stored segments, and a tail with every live region that they lack."""
+"""The search index: the objects that a store keeps of it, and one version of it in memory.
+
+A role is ``index/SPACE/VERSION-ROWS/PIECE``. The store had that version and that many regions when the index
+was built. A piece is the ``whitening``, the ``cells``, or the segment of the regions ``START-STOP``.
+FAISS loads only for a store that has cells, so that small stores answer sooner.
+"""
 
 from __future__ import annotations
 
+import io
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,19 +26,84 @@ from texstore.search.spaces import (
     name_space,
     open_space,
 )
-from texstore.search.stored import Build, find_build, read_arrays
 from texstore.search.whitening import Whitening, learn_whitening
+from texstore.store.commit import read_object, write_object
+from texstore.store.manifest import Manifest
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from texstore.search.cells import Cells, Probe, Segment
+
+
+PREFIX = "index/"
+
+Span = tuple[int, int]  # the first region of a segment, and the one after its last
 
 log = logging.getLogger(__name__)
 
 FEW = 65_000  # when no more indexed regions pass the filters, all of them are compared
 
 
+@dataclass
+class Build:
+    """One space's index, from one (re)build on. Its whitening and cells never change."""
+
+    space: str
+    version: int
+    rows: int
+    whitening: str | None  # the objects' keys
+    cells: str | None
+    segments: dict[Span, str]
+
+    @property
+    def basis(self) -> tuple[object, ...]:
+        """Equal for two builds if their points and segments can be mixed."""
+        return self.space, self.version, self.whitening, self.cells
+
+    def roles(self) -> dict[str, str]:
+        pieces = {"whitening": self.whitening, "cells": self.cells}
+        pieces |= {f"{start}-{stop}": key for (start, stop), key in self.segments.items()}
+        return {
+            f"{PREFIX}{self.space}/{self.version}-{self.rows}/{piece}": key
+            for piece, key in pieces.items()
+            if key is not None
+        }
+
+
+def find_build(manifest: Manifest, space: str) -> Build | None:
+    pattern = re.compile(rf"{PREFIX}{re.escape(space)}/(\d+)-(\d+)/(whitening|cells|(\d+)-(\d+))")
+    build = None
+    for role, key in manifest.objects.items():
+        if match := pattern.fullmatch(role):
+            build = build or Build(space, int(match[1]), int(match[2]), None, None, {})
+            if match[4]:
+                build.segments[int(match[4]), int(match[5])] = key
+            else:
+                setattr(build, match[3], key)
+    return build
+
+
+def write_arrays(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> str:
+    file = io.BytesIO()
+    np.savez(file, **arrays)  # type: ignore[arg-type]
+    return write_object(snapshot, file.getvalue(), ".npz")
+
+
+def read_arrays(snapshot: Snapshot, key: str) -> dict[str, np.ndarray]:
+    try:
+        data = read_object(snapshot.storage, key)
+    except DamagedError as error:
+        raise DamagedError(
+            f"{snapshot.storage.url}/{key}",
+            "this piece of the search index is missing or damaged. Run `texstore index`.",
+        ) from error
+    with np.load(io.BytesIO(data), allow_pickle=False) as file:
+        return dict(file)
+
+
 class Basis(NamedTuple):
+    """What all the points of one build have in common. `key` changes when that does."""
+
     key: tuple[object, ...]
     space: Space
     cells: Cells | None
@@ -77,6 +150,8 @@ def _warn(error: DamagedError) -> None:
 
 
 class Index:
+    """The stored segments of one version, and a `tail` with the points of the live regions that they lack."""
+
     def __init__(self, snapshot: Snapshot, by: str, earlier: Index | None = None) -> None:
         """`earlier` is another version's index with the same `basis_key`. What it has is not read again."""
         build = find_build(snapshot.manifest, name_space(snapshot, by))
@@ -118,7 +193,7 @@ class Index:
                 "%d images lack features and cannot be found. Run `texstore backfill`.", (~whole).sum()
             )
         regions = np.flatnonzero(
-            self.space.mark_owners(snapshot, mark_regions(snapshot, live[whole])) & ~self.indexed
+            self.space.mark_points(snapshot, mark_regions(snapshot, live[whole])) & ~self.indexed
         )
         if known is None or not len(known.regions):
             return Block.of(regions, self.space.place(snapshot, regions))

@@ -36,12 +36,30 @@ _DATE = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """One example: a photo (a path, an s3:// URL or a file's bytes), a stored region, or a raw vector."""
+    """One example to search by, for `Store.search_many`. Give one of `like`, `region` and `vector`.
+
+    Parameters
+    ----------
+    like : str, path or bytes, optional
+        A photo: a file, an ``s3://`` URL, a path as results give it, or a file's bytes. The example is its
+        largest region, or by a set of whole images all of it.
+    region : int, optional
+        The id of a stored region.
+    box : sequence of float or str, optional
+        A part of `like` to search by: x, y, width and height in the upright original's pixels.
+    vector : array_like, optional
+        A row of the searched set as the store has it; by concept, a row of the model's set.
+
+    Examples
+    --------
+    >>> Query("beach.jpg", box=(0, 50, 160, 30))
+    Query(like='beach.jpg', region=None, box=(0, 50, 160, 30), vector=None)
+    """
 
     like: Location | bytes | None = None
     region: int | None = None
-    box: Sequence[float] | str | None = None  # x, y, width and height in the upright original of `like`
-    vector: Any = None  # a row of the searched set, or of the model's, as the store has it
+    box: Sequence[float] | str | None = None
+    vector: Any = None
 
     def __post_init__(self) -> None:
         given = [name for name in ("like", "region", "vector") if getattr(self, name) is not None]
@@ -78,6 +96,8 @@ def check_count(name: str, value: Any, low: float, high: float) -> None:
 
 
 class Filters(NamedTuple):
+    """A search's filters once they are read. Equal ones share their work."""
+
     concept: str | None = None
     min_confidence: float | None = None
     min_area: float | None = None
@@ -174,7 +194,9 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class Photo:
+class ListedPhoto:
+    """A photo that contains the concepts that were asked for."""
+
     image: int
     root: str
     path: str
@@ -194,7 +216,7 @@ class Photos:
 
     total: int
     offset: int
-    photos: list[Photo]
+    photos: list[ListedPhoto]
 
     def summary(self) -> list[str]:
         shown = f"{self.offset + 1:,} to {self.offset + len(self.photos):,}" if self.photos else "None"

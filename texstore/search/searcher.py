@@ -20,7 +20,7 @@ from texstore.search.queries import (
     Contents,
     Filters,
     Hit,
-    Photo,
+    ListedPhoto,
     Photos,
     Query,
     check_count,
@@ -35,7 +35,7 @@ from texstore.search.selection import (
     find_concept,
     mark_live_regions,
     name_regions,
-    read_labelled,
+    read_concept_names,
 )
 from texstore.search.spaces import choose_space
 from texstore.store.schema import NO_TIME
@@ -50,106 +50,9 @@ KEPT_FILTERS = 8
 _HIT_COLUMNS = (("regions", "box"), ("layouts", "image"), ("files", "root"), ("files", "path"))
 
 
-class Ranking(NamedTuple):
-    images: np.ndarray
-    files: np.ndarray
-    shares: dict[str, np.ndarray]
-
-
-def rank_photos(selector: Selector, wanted: tuple[tuple[str, float], ...], filters: Filters) -> Ranking:
-    """Find the photos in which the regions that pass cover enough of each concept: most first, then by id."""
-    snapshot = selector.snapshot
-    live = snapshot.live_layouts
-    images = snapshot.column("layouts", "image")[live]
-    keep, files = selector.select(filters._replace(concept=None))
-    passes = files[images] >= 0
-    if filters.concept is not None:
-        wanted = (*wanted, (filters.concept, 0))
-    shares = {}
-    for concept, least in wanted:
-        number = find_concept(snapshot, concept)
-        share = _cover(snapshot, keep & (selector.concepts == number))[live]
-        passes &= (share > 0) & (share >= least - SLACK)
-        shares[snapshot.derive(read_labelled).names[number]] = share
-    if not wanted and filters._replace(under=None, taken=None) != Filters():
-        passes &= _cover(snapshot, keep)[live] > 0
-    chosen = np.flatnonzero(passes)
-    total = sum((share[chosen] for share in shares.values()), np.zeros(len(chosen)))
-    chosen = chosen[np.lexsort([images[chosen], -total])]
-    return Ranking(images[chosen], files[images[chosen]], {name: one[chosen] for name, one in shares.items()})
-
-
-def _cover(snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
-    """The share of each layout that the marked regions cover."""
-    ids = np.flatnonzero(marked)
-    area = snapshot.column("regions", "area")[ids]
-    return np.bincount(snapshot.layouts_of_rows(ids), area, snapshot.rows("layouts")).clip(max=1)
-
-
-def read_page(snapshot: Snapshot, ranking: Ranking, page: slice) -> list[Photo]:
-    files = snapshot.records("files", ranking.files[page], ("root", "path", "taken"))
-    images = snapshot.records("images", ranking.images[page], ("width", "height"))
-    return [
-        Photo(
-            image["id"],
-            snapshot.manifest.roots[file["root"]]["name"],
-            file["path"],
-            image["width"],
-            image["height"],
-            None if file["taken"] == NO_TIME else str(np.datetime64(file["taken"], "s")),
-            {name: round(float(share[place]), 5) for name, share in ranking.shares.items()},
-        )
-        for place, (file, image) in enumerate(zip(files, images, strict=True), page.start)
-    ]
-
-
-def count_photos(selector: Selector) -> dict[str, int]:
-    """How many photos contain each concept, commonest first. Concepts that none contains are left out."""
-    snapshot = selector.snapshot
-    names = snapshot.derive(read_labelled).names
-    layouts = np.arange(snapshot.rows("layouts"))
-    sizes = snapshot.count_rows(slice(0, len(layouts)), training=True)
-    counts = np.zeros(len(names) + 1, np.int64)
-    step = max(1, 2**20 // len(counts))
-    for start in range(0, len(layouts), step):
-        owners = np.repeat(layouts[:step][: len(layouts) - start], sizes[start : start + step])
-        rows = slice(snapshot.first_rows()[start], snapshot.first_rows()[start] + len(owners))
-        seen = np.zeros((step, len(counts)), bool)  # the last column takes the nameless and the removed
-        seen[owners, np.where(snapshot.derive(mark_live_regions)[rows], selector.concepts[rows], -1)] = True
-        counts += seen.sum(axis=0)
-    return {names[at]: int(counts[at]) for at in np.argsort(-counts[:-1], kind="stable") if counts[at]}
-
-
-@dataclass
-class _Memory:
-    """What the versions of a store share."""
-
-    columns: Columns = field(default_factory=Columns)
-    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by space
-    locks: dict[str, threading.Lock] = field(default_factory=dict)
-    is_warm: bool = False
-
-
-class _Recent:
-    """The last few results of some work. Threads that want the same one wait for the first."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._entries: dict[Any, tuple[threading.Lock, list[Any]]] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: Any, work: Callable[[], T]) -> T:
-        with self._lock:
-            lock, result = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
-            if len(self._entries) > self._size:
-                del self._entries[next(iter(self._entries))]
-        with lock:
-            if not result:
-                result.append(work())
-        return result[0]
-
-
 class Searcher:
+    """Keeps the indexes and filters that searches have loaded, and hands them on to the next version."""
+
     def __init__(self, snapshot: Snapshot, earlier: Searcher | None = None) -> None:
         """`earlier` searches another version of the store. What it has loaded is not read again."""
         old, new = earlier.snapshot.manifest if earlier else None, snapshot.manifest
@@ -184,7 +87,7 @@ class Searcher:
         scope, selection = self._scope(by, chosen)
         examples = [resolve_query(snapshot, index.space, query) for query in queries]
         own = [
-            int(index.space.owners(snapshot, np.array([example]))[0]) if isinstance(example, int) else None
+            int(index.space.point_ids(snapshot, np.array([example]))[0]) if isinstance(example, int) else None
             for example in examples
         ]
         points = [
@@ -202,7 +105,7 @@ class Searcher:
     ) -> Photos:
         check_count("offset", offset, 0, math.inf)
         check_count("limit", limit, 1, MAX_K)
-        wanted = tuple(read_contents(contains or (), self.snapshot.derive(read_labelled).names))
+        wanted = tuple(read_contents(contains or (), self.snapshot.derive(read_concept_names).names))
         chosen = read_filters(**filters)
         ranking = self._filtered.get((wanted, chosen), lambda: rank_photos(self._selector, wanted, chosen))
         photos = read_page(self.snapshot, ranking, slice(offset, offset + limit))
@@ -236,7 +139,7 @@ class Searcher:
     def _scope(self, by: str, filters: Filters) -> tuple[Scope, Selection]:
         def prepare() -> tuple[Scope, Selection]:
             index, selection = self._index(by), self._selector.select(filters)
-            return Scope(index, index.space.mark_owners(self.snapshot, selection.regions)), selection
+            return Scope(index, index.space.mark_points(self.snapshot, selection.regions)), selection
 
         return self._filtered.get((by, filters), prepare)
 
@@ -261,7 +164,7 @@ class Searcher:
             distances,
             *named,
         )
-        roots, names = snapshot.manifest.roots, snapshot.derive(read_labelled).names
+        roots, names = snapshot.manifest.roots, snapshot.derive(read_concept_names).names
         return [
             Hit(
                 region,
@@ -278,3 +181,102 @@ class Searcher:
                 *(column.tolist() for column in columns), strict=True
             )
         ]
+
+
+@dataclass
+class _Memory:
+    """What the versions of a store share."""
+
+    columns: Columns = field(default_factory=Columns)
+    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by space
+    locks: dict[str, threading.Lock] = field(default_factory=dict)
+    is_warm: bool = False
+
+
+class _Recent:
+    """The last few results of some work. Threads that want the same one wait for the first."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._entries: dict[Any, tuple[threading.Lock, list[Any]]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Any, work: Callable[[], T]) -> T:
+        with self._lock:
+            lock, result = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
+            if len(self._entries) > self._size:
+                del self._entries[next(iter(self._entries))]
+        with lock:
+            if not result:
+                result.append(work())
+        return result[0]
+
+
+class Ranking(NamedTuple):
+    images: np.ndarray
+    files: np.ndarray
+    shares: dict[str, np.ndarray]
+
+
+def rank_photos(selector: Selector, wanted: tuple[tuple[str, float], ...], filters: Filters) -> Ranking:
+    """Find the photos in which the regions that pass cover enough of each concept: most first, then by id."""
+    snapshot = selector.snapshot
+    live = snapshot.live_layouts
+    images = snapshot.column("layouts", "image")[live]
+    keep, files = selector.select(filters._replace(concept=None))
+    passes = files[images] >= 0
+    if filters.concept is not None:
+        wanted = (*wanted, (filters.concept, 0))
+    shares = {}
+    for concept, least in wanted:
+        number = find_concept(snapshot, concept)
+        share = _cover(snapshot, keep & (selector.concepts == number))[live]
+        passes &= (share > 0) & (share >= least - SLACK)
+        shares[snapshot.derive(read_concept_names).names[number]] = share
+    if not wanted and filters._replace(under=None, taken=None) != Filters():
+        passes &= _cover(snapshot, keep)[live] > 0
+    chosen = np.flatnonzero(passes)
+    total = sum((share[chosen] for share in shares.values()), np.zeros(len(chosen)))
+    chosen = chosen[np.lexsort([images[chosen], -total])]
+    return Ranking(images[chosen], files[images[chosen]], {name: one[chosen] for name, one in shares.items()})
+
+
+def _cover(snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
+    """The share of each layout that the marked regions cover."""
+    ids = np.flatnonzero(marked)
+    area = snapshot.column("regions", "area")[ids]
+    return np.bincount(snapshot.layouts_of_rows(ids), area, snapshot.rows("layouts")).clip(max=1)
+
+
+def read_page(snapshot: Snapshot, ranking: Ranking, page: slice) -> list[ListedPhoto]:
+    files = snapshot.records("files", ranking.files[page], ("root", "path", "taken"))
+    images = snapshot.records("images", ranking.images[page], ("width", "height"))
+    return [
+        ListedPhoto(
+            image["id"],
+            snapshot.manifest.roots[file["root"]]["name"],
+            file["path"],
+            image["width"],
+            image["height"],
+            None if file["taken"] == NO_TIME else str(np.datetime64(file["taken"], "s")),
+            {name: round(float(share[place]), 5) for name, share in ranking.shares.items()},
+        )
+        for place, (file, image) in enumerate(zip(files, images, strict=True), page.start)
+    ]
+
+
+def count_photos(selector: Selector) -> dict[str, int]:
+    """How many photos contain each concept, commonest first. Concepts that none contains are left out."""
+    snapshot = selector.snapshot
+    names = snapshot.derive(read_concept_names).names
+    layouts = np.arange(snapshot.rows("layouts"))
+    sizes = snapshot.count_rows(slice(0, len(layouts)), training=True)
+    counts = np.zeros(len(names) + 1, np.int64)
+    step = max(1, 2**20 // len(counts))
+    for start in range(0, len(layouts), step):
+        owners = np.repeat(layouts[:step][: len(layouts) - start], sizes[start : start + step])
+        rows = slice(snapshot.first_rows()[start], snapshot.first_rows()[start] + len(owners))
+        seen = np.zeros((step, len(counts)), bool)  # the last column takes the nameless and the removed
+        seen[owners, np.where(snapshot.derive(mark_live_regions)[rows], selector.concepts[rows], -1)] = True
+        counts += seen.sum(axis=0)
+    return {names[at]: int(counts[at]) for at in np.argsort(-counts[:-1], kind="stable") if counts[at]}

@@ -46,7 +46,7 @@ class Folders:
         return Folders(numbers, np.concatenate([self.of_file, np.array(added, np.int32)]))
 
     def find_under(self, tables: Tables, under: str) -> np.ndarray:
-        """Tell for each row whether it lies under a folder. The most literal reading that fits one wins."""
+        """Mark the files that lie under a folder. The most literal reading that fits one wins."""
         roots = tables.manifest.roots
         for spell in (str, _fold):
             meant = resolve(roots, under, spell)
@@ -94,13 +94,15 @@ class Predicted:
         return Predicted(model, best, confidence, gaps)
 
 
-class Labelled(NamedTuple):
+class ConceptNames(NamedTuple):
+    """Every name that a region can have, and the regions that have theirs from a label."""
+
     names: list[str]  # the model's concepts, "unknown", then what else people have called a region
     regions: np.ndarray  # the labelled ones, in order
     numbers: np.ndarray  # their labels' places in `names`
 
 
-def read_labelled(snapshot: Snapshot) -> Labelled:
+def read_concept_names(snapshot: Snapshot) -> ConceptNames:
     regions = np.unique(snapshot.column("labels", "region")[active_labels(snapshot)])
     regions = regions[regions >= 0]
     labels = region_labels(snapshot, regions).tolist()
@@ -111,20 +113,20 @@ def read_labelled(snapshot: Snapshot) -> Labelled:
         numbers[label] = places.setdefault(fold_name(label), len(names))
         if numbers[label] == len(names):
             names.append(label)
-    return Labelled(names, regions, np.array([numbers[label] for label in labels], np.int32))
+    return ConceptNames(names, regions, np.array([numbers[label] for label in labels], np.int32))
 
 
 def name_regions(
     snapshot: Snapshot, regions: np.ndarray, predicted: Predicted | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give some regions' places in `Labelled.names` (or `NAMELESS`), confidences, and which are labelled."""
+    """Give regions' places in `ConceptNames.names` (or `NAMELESS`), confidences, and which are labelled."""
     best, confidence = (
         read_predictions(snapshot, regions, 0)
         if predicted is None
         else (predicted.best[regions], predicted.confidence[regions])
     )
     numbers = _apply_threshold(snapshot, best, confidence)
-    labelled = snapshot.derive(read_labelled)
+    labelled = snapshot.derive(read_concept_names)
     at = np.searchsorted(labelled.regions, regions)
     given = np.searchsorted(labelled.regions, regions, "right") > at
     numbers[given], confidence[given] = labelled.numbers[at[given]], 1
@@ -133,27 +135,27 @@ def name_regions(
 
 def name_all_regions(snapshot: Snapshot, predicted: Predicted) -> np.ndarray:
     numbers = _apply_threshold(snapshot, predicted.best, predicted.confidence)
-    labelled = snapshot.derive(read_labelled)
+    labelled = snapshot.derive(read_concept_names)
     numbers[labelled.regions] = labelled.numbers
     return numbers
 
 
 def _apply_threshold(snapshot: Snapshot, best: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    numbers = best.astype(np.min_scalar_type(-len(snapshot.derive(read_labelled).names) - 1))
+    numbers = best.astype(np.min_scalar_type(-len(snapshot.derive(read_concept_names).names) - 1))
     numbers[(confidence < threshold(snapshot)) | (best < 0)] = len(predicted_concepts(snapshot))
     numbers[best == UNCLASSIFIED] = NAMELESS
     return numbers
 
 
 def require_names(snapshot: Snapshot) -> None:
-    if snapshot.manifest.predicted_by is None and not len(snapshot.derive(read_labelled).regions):
+    if snapshot.manifest.predicted_by is None and not len(snapshot.derive(read_concept_names).regions):
         raise NotReadyError("No region has a concept yet. Run `texstore classify` first, or label some.")
 
 
 def find_concept(snapshot: Snapshot, concept: str) -> int:
-    """Give a concept's place in `Labelled.names`, whatever its case. A class name stands for its concept."""
+    """Give a concept's place in `ConceptNames.names`, in any case. A class name stands for its concept."""
     require_names(snapshot)
-    names = snapshot.derive(read_labelled).names
+    names = snapshot.derive(read_concept_names).names
     folded = [fold_name(name) for name in names]
     wanted = fold_name(concept)
     if wanted not in folded and snapshot.manifest.catalog is not None:
@@ -181,7 +183,7 @@ class Selection(NamedTuple):
 
 
 def mark_regions(snapshot: Snapshot, layouts: np.ndarray) -> np.ndarray:
-    """Tell for every region whether it is one of these layouts'. Those for training only never are."""
+    """Mark the regions of these layouts, except those that serve training only."""
     marks = np.zeros((snapshot.rows("layouts"), 2), bool)
     marks[layouts, 0] = True
     return np.repeat(marks.ravel(), snapshot.derive(_count_runs))
@@ -232,7 +234,7 @@ class Selector:
         if filters.min_confidence is not None:
             require_names(snapshot)
             sure = self.predicted.confidence >= filters.min_confidence
-            sure[snapshot.derive(read_labelled).regions] = True
+            sure[snapshot.derive(read_concept_names).regions] = True
             keep = keep & sure
         if filters.min_area is not None:
             keep = keep & (snapshot.column("regions", "area") >= filters.min_area)

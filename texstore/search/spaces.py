@@ -10,7 +10,7 @@ import numpy as np
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.sets import IMAGE, FeatureSet, recall_set
 from texstore.errors import UsageError
-from texstore.models import gather_regions
+from texstore.models import gather_regions, load_model, load_stored_model
 from texstore.search.whitening import Whitening, load_default, normalise
 from texstore.store.snapshot import Snapshot
 
@@ -20,18 +20,18 @@ LAYOUTS_AT_ONCE = 512
 
 @dataclass(frozen=True)
 class Space:
-    """Gives regions points, which are compared by Euclidean distance."""
+    """A way to turn regions into points, such that Euclidean distance says how unlike they are."""
 
     sets: tuple[str, ...]  # the feature sets that it needs
     embed: Callable[[Regions], np.ndarray]
     is_model: bool = False  # a model's point for a region also depends on the others in its map
     of_images: bool = False  # then an image has one point, which is kept under its first region's id
 
-    def owners(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
+    def point_ids(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
         """Give the id under which each region's point is kept."""
         return snapshot.start_rows(snapshot.layouts_of_rows(regions)) if self.of_images else regions
 
-    def mark_owners(self, snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
+    def mark_points(self, snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
         """Mark the ids that keep the points of the marked regions."""
         if not self.of_images or not len(marked):
             return marked
@@ -83,10 +83,8 @@ def is_whitened(snapshot: Snapshot, by: str) -> bool:
 
 
 def open_space(snapshot: Snapshot, by: str, whitening: Whitening | None = None) -> Space:
-    """By concept it is the space of the model whose predictions readers get, else of the current one."""
+    """Open a set's space, or by concept that of the model that last classified, else the current one."""
     if (one := searched_set(snapshot, by)) is None:
-        from texstore.models import load_model, load_stored_model
-
         predicted_by = snapshot.manifest.predicted_by
         model = load_model(snapshot) if predicted_by is None else load_stored_model(snapshot, predicted_by)
         return Space(tuple(model.sets), model.classifier.embed, is_model=True)

@@ -12,14 +12,18 @@ from texstore.originals import list_copies, read_original
 from texstore.reader import Store
 from texstore.search import queries
 from texstore.search.examples import largest_region
+<<<<<<< HEAD
 from texstore.search.queries import Hit, Photo
+=======
+from texstore.search.queries import Hit, ListedPhoto
+from texstore.store.files import list_copies, read_original
+>>>>>>> 792e816 (Tidy search and feature sets, and write their manual)
 from texstore.web.service import (
     BATCH,
     BATCH_BOXES,
     BATCH_HITS,
     HITS,
     PHOTO_BODY,
-    VECTOR_WIDTH,
     Asked,
     Id,
     Paged,
@@ -59,7 +63,7 @@ class Example(Asked):
     region: Id | None = Field(None, description="Give one of region, image and vector")
     image: Id | None = Field(None, description="A stored photo")
     box: list[Id] | None = Field(None, min_length=4, max_length=4, description=f"In that image: {_BOX}")
-    vector: list[float] | None = Field(None, min_length=1, max_length=VECTOR_WIDTH)
+    vector: list[float] | None = Field(None, min_length=1, description="A row of the searched set")
 
 
 class Search(Ranking, Example):
@@ -84,7 +88,7 @@ class PhotoQuery(Paged, Filters):
 
 class PhotoPage(BaseModel):
     total: int
-    photos: list[Photo]
+    photos: list[ListedPhoto]
 
 
 def _as_query(store: Store, example: Example) -> queries.Query:
