@@ -56,7 +56,7 @@ def build_of(store, by="texture"):
 
 def exact_distances(store, by, region):
     regions = store.regions.region.values
-    points = index.open_space(store.snapshot, by, build_of(store, by)).place(store.snapshot, regions)
+    points = index.open_built_space(store.snapshot, by, build_of(store, by)).place(store.snapshot, regions)
     distances = np.linalg.norm(points - points[regions == region], axis=1)
     return dict(zip(regions.tolist(), distances.tolist(), strict=True))
 

@@ -12,12 +12,7 @@ from texstore.originals import list_copies, read_original
 from texstore.reader import Store
 from texstore.search import queries
 from texstore.search.examples import largest_region
-<<<<<<< HEAD
-from texstore.search.queries import Hit, Photo
-=======
 from texstore.search.queries import Hit, ListedPhoto
-from texstore.store.files import list_copies, read_original
->>>>>>> 792e816 (Tidy search and feature sets, and write their manual)
 from texstore.web.service import (
     BATCH,
     BATCH_BOXES,
