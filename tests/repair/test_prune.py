@@ -95,7 +95,9 @@ def deleted(photos, store, ingest, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["plan", "prune"])
-def test_an_ingest_and_a_compaction_in_the_middle(deleted, photos, store, ingest, tmp_path, stage):
+def test_an_ingest_and_a_compaction_in_the_middle(
+    deleted, photos, store, ingest, tmp_path, monkeypatch, stage
+):
     before, put_back = deleted
     others = []
 
@@ -105,14 +107,15 @@ def test_an_ingest_and_a_compaction_in_the_middle(deleted, photos, store, ingest
             others.append(ingest(photos, masks=tmp_path / "masks", classes=tmp_path / "classes.txt"))
             texstore.compact(store)
 
-    def run_stage(name, step, retry):
-        result = step()
-        if name == stage == "plan":
+    def plan(*arguments, find=pruning._find_dirty):
+        dirty = find(*arguments)
+        if stage == "plan":
             interfere()
-        return result
+        return dirty
 
+    monkeypatch.setattr(pruning, "_find_dirty", plan)
     # Progress is told between writing a part and committing it.
-    report = pruning.prune_store(store, Runner(run_stage=run_stage, progress=interfere))
+    report = pruning.prune_store(store, Runner(progress=interfere))
     assert report.images == (stage == "prune") and others
     assert contents(store) == before
     assert texstore.prune(store, dry_run=True).size == 0

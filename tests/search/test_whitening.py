@@ -8,7 +8,7 @@ import texstore
 from tests.archives import make_archive, save
 from texstore.pipeline.index import update_index
 from texstore.pipeline.runner import Runner
-from texstore.search.index import find_build, open_space
+from texstore.search.index import find_build, open_built_space
 from texstore.search.queries import Query
 from texstore.search.whitening import load_default
 from texstore.store.commit import commit
@@ -66,7 +66,7 @@ def test_a_lost_whitening_is_learned_again_as_it_was(learned, store, ingest, tmp
     assert [hit.distance for hit in found] == pytest.approx([hit.distance for hit in expected], abs=1e-5)
     assert "texstore index" in caplog.text
     snapshot = update_index(learned.snapshot, Runner())
-    open_space(snapshot, "texture", find_build(snapshot.manifest, "texture-1"))
+    open_built_space(snapshot, "texture", find_build(snapshot.manifest, "texture-1"))
 
 
 def test_a_small_store_keeps_no_index_and_uses_the_default(archive):

@@ -66,8 +66,7 @@ def index_store(
             change.manifest.sets[name]["indexed"] = True
 
     commit(before, "index", ask)
-    update = functools.partial(update_index, before, runner, rebuild=rebuild, check=True)
-    snapshot = runner.stage("index", update, retry=True)
+    snapshot = update_index(before, runner, rebuild=rebuild, check=True)
     spaces = []
     for name in _list_spaces(snapshot):
         build = find_build(snapshot.manifest, name_space(snapshot, name))

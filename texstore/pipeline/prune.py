@@ -72,7 +72,7 @@ def prune_store(
     leaving = named | (snapshot.column("files", "state") == State.MISSING)
     files = np.flatnonzero(leaving & current_files(snapshot))
     images = _find_unused_images(snapshot, files)
-    dirty = runner.stage("plan", lambda: _find_dirty(snapshot, images, runner), retry=True)
+    dirty = _find_dirty(snapshot, images, runner)
     size = sum(_count_bytes(snapshot, rewrite) for rewrite in dirty)
     keys = np.setdiff1d(snapshot.column("files", "key")[named], np.zeros(1, np.uint64))
     pins, days = sorted(snapshot.manifest.pins), snapshot.manifest.keep_days
@@ -88,7 +88,7 @@ def prune_store(
     if len(keys):
         snapshot, _ = commit(snapshot, "prune", functools.partial(erase_photos, keys))
     snapshot = delete_traces(snapshot)
-    report.version = runner.stage("prune", lambda: _blank_unused(snapshot.refresh(), runner), retry=True)
+    report.version = _blank_unused(snapshot.refresh(), runner)
     return report
 
 

@@ -61,17 +61,15 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
             remedy = "No earlier version is left to go back to. Restore manifests/ from a backup."
             return VerifyReport(False, 0, 0, version, [damage], advice=[remedy if repair else str(error)])
         snapshot, outcome.repaired, outcome.advice = Snapshot.open(store), [damage], advice
-    before = runner.stage("verify", lambda: inspect_store(snapshot, runner), retry=True)
+    before = inspect_store(snapshot, runner)
     found = before.report()
     if found.ok and not outcome.repaired:
         return found
     if not repair:
         found.advice.append("Run `texstore verify --repair`, with the photos within reach.")
         return found
-    runner.stage("repair", lambda: _repair(before, runner, outcome))
-    after = runner.stage(
-        "verify again", lambda: inspect_store(Snapshot.open(store), runner, sound=before.sound), retry=True
-    )
+    _repair(before, runner, outcome)
+    after = inspect_store(Snapshot.open(store), runner, sound=before.sound)
     report = after.report()
     remaining = {damage.key for damage in report.damage}
     report.repaired = outcome.repaired + [damage for damage in found.damage if damage.key not in remaining]
