@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter, zoom
 
 import texstore
 from tests.archives import make_archive, save
+from texstore.descriptors.texture_space import spread
 from texstore.pipeline.index import update_index
 from texstore.pipeline.runner import Runner
 from texstore.search.index import find_build, open_built_space
@@ -72,6 +73,6 @@ def test_a_lost_whitening_is_learned_again_as_it_was(learned, store, ingest, tmp
 def test_a_small_store_keeps_no_index_and_uses_the_default(archive):
     store = texstore.open(archive / "plain")
     assert update_index(store.snapshot, Runner(), rebuild=True).manifest.objects == {}
-    first, second = load_default().apply(store.features(regions=[0, 1])["texture"])
+    first, second = load_default().apply(spread(store.features(regions=[0, 1])["texture"]))
     found = {hit.region: hit.distance for hit in store.search(region=0, k=1000)}
     assert found[1] == pytest.approx(np.linalg.norm(first - second), rel=1e-4)

@@ -99,9 +99,11 @@ def read_sample(snapshot: Snapshot, layouts: np.ndarray) -> Sample:
 
     patches = take(PATCH, MOST_PATCHES)
     owners = holding_regions(PATCH, snapshot, patches)
-    vectors = [snapshot.read(features_table(name), "values", patches[owners >= 0]) for name in ("wsd", "wlc")]
+    patches, owners = patches[owners >= 0], owners[owners >= 0]
+    vectors = np.hstack([snapshot.read(features_table(name), "values", patches) for name in ("wsd", "wlc")])
+    has_data = ~np.isnan(vectors[:, 0])
     regions = snapshot.read(features_table("texture"), "values", take(0, MOST_REGIONS))
-    return Sample(np.hstack(vectors), owners[owners >= 0], np.unique(regions, axis=0))
+    return Sample(vectors[has_data], owners[has_data], np.unique(regions, axis=0))
 
 
 def fit_whitening(sample: Sample, prior: Prior | None) -> tuple[Whitening, Prior]:
