@@ -35,7 +35,7 @@ STARTER = "the starter model"
 def gather_regions(
     snapshot: Snapshot, layouts: Ids, sets: Iterable[str], *, training: bool = False
 ) -> Regions:
-    """The layouts' regions in the order of `row_ids`; with `training`, their training maps too.
+    """Read the layouts' regions in the order of `row_ids`; with `training`, their training maps too.
 
     Rows that await a backfill, or were pruned, are zeros: `have_features` tells which layouts are whole.
     """
@@ -98,7 +98,7 @@ def cut_layouts(
 
 
 def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[FeatureSet]) -> Regions:
-    """What `gather_regions` would give for one map, had its photo been ingested."""
+    """Compute what `gather_regions` would give for one map, had its photo been ingested."""
     features, patches = {}, {}
     for one in sets:
         values = round_features(compute_rows(one, [(picture, [regions])])[0])
@@ -110,7 +110,7 @@ def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[Featur
 
 
 def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model:
-    """The file's model, else the store's current one, else the starter. It must fit the store, if any."""
+    """Load the file's model, else the store's current one, else the starter, and check that it fits."""
     if file is not None:
         model, source = read_model(file), os.fspath(file)
     elif snapshot is not None and snapshot.manifest.model is not None:
@@ -122,7 +122,7 @@ def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model
 
 
 def load_stored_model(snapshot: Snapshot, model_id: str) -> Model:
-    """One of `manifest.models`, such as `manifest.predicted_by`. Each process reads it once."""
+    """Load one of `manifest.models`, such as `manifest.predicted_by`. Each process reads it once."""
     key = snapshot.manifest.objects.get(f"model/{model_id}")
     if key is None:
         raise NotFoundError(f"{snapshot.storage.url} has no model {model_id}. Run `texstore classify`.")

@@ -150,7 +150,7 @@ def test_the_sample_is_bounded_and_keeps_a_rare_concept(beaches):
         replace(rare if n == 70 else common, image=(rare if n == 70 else common).image * 0 + n)
         for n in range(200)
     ]
-    sample = draw_sample(lambda: iter(batches), most=300, seed=0)
+    sample = draw_sample(lambda: iter(batches), ["scene"], most=300, seed=0)
     assert 300 <= len(sample.area) < 330
     assert sample.shares[:, 2].sum() == pytest.approx(rare.shares[:, 2].sum())
 

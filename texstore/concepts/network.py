@@ -27,17 +27,131 @@ _LIMIT = 5  # of a standardised feature
 _CHUNK = 1024  # regions whose layers fit in the processor's cache
 
 
+@dataclass(frozen=True)
+class NetworkSettings:
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A trained network. Its last output, after those of the concepts, means none of them."""
+
+    method: ClassVar[str] = "network"
+
+    concepts: tuple[str, ...]
+    centre: np.ndarray  # with `scale`, standardises the features
+    scale: np.ndarray
+    first: Layers
+    second: Layers
+    temperature: np.ndarray  # divides the logits: for fragments, and for whole regions
+    projection: Layers  # from `locate` to the space of `embed`
+    replay: np.ndarray  # int8 inputs of the second stage, which stand for the labels when it is extended
+    # A row for each concept, as `weigh_setting` takes them. Training leaves them at 0.
+    caution: np.ndarray
+    features: tuple[str, ...]  # the sets that it learned from
+
+    @property
+    def settings(self) -> NetworkSettings:
+        return NetworkSettings(self.features)
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.features, MAP_SET]))
+
+    def predict(self, regions: Regions) -> np.ndarray:
+        out = np.empty((len(regions), len(self.concepts)), np.float32)
+        places = read_places(regions)
+        for rows, inputs in self.prepare(regions.vectors(self.features), places, regions.starts):
+            logits, _ = run_layers(self.second, inputs)
+            temperature = self.temperature[find_kinds(inputs), None]
+            out[rows] = softmax(logits / temperature)[:, :-1]
+        if self.caution.any():
+            out *= weigh_setting(places, regions.starts, out, self.caution)[:, None]
+        return out
+
+    def embed(self, regions: Regions) -> np.ndarray:
+        out = np.empty((len(regions), self.projection[0].shape[1]), np.float32)
+        for rows, inputs in self.prepare(
+            regions.vectors(self.features), read_places(regions), regions.starts
+        ):
+            out[rows], _ = run_layers(self.projection, locate(self.second, inputs))
+        return out
+
+    def prepare(
+        self, features: np.ndarray, places: np.ndarray, starts: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Run the first stage, a few whole maps at a time. Yield their rows and the second stage's inputs."""
+        edges = np.unique(np.r_[starts[np.searchsorted(starts, range(0, starts[-1], _CHUNK))], starts[-1]])
+        width = len(self.centre) + context_width(self.first[-1].shape[1])
+        for begin, end in pairwise(edges):
+            inputs = np.empty((end - begin, width), np.float32)
+            own = inputs[:, : len(self.centre)] = standardise(features[begin:end], self.centre, self.scale)
+            maps = starts[np.searchsorted(starts, begin) : np.searchsorted(starts, end) + 1] - begin
+            guesses = softmax(run_layers(self.first, own)[0])
+            inputs[:, len(self.centre) :] = gather_context(places[begin:end], maps, guesses)
+            yield slice(begin, end), inputs
+
+    def replay_inputs(self) -> np.ndarray:
+        """Give the replay vectors as inputs of the second stage."""
+        return self.replay / np.float32(REPLAY_UNIT)
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        settings: dict[str, Any] = {"concepts": list(self.concepts), "features": self.features, "depths": {}}
+        arrays = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, np.ndarray):
+                arrays[field.name] = value
+            elif isinstance(value, list):
+                settings["depths"][field.name] = len(value)
+                arrays |= {f"{field.name}_{depth}": layer for depth, layer in enumerate(value)}
+        return settings, arrays
+
+    @classmethod
+    def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        """The inverse of `pack`. Missing or misshapen parts raise `LookupError` or `ValueError`."""
+        layers: dict[str, Any] = {
+            name: [arrays[f"{name}_{depth}"] for depth in range(settings["depths"][name])]
+            for name in ("first", "second", "projection")
+        }
+        plain: dict[str, Any] = {
+            name: arrays[name] for name in ("centre", "scale", "temperature", "replay", "caution")
+        }
+        network = cls(tuple(settings["concepts"]), **layers, **plain, features=read_features(settings))
+        vector, place = np.zeros((1, len(network.centre))), map_columns(np.zeros((1, WIDTH)))
+        ((_, trial),) = network.prepare(vector, place, np.array([0, 1]))
+        located = run_layers(network.projection, locate(network.second, trial))[0]
+        if not all(np.isfinite(array).all() for array in (located, *plain.values())):
+            raise ValueError("the network's weights are not finite")
+        return network
+
+
+def standardise(features: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Centre and scale the features, and clip the outliers."""
+    values = np.subtract(features, centre, dtype=np.float32)
+    values *= scale
+    return np.clip(values, -_LIMIT, _LIMIT, out=values)
+
+
+def locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
+    """Place regions by their concepts' chances and, to order those of one concept, by their hidden values."""
+    logits, hidden = run_layers(second, inputs)
+    hidden *= 0.25 / (np.linalg.norm(hidden, axis=1, keepdims=True) + 1e-6)
+    return np.hstack([np.sqrt(softmax(logits[:, :-1])), 0.5 * np.sqrt(softmax(logits)[:, -1:]), hidden])
+
+
 def read_places(regions: Regions) -> np.ndarray:
     """Give each region's root area, its map's unassigned share, and its neighbours."""
     return map_columns(regions.features[MAP_SET])
 
 
 def context_width(classes: int) -> int:
+    """Count the values that `gather_context` gives for each region."""
     return 6 * classes + 4
 
 
 def find_kinds(inputs: np.ndarray) -> np.ndarray:
-    """Read from the second stage's inputs which are fragments (0) and which are whole regions (1)."""
+    """Read from the second stage's inputs which regions are automatic fragments (0), and which whole (1)."""
     return (inputs[:, -1] > 0).astype(int)
 
 
@@ -100,115 +214,3 @@ def _sum_by_map(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Give each row the sum of its map's rows."""
     edges = np.unique(starts)
     return np.repeat(np.add.reduceat(values, edges[:-1]), np.diff(edges), axis=0)
-
-
-@dataclass(frozen=True)
-class NetworkSettings:
-    features: tuple[str, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    """A trained network. Its last output, after those of the concepts, means none of them."""
-
-    method: ClassVar[str] = "network"
-
-    concepts: tuple[str, ...]
-    centre: np.ndarray  # with `scale`, standardises the features
-    scale: np.ndarray
-    first: Layers
-    second: Layers
-    temperature: np.ndarray  # divides the logits: for fragments, and for whole regions
-    projection: Layers  # from `locate` to the space of `embed`
-    replay: np.ndarray  # int8 inputs of the second stage, which stand for the labels when it is extended
-    # A row for each concept, as `network_context.weigh_setting` takes them. Training leaves them at 0.
-    caution: np.ndarray
-    features: tuple[str, ...]  # the sets that it learned from
-
-    @property
-    def settings(self) -> NetworkSettings:
-        return NetworkSettings(self.features)
-
-    @property
-    def sets(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.features, MAP_SET]))
-
-    def predict(self, regions: Regions) -> np.ndarray:
-        out = np.empty((len(regions), len(self.concepts)), np.float32)
-        places = read_places(regions)
-        for rows, inputs in self.prepare(regions.vectors(self.features), places, regions.starts):
-            logits, _ = run_layers(self.second, inputs)
-            temperature = self.temperature[find_kinds(inputs), None]
-            out[rows] = softmax(logits / temperature)[:, :-1]
-        if self.caution.any():
-            out *= weigh_setting(places, regions.starts, out, self.caution)[:, None]
-        return out
-
-    def embed(self, regions: Regions) -> np.ndarray:
-        out = np.empty((len(regions), self.projection[0].shape[1]), np.float32)
-        for rows, inputs in self.prepare(
-            regions.vectors(self.features), read_places(regions), regions.starts
-        ):
-            out[rows], _ = run_layers(self.projection, locate(self.second, inputs))
-        return out
-
-    def prepare(
-        self, features: np.ndarray, places: np.ndarray, starts: np.ndarray
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Run the first stage, a few whole maps at a time. Yield their rows and the second stage's inputs."""
-        edges = np.unique(np.r_[starts[np.searchsorted(starts, range(0, starts[-1], _CHUNK))], starts[-1]])
-        width = len(self.centre) + context_width(self.first[-1].shape[1])
-        for begin, end in pairwise(edges):
-            inputs = np.empty((end - begin, width), np.float32)
-            own = inputs[:, : len(self.centre)] = standardise(features[begin:end], self.centre, self.scale)
-            maps = starts[np.searchsorted(starts, begin) : np.searchsorted(starts, end) + 1] - begin
-            guesses = softmax(run_layers(self.first, own)[0])
-            inputs[:, len(self.centre) :] = gather_context(places[begin:end], maps, guesses)
-            yield slice(begin, end), inputs
-
-    def recall(self) -> np.ndarray:
-        """The replay vectors, as inputs of the second stage."""
-        return self.replay / np.float32(REPLAY_UNIT)
-
-    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        settings: dict[str, Any] = {"concepts": list(self.concepts), "features": self.features, "depths": {}}
-        arrays = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, np.ndarray):
-                arrays[field.name] = value
-            elif isinstance(value, list):
-                settings["depths"][field.name] = len(value)
-                arrays |= {f"{field.name}_{depth}": layer for depth, layer in enumerate(value)}
-        return settings, arrays
-
-    @classmethod
-    def unpack(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        """The inverse of `pack`. Missing or misshapen parts raise `LookupError` or `ValueError`."""
-        layers: dict[str, Any] = {
-            name: [arrays[f"{name}_{depth}"] for depth in range(settings["depths"][name])]
-            for name in ("first", "second", "projection")
-        }
-        plain: dict[str, Any] = {
-            name: arrays[name] for name in ("centre", "scale", "temperature", "replay", "caution")
-        }
-        network = cls(tuple(settings["concepts"]), **layers, **plain, features=read_features(settings))
-        vector, place = np.zeros((1, len(network.centre))), map_columns(np.zeros((1, WIDTH)))
-        ((_, trial),) = network.prepare(vector, place, np.array([0, 1]))
-        located = run_layers(network.projection, locate(network.second, trial))[0]
-        if not all(np.isfinite(array).all() for array in (located, *plain.values())):
-            raise ValueError("the network's weights are not finite")
-        return network
-
-
-def standardise(features: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    values = np.subtract(features, centre, dtype=np.float32)
-    values *= scale
-    return np.clip(values, -_LIMIT, _LIMIT, out=values)
-
-
-def locate(second: Layers, inputs: np.ndarray) -> np.ndarray:
-    """Place regions by their concepts' chances and, to order those of one concept, by their hidden values."""
-    logits, hidden = run_layers(second, inputs)
-    hidden *= 0.25 / (np.linalg.norm(hidden, axis=1, keepdims=True) + 1e-6)
-    return np.hstack([np.sqrt(softmax(logits[:, :-1])), 0.5 * np.sqrt(softmax(logits)[:, -1:]), hidden])

@@ -1,4 +1,8 @@
-"""A small multilayer perceptron in NumPy, and its training."""
+"""A small multilayer perceptron in NumPy, and its training.
+
+Unlike scikit-learn's, it learns from soft targets, weighted draws and noisy batches, and a trained one is
+plain arrays.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ class Noise:
         return self._cut(self._normal, shape)
 
     def dropout(self, shape: tuple[int, ...], share: float) -> np.ndarray:
-        """Zeros for that share of the values, and for the others the factor that keeps the mean."""
+        """Give zeros for that share of the values, and for the others the factor that keeps the mean."""
         return (self._cut(self._uniform, shape) >= share) * np.float32(1 / (1 - share))
 
     def _cut(self, pool: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -63,7 +67,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def draw_batches(
     inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, size: int, noise: Noise
 ) -> Batches:
-    """Endless batches. Blends of pairs (mixup) and noise stand in for the photos that we do not have."""
+    """Yield batches without end. Blending pairs of rows (mixup) and adding noise keep it from overfitting."""
     ends = np.cumsum(weights)
     while True:
         rows = np.searchsorted(ends, noise.random.random(size) * ends[-1], side="right")

@@ -1,4 +1,8 @@
-"""Train a network: on a bounded sample of the labels, alone or as an extension of another network."""
+"""Train a network on a bounded sample of the labels, either alone or as an extension of a base network.
+
+An extension has no access to the base's labels. The base keeps some of its training inputs, the replay
+vectors, and its own answers for those stand in for the labels.
+"""
 
 from __future__ import annotations
 
@@ -47,12 +51,47 @@ _FEWEST_TO_CALIBRATE = 20  # photos
 
 _BASE_WORTH = 400  # labels that weigh as much as all that the base knows
 _LARGEST_SHARE = 0.8  # of a batch, for the labels
-_YIELD = 0.002  # what a new concept may take of the old ones' fragments, and of their whole regions
-_LARGEST_RAISE = 3.0  # of a new concept's logit
+_TOLERATED_LOSS = 0.002  # what a new concept may take of the old ones' fragments, and of their whole regions
+_LARGEST_MARGIN = 3.0  # of a new concept's logit
+
+
+def fit_network(
+    stream: Stream,
+    concepts: Sequence[str],
+    features: Sequence[str] = (MAP_SET,),
+    *,
+    base: Network | None = None,
+    seed: int = 0,
+    most_examples: int = MOST_EXAMPLES,
+) -> Network:
+    """Train on one pass of a stream, whose `shares` have a column for each of `concepts`.
+
+    With a `base`, the labels add to what it knows, and its other concepts follow `concepts` in the
+    result. A concept with no label, here or in the base, always scores 0.
+    """
+    sample = draw_sample(stream, features, most=most_examples, seed=seed)
+    if sample is None or (base is None and not sample.shares[:, :-1].any()):
+        raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
+    noise = Noise(np.random.default_rng(seed))
+    # The matrices are too small to gain from threads, and the result must not depend on their number.
+    with threadpool_limits(1):
+        if base is None:
+            network = replace(train_network(sample, tuple(concepts), noise), features=tuple(features))
+        else:
+            network = extend_network(base, sample, tuple(concepts), noise)
+        return replace(network, projection=[_find_axes(locate(network.second, network.replay_inputs()))])
+
+
+def _find_axes(points: np.ndarray) -> np.ndarray:
+    """Give a layer that projects on the points' principal axes."""
+    centre = points.mean(axis=0)
+    offsets = (points - centre).astype(np.float64)
+    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :_EMBEDDING]
+    return np.vstack([axes, -centre @ axes]).astype(np.float32)
 
 
 class Sample(NamedTuple):
-    """As `Examples`, with a row a region in all but `starts`."""
+    """The examples that training keeps in memory. Each array but `starts` has a row for each region."""
 
     features: np.ndarray
     places: np.ndarray
@@ -69,11 +108,11 @@ class Sample(NamedTuple):
         return Sample._make([*(column[rows] for column in self[:-1]), starts])
 
     def targets(self) -> np.ndarray:
-        """The shares of each region's labelled pixels."""
+        """Give each concept's share of each region's labelled pixels."""
         return self.shares / np.maximum(self.shares.sum(axis=1, keepdims=True), 1e-9)
 
     def weigh(self, *, balance: bool = True) -> np.ndarray:
-        """Each region's chance of being drawn into a batch.
+        """Give each region's chance of being chosen for a batch.
 
         A drawn region counts once, and rare concepts nearly as much as common ones. A fragment counts by its
         size, and is balanced less, or rare concepts would spread over the pixels of common ones.
@@ -89,14 +128,6 @@ class Sample(NamedTuple):
                 even = own * (targets @ totals ** -(power * balance))
                 weights += share * even / even.sum()
         return weights / weights.sum()
-
-
-def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
-    """A well-mixed 32-bit number for each id, which depends on nothing but the id and the seed."""
-    mixed = ids.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(factor)
-    return (mixed >> np.uint64(32)).astype(np.int64)
 
 
 def draw_sample(stream: Stream, sets: Sequence[str], *, most: int, seed: int) -> Sample | None:
@@ -144,38 +175,22 @@ def _thin(sample: Sample, most: int, seed: int) -> Sample:
     return sample.select(order[np.sort(served[np.cumsum(counts) - counts < most])])
 
 
+def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
+    """Give a well-mixed 32-bit number for each id, which depends on nothing but the id and the seed."""
+    mixed = ids.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(factor)
+    return (mixed >> np.uint64(32)).astype(np.int64)
+
+
 def train_network(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> Network:
+    """Train both stages on the labels alone, and calibrate the confidence."""
     if np.count_nonzero(sample.shares.any(axis=0)) == 1:
         # With one concept and nothing else, all would be that concept. The rest of its photos may not be.
         sample.shares[:, -1] = 0.5 * (sample.shares.sum(axis=1) == 0)
     temperature = _calibrate(sample, concepts, noise)
     network, inputs = _train(sample, concepts, noise)
     return replace(network, temperature=temperature, replay=choose_replay(inputs, sample, REPLAY, noise))
-
-
-def count_steps(sample: Sample) -> int:
-    return min(_EPOCHS * int(sample.shares.any(axis=1).sum()) // BATCH, _MOST_STEPS)
-
-
-def prepare_sample(network: Network, sample: Sample, out: np.ndarray | None = None) -> np.ndarray:
-    """The second stage's inputs, as float16."""
-    if out is None:
-        out = np.empty((len(sample.area), len(network.second[0]) - 1), np.float16)
-    for rows, inputs in network.prepare(sample.features, sample.places, sample.starts):
-        out[rows] = inputs
-    return out
-
-
-def choose_replay(inputs: np.ndarray, sample: Sample, most: int, noise: Noise) -> np.ndarray:
-    """Choose different rows as training would, and round them. They come in random order."""
-    # A region whose label covers little of it may be of a concept that comes later.
-    known = sample.shares.sum(axis=1)
-    weights = sample.weigh() * (known >= 0.5 * known.max())
-    weights /= weights.sum()
-    rows = noise.random.choice(
-        len(weights), min(most, int(np.count_nonzero(weights))), replace=False, p=weights
-    )
-    return np.rint(inputs[noise.random.permutation(rows)] * REPLAY_UNIT).astype(np.int8)
 
 
 def _train(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> tuple[Network, np.ndarray]:
@@ -243,6 +258,32 @@ def _calibrate(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> np.nd
     return temperature
 
 
+def count_steps(sample: Sample) -> int:
+    """Count the batches that make up `_EPOCHS` passes over the labelled regions, up to a limit."""
+    return min(_EPOCHS * int(sample.shares.any(axis=1).sum()) // BATCH, _MOST_STEPS)
+
+
+def prepare_sample(network: Network, sample: Sample, out: np.ndarray | None = None) -> np.ndarray:
+    """Give the second stage's inputs for a sample, as float16."""
+    if out is None:
+        out = np.empty((len(sample.area), len(network.second[0]) - 1), np.float16)
+    for rows, inputs in network.prepare(sample.features, sample.places, sample.starts):
+        out[rows] = inputs
+    return out
+
+
+def choose_replay(inputs: np.ndarray, sample: Sample, most: int, noise: Noise) -> np.ndarray:
+    """Choose the replay vectors: distinct rows, drawn as training draws them, rounded and shuffled."""
+    # A region whose label covers little of it may be of a concept that comes later.
+    known = sample.shares.sum(axis=1)
+    weights = sample.weigh() * (known >= 0.5 * known.max())
+    weights /= weights.sum()
+    rows = noise.random.choice(
+        len(weights), min(most, int(np.count_nonzero(weights))), replace=False, p=weights
+    )
+    return np.rint(inputs[noise.random.permutation(rows)] * REPLAY_UNIT).astype(np.int8)
+
+
 def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noise: Noise) -> Network:
     """Go on training the second stage, on the labels and on the base's own answers for its replay vectors."""
     names = tuple(dict.fromkeys(concepts + base.concepts))
@@ -261,27 +302,27 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
     labels = 1 / (weights**2).sum()  # their effective number
     share = min(labels / (labels + _BASE_WORTH), _LARGEST_SHARE)
     size = int(np.ceil(share * BATCH))
-    old = base.recall()
+    old = base.replay_inputs()
     answers = run_layers(base.second, old)[0].argmax(axis=1)
     alike = old[np.argsort(answers, kind="stable")]
-    remembered, chances = _add_bystanders(base, old, inputs[np.flatnonzero(weights == 0)[:REPLAY]])
+    replayed, chances = _add_unlabelled(base, old, inputs[np.flatnonzero(weights == 0)[:REPLAY]])
 
     def mix_batches() -> Batches:
-        lessons = draw_batches(inputs, targets, weights, size, noise)
-        memories = draw_batches(remembered, remembered[:, :0], chances, BATCH - size, noise)
-        for (values, wanted), (recalled, _) in zip(lessons, memories, strict=True):
+        label_batches = draw_batches(inputs, targets, weights, size, noise)
+        replay_batches = draw_batches(replayed, replayed[:, :0], chances, BATCH - size, noise)
+        for (values, wanted), (old_values, _) in zip(label_batches, replay_batches, strict=True):
             # A few labels do not show how a concept varies. Two regions of an old concept do.
             rows = noise.random.integers(len(alike), size=size)
             values += np.float32(0.6 * (1 - share)) * (alike[rows] - alike[rows - 1])
-            kept = widen(softmax(run_layers(base.second, recalled)[0]), base.concepts)
-            yield np.vstack([values, recalled]), np.vstack([wanted, kept])
+            kept = widen(softmax(run_layers(base.second, old_values)[0]), base.concepts)
+            yield np.vstack([values, old_values]), np.vstack([wanted, kept])
 
     start, steps = [*base.second[:-1], last], 400 + count_steps(sample)
     second = train_layers(start, mix_batches(), noise, steps=steps, rate=6e-4, decay=0, dropout=0)
     second[-1][:, never] = last[:, never]
     # The more labels there are, the more they alone decide where a new concept ends.
-    room = _measure_room(second, old[answers < len(base.concepts)], new, noise)
-    second[-1][-1, new] += room * (1 - share / _LARGEST_SHARE)
+    margin = _measure_margin(second, old[answers < len(base.concepts)], new, noise)
+    second[-1][-1, new] += margin * (1 - share / _LARGEST_SHARE)
 
     # Labels show where a concept really occurs, so the base's doubts about its setting fade with them.
     caution = widen(np.vstack([base.caution, np.zeros(3)]).T, base.concepts).T[:-1]
@@ -291,7 +332,7 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
     return replace(base, concepts=names, second=second, replay=replay, caution=np.ascontiguousarray(caution))
 
 
-def _add_bystanders(base: Network, old: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _add_unlabelled(base: Network, old: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join the labelled photos' other regions to the replay vectors, and give each its weight.
 
     Without them, a new concept would be anything from the user's camera. They weigh little, and by how
@@ -302,48 +343,15 @@ def _add_bystanders(base: Network, old: np.ndarray, others: np.ndarray) -> tuple
     return np.vstack([old, others]), np.r_[np.full(len(old), 1 / len(old)), 0.05 * sure / (len(sure) + 100)]
 
 
-def _measure_room(second: Layers, old: np.ndarray, new: np.ndarray, noise: Noise) -> float:
-    """How far the new concepts' logits can rise, or must fall, for them to take `_YIELD` of the old ones."""
+def _measure_margin(second: Layers, old: np.ndarray, new: np.ndarray, noise: Noise) -> float:
+    """Find the shift of the new concepts' logits at which they take `_TOLERATED_LOSS` of the old ones."""
     if not (new.any() and len(old)):
         return 0.0
     # Noise makes the vectors as hard as regions that the base never saw.
     logits = np.vstack([run_layers(second, old + 0.5 * noise.normal(old.shape))[0] for _ in range(3)])
     margins = logits[:, :-1][:, ~new[:-1]].max(axis=1) - logits[:, new].max(axis=1)
     kinds = np.tile(find_kinds(old), 3)
-    rooms = [np.quantile(margins[kinds == kind], min(_YIELD * new.sum(), 0.5)) for kind in set(kinds)]
-    return float(min(*rooms, _LARGEST_RAISE))
-
-
-def fit_network(
-    stream: Stream,
-    concepts: Sequence[str],
-    features: Sequence[str] = (MAP_SET,),
-    *,
-    base: Network | None = None,
-    seed: int = 0,
-    most_examples: int = MOST_EXAMPLES,
-) -> Network:
-    """Train on one pass of a stream, whose `shares` have a column for each of `concepts`.
-
-    With a `base`, the labels add to what it knows, and its other concepts follow `concepts` in the
-    result. A concept with no label, here or in the base, always scores 0.
-    """
-    sample = draw_sample(stream, features, most=most_examples, seed=seed)
-    if sample is None or (base is None and not sample.shares[:, :-1].any()):
-        raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
-    noise = Noise(np.random.default_rng(seed))
-    # The matrices are too small to gain from threads, and the result must not depend on their number.
-    with threadpool_limits(1):
-        if base is None:
-            network = replace(train_network(sample, tuple(concepts), noise), features=tuple(features))
-        else:
-            network = extend_network(base, sample, tuple(concepts), noise)
-        return replace(network, projection=[_find_axes(locate(network.second, network.recall()))])
-
-
-def _find_axes(points: np.ndarray) -> np.ndarray:
-    """A layer that projects on the points' principal axes."""
-    centre = points.mean(axis=0)
-    offsets = (points - centre).astype(np.float64)
-    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :_EMBEDDING]
-    return np.vstack([axes, -centre @ axes]).astype(np.float32)
+    by_kind = [
+        np.quantile(margins[kinds == kind], min(_TOLERATED_LOSS * new.sum(), 0.5)) for kind in set(kinds)
+    ]
+    return float(min(*by_kind, _LARGEST_MARGIN))
