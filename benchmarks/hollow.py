@@ -43,7 +43,7 @@ if __name__ == "__main__":
 
     with (
         mock.patch("texstore.pipeline.ingest.run._extract_on_worker", hollow.deliver),
-        mock.patch("texstore.pipeline.index._kinds", lambda _: []),
+        mock.patch("texstore.pipeline.index._list_spaces", lambda _: []),
     ):
         started, firsts = time.process_time(), {}
         with running(1, progress=lambda what, *_: firsts.setdefault(what, time.process_time())) as runner:

@@ -20,6 +20,7 @@ import texstore
 from benchmarks.inputs import authorize, run_texstore
 from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store, perturb_vectors
+from texstore.descriptors.texture_space import spread
 from texstore.search.exact import Block
 from texstore.search.index import find_build, open_built_space, read_arrays
 from texstore.search.spaces import name_space
@@ -226,7 +227,7 @@ def measure_store(real: Path, scratch: Path, regions: int) -> Iterator[Row]:
     chosen = np.random.default_rng(0).choice(source.rows("regions"), QUERIES, replace=False)
     # New vectors, since a stored one would find itself for free.
     vectors = perturb_vectors(source.read("features/texture", "values", chosen), seed=1)
-    queries = Whitening(**read_arrays(snapshot, build.whitening)).apply(vectors)
+    queries = Whitening(**read_arrays(snapshot, build.whitening)).apply(spread(vectors))
     columns, points = read_columns(snapshot), space.place(snapshot, np.arange(rows))
     cases = make_cases(snapshot, columns, points, queries)
     yield from measure_service(store, vectors, cases)

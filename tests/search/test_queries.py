@@ -9,6 +9,7 @@ from PIL import Image
 
 import texstore
 from tests.archives import make_beach, run_command, save
+from texstore.descriptors.texture_space import spread
 from texstore.errors import InputError, NotFoundError, NotReadyError, UsageError
 from texstore.models import gather_regions, load_model
 from texstore.search.queries import MAX_BATCH, MAX_K, Query
@@ -31,7 +32,7 @@ def largest_region(store, photo):
 def test_hits_are_the_nearest_regions_with_their_own_fields(named, by):
     regions, images = named.regions, named.images
     if by == "texture":
-        points = load_default().apply(regions.texture.values)
+        points = load_default().apply(spread(regions.texture.values))
     else:
         model = load_model(named.snapshot)
         points = model.classifier.embed(
