@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from texstore.descriptors.sets import IMAGE
 from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import ImageChanges, Redrawn, carry_labels
 from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, with_features
@@ -245,6 +246,7 @@ class _Recorder:
             )
         self.layout += 1
         for grid in self.next_rows:
-            self.next_rows[grid] += (
-                (layout.height // grid) * (layout.width // grid) if grid else layout.regions + layout.training
-            )
+            if grid > 0:
+                self.next_rows[grid] += (layout.height // grid) * (layout.width // grid)
+            else:
+                self.next_rows[grid] += 1 if grid == IMAGE else layout.regions + layout.training
