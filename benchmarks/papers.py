@@ -26,12 +26,12 @@ def _copy_some(data: Path, scratch: Path) -> Path:
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     data = _copy_some(data, scratch) if quick else data
-    with running() as runner:
-        for row in rebuild_busch(data, runner).rows:
+    with running():
+        for row in rebuild_busch(data).rows:
             what = f"Brodatz error, {row.features} (paper {row.published_error}%)"
             target = (f"at most {WLC_TARGET}%", row.error <= WLC_TARGET) if row.features == "wlc1" else ()
             yield Row(what, f"{row.error:.2f}%", *target)
-        for row in rebuild_greve(data, runner).rows:
+        for row in rebuild_greve(data).rows:
             if (row.representative, row.affiliation) == ("mean", "sum"):
                 paper = row.published_task_rate[0]
                 what = f"Greve's task rate, {row.space} {row.grid}, mean, sum (paper {paper}%)"

@@ -3,7 +3,7 @@
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -12,8 +12,7 @@ import texstore
 from benchmarks.inputs import camera_photos, run_texstore, write_variants
 from benchmarks.report import Row, best_time, main
 from benchmarks.synthetic import build_store, make_real_store
-from texstore.pipeline.classify import ClassifyOptions, classify_regions
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
+from texstore.pipeline.classify import Classification
 from texstore.pipeline.runner import Runner, running
 from texstore.store.commit import commit
 from texstore.store.parts import forget_arrays
@@ -60,19 +59,16 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     snapshot = build_store(real, scratch / "medium", 20_000, perturb=False)
     table = predictions_table(snapshot.manifest.predicted_by)
     commit(snapshot, "forget", lambda change: change.manifest.tables.pop(table))
-    stages: dict[str, float] = {}
-
-    def run_stage(name: str, step: Callable[[], object], retry: bool) -> None:
-        if name != "tidy and index":
-            stages[name] = best_time(step, 1, time.process_time)
 
     class OnOneCore(Runner):
         def map(self, snapshot, work, batches, *, small):
             return map(work, batches)
 
     with threadpool_limits(1):
-        report = classify_regions(scratch / "medium", ClassifyOptions(), OnOneCore(run_stage=run_stage))
-    rate = report.classified / sum(stages.values())
+        run, started = Classification(scratch / "medium", OnOneCore()), time.process_time()
+        run.choose_model()
+        run.classify()
+    rate = run.report.classified / (time.process_time() - started)
     yield Row(
         "`classify`, with reading and writing, a core",
         f"{rate:,.0f} regions a second",
@@ -96,11 +92,11 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         )
     shutil.rmtree(scratch / "large")
 
-    with running(workers=1) as runner:
+    with running(workers=1):
         for number in range(runs):
             photos = write_variants(sources, scratch / "daily", 1, number)
-            ingest_photos(photos, scratch / "grown", IngestOptions(), runner)
-            classify_regions(scratch / "grown", ClassifyOptions(), runner)
+            texstore.ingest(photos, scratch / "grown")
+            texstore.classify(scratch / "grown")
     yield from time_reads(f"built by {runs:,} runs", scratch / "grown")
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import difflib
+import functools
+import operator
 import os
 import re
 import zoneinfo
@@ -18,8 +21,11 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictFloat,
+    StrictInt,
     ValidationError,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -27,10 +33,12 @@ from pydantic import (
 from texstore.backends import Location, absolute, is_url
 from texstore.catalogs import load_catalog
 from texstore.errors import InputError, TexstoreError
+from texstore.options import Option, read_options
 from texstore.pipeline.cluster.client import check_address
 from texstore.pipeline.ingest.recipe import Recipe, resolve_sets
-from texstore.pipeline.ingest.run import IngestOptions
 from texstore.settings import read_toml
+
+from .ingest import ingest
 
 _SECONDS = {
     name: seconds
@@ -109,11 +117,11 @@ def _catalog(text: str, info: ValidationInfo) -> str:
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+    return value if isinstance(value, list | tuple) else [value]
 
 
 Place = Annotated[str, AfterValidator(_place)]
-Words = Annotated[list[str], BeforeValidator(_listed)]
+_STRICT: dict[type, Any] = {int: StrictInt, float: StrictFloat}  # or true would pass for 1
 Count = Annotated[int, Field(strict=True, ge=1)]
 
 
@@ -139,27 +147,50 @@ class _Table(BaseModel):
         return table
 
 
-class Source(_Table):
+class _Source(_Table):
     shorthand = "photos"
 
-    photos: Place
-    masks: Place | None = None
-    classes: Place | None = None
-    annotations: Place | None = None
-    folders: bool = False
-    exclude: Words = []
+    photos: Place | None = None
+    from_file: Place | None = None
 
-
-class RecipeTable(_Table):
-    size: Count | None = None
-    segmenter: str | None = None
-    sets: Words = []
+    @property
+    def name(self) -> str:
+        return self.photos or self.from_file or ""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        Recipe(**self.model_dump(exclude={"sets"}, exclude_none=True))
-        resolve_sets(self.sets)
+        if not self.name:
+            raise ValueError("give photos (a folder) or from_file (a list of photos).")
         return self
+
+
+class _RecipeTable(_Table):
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        Recipe(**self.model_dump(exclude={"sets"}, exclude_none=True))
+        resolve_sets(self.model_dump()["sets"])
+        return self
+
+
+def _declare_key(option: Option) -> Any:
+    """Give the type and the default of the key that stands for one of ingest's options."""
+    kinds = [Place] if option.is_path else [_STRICT.get(kind, kind) for kind in option.types]
+    one = functools.reduce(operator.or_, kinds)
+    many: Any = Annotated[list[one], BeforeValidator(_listed)]  # type: ignore[valid-type]
+    kind = many if option.is_list else one
+    return (kind | None if option.default is None else kind), option.default
+
+
+# Each option of ingest is a key of [recipe] or of [[sources]], unless the file has it elsewhere.
+_KEYS = {option.name: _declare_key(option) for option in read_options(ingest.plain)}
+_OF_RECIPE = {"sets", *(one.name for one in dataclasses.fields(Recipe))}
+_NOT_OF_SOURCE = {*_OF_RECIPE, *_Source.model_fields, "store", "catalog", "workers", "scheduler"}
+RecipeTable: Any = create_model(
+    "RecipeTable", __base__=_RecipeTable, **{name: key for name, key in _KEYS.items() if name in _OF_RECIPE}
+)
+Source: Any = create_model(
+    "Source", __base__=_Source, **{name: key for name, key in _KEYS.items() if name not in _NOT_OF_SOURCE}
+)
 
 
 class ClusterTable(_Table):
@@ -221,10 +252,9 @@ class Archive(_Table):
             raise ValueError('it names no photos. Add the lines [[sources]] and photos = "FOLDER".')
         return self
 
-    def choose_options(self, source: Source) -> IngestOptions:
-        return IngestOptions(
-            **source.model_dump(exclude={"photos"}), **self.recipe.model_dump(), catalog=self.catalog
-        )
+    def choose_options(self, source: Source) -> dict[str, Any]:
+        """Give the keywords with which to ingest one of the sources."""
+        return source.model_dump(exclude_none=True) | self.recipe.model_dump() | {"catalog": self.catalog}
 
 
 def load_archive(path: Location) -> Archive:

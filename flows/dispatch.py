@@ -19,7 +19,7 @@ from typing import Any
 from uuid import UUID
 
 import httpx
-from prefect import Flow, get_client, schedules
+from prefect import get_client, schedules
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
@@ -28,6 +28,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.states import Crashed
 
+from . import flow
 from .archive import Schedule, load_archive
 from .compact import compact
 from .processes import follow_parent
@@ -99,9 +100,9 @@ def dispatch(name: str, archive: str, **shared: Any) -> None:
     # It would say at each poll that a run is waiting its turn.
     logging.getLogger("prefect.runner").addFilter(lambda record: "at capacity" not in str(record.msg))
 
-    def deploy(flow: Flow[..., Any], schedule: Schedule, **own: str) -> Any:
+    def deploy(job: flow[..., Any], schedule: Schedule, **own: str) -> Any:
         times = translate(schedule, plan.timezone)
-        return runner.add_flow(flow, name=name, schedules=times, parameters=shared | own)
+        return runner.add_flow(job.real, name=name, schedules=times, parameters=shared | own)
 
     updates = deploy(update_archive, plan.update, archive=archive)
     deployments = [updates, deploy(retrain, plan.retrain), deploy(compact, plan.compact)]

@@ -3,16 +3,17 @@
 import logging
 from dataclasses import dataclass, field
 
-from texstore.errors import TexstoreError
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.ingest.reports import IngestReport
-from texstore.pipeline.ingest.run import ingest_photos
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import RetrainReport, retrain_model
+from texstore import ClassifyReport, IngestReport, TrainReport
+from texstore.errors import NotReadyError, TexstoreError
+from texstore.pipeline.runner import running
+from texstore.store.snapshot import Snapshot
 
+from . import flow
 from .archive import load_archive
-from .define import pipeline_flow
-from .stages import publish_summary
+from .classify import classify
+from .engine import publish_summary
+from .ingest import ingest
+from .train import train
 
 log = logging.getLogger("texstore.flows")
 
@@ -30,29 +31,48 @@ class SourcesReport:
         return lines + (self.classify.summary() if self.classify else [])
 
 
-@pipeline_flow()
-def update_archive(runner: Runner, archive: str, store: str | None = None) -> SourcesReport:
+@dataclass
+class RetrainReport:
+    train: TrainReport | None = None
+    classify: ClassifyReport | None = None
+
+    def summary(self) -> list[str]:
+        lines = [line for report in (self.train, self.classify) if report for line in report.summary()]
+        return lines or ["There is no store yet, so there is nothing to learn from."]
+
+
+@flow
+def update_archive(
+    archive: str, store: str | None = None, *, workers: int | None = None, scheduler: str | None = None
+) -> SourcesReport:
     """Take in what is new in each source, and classify it. A source that fails does not stop the others."""
     settings = load_archive(archive)
     store = store or settings.store
     report = SourcesReport()
-    for source in settings.sources:
-        log.info("Looking at %s.", source.photos)
-        try:
-            ingested = ingest_photos([source.photos], store, settings.choose_options(source), runner)
-        except (TexstoreError, OSError) as error:
-            report.failures.append(f"The source {source.photos} failed. {error}")
-        else:
-            report.ingested.append((source.photos, ingested))
-    if report.ingested:
-        report.classify = classify_regions(store, ClassifyOptions(), runner)
+    with running(workers, scheduler):
+        for source in settings.sources:
+            log.info("Looking at %s.", source.name)
+            try:
+                ingested = ingest.plain(store=store, **settings.choose_options(source))
+            except (TexstoreError, OSError) as error:
+                report.failures.append(f"The source {source.name} failed. {error}")
+            else:
+                report.ingested.append((source.name, ingested))
+        if report.ingested:
+            report.classify = classify.plain(store)
     if report.failures:
         publish_summary("update-archive", report.summary())
         raise TexstoreError(" ".join(report.failures))
     return report
 
 
-@pipeline_flow()
-def retrain(runner: Runner, store: str) -> RetrainReport:
+@flow
+def retrain(store: str, *, workers: int | None = None, scheduler: str | None = None) -> RetrainReport:
     """If labels changed, train again by the same method. If the new model is no worse, classify with it."""
-    return retrain_model(store, runner)
+    try:
+        Snapshot.open(store)
+    except NotReadyError:
+        return RetrainReport()
+    with running(workers, scheduler):
+        trained = train.plain(store, only_if_changed=True, only_if_better=True, keep_method=True)
+        return RetrainReport(trained, classify.plain(store) if trained.current or trained.dropped else None)

@@ -25,7 +25,7 @@ from texstore.settings import find_state_folder
 from texstore.store.snapshot import Snapshot
 
 from .archive import Archive, ClusterTable, load_archive
-from .define import explaining_server_errors
+from .engine import explaining_server_errors
 from .own_server import running_server
 from .processes import Child
 

@@ -1,15 +1,151 @@
 """The train flow."""
 
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import texstore
 from texstore.backends import Location, choose_store
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, TrainReport, train_model
+from texstore.errors import UsageError
 
-from .define import pipeline_flow
+from . import flow, task
+
+if TYPE_CHECKING:
+    from texstore.pipeline.train import Training
+
+HOLD_OUT = 0.1
 
 
-@pipeline_flow(TrainOptions)
-def train(runner: Runner, store: Location | None = None, **options: Any) -> TrainReport:
-    """Learn concepts from the store's labels."""
-    return train_model(choose_store(store), TrainOptions(**options), runner)
+@flow
+def train(
+    store: Location | None = None,
+    *,
+    method: str = "network",
+    features: str | Sequence[str] | None = None,
+    out: Location | None = None,
+    hold_out: float = HOLD_OUT,
+    only_if_changed: bool = False,
+    only_if_better: bool = False,
+    keep_method: bool = False,
+    reset: bool = False,
+    extend: bool | None = None,
+    space: str | None = None,
+    grid: int | None = None,
+    levels: int | None = None,
+    representative: str | None = None,
+    affiliation: str | None = None,
+    k: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> texstore.TrainReport:
+    """Learn concepts from the store's labels. The new model becomes the current one.
+
+    Parameters
+    ----------
+    store : path, optional
+        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
+    method : {'network', 'gaussian', 'lda', 'knn'}
+        The kind of model. An option of another method is an error.
+    features : list of name, optional
+        The feature sets to learn from. By default, the method's own.
+    out : file, optional
+        Write the model to this file too.
+    hold_out : float
+        The share of the photos, up to 0.5, that the model is scored on and not trained on.
+    only_if_changed : bool
+        Do nothing if no label has changed since the last training.
+    only_if_better : bool
+        Keep the current model if the new one scores worse.
+    keep_method : bool
+        If the current model was trained here, use its method and options.
+    reset : bool
+        Train nothing, and go back to the starter model. The labels stay.
+    extend : bool, optional
+        network: add to the starter's concepts. By default it does, unless drawn labels name two or more.
+    space : {'grey', 'rgb', 'ycbcr'}, optional
+        gaussian: the colour space; ycbcr by default.
+    grid : {8, 32}, optional
+        gaussian: the side of a patch; 32 by default.
+    levels : int, optional
+        gaussian: the wavelet levels. By default all, or 3 if neither `space` nor `grid` is given.
+    representative : name, optional
+        gaussian: first, mean (the default), max-affiliation, largest-difference, max-square, vote or rank.
+    affiliation : {'sum', 'product'}, optional
+        gaussian: how the features combine; sum by default.
+    k : int, optional
+        knn: the number of neighbours; 1 by default.
+    workers : int, optional
+        How many local worker processes to use. By default, one for each core.
+    scheduler : address, optional
+        Use this Dask scheduler's workers, not local ones.
+
+    Returns
+    -------
+    TrainReport
+        The `model`'s id, its `concepts` and `scores`, and whether it became `current` or was `skipped`.
+
+    Examples
+    --------
+    >>> report = texstore.train("texstore.zarr", method="lda", features=["texture"])
+    """
+    from texstore.concepts.methods import choose_settings
+    from texstore.pipeline.runner import running
+    from texstore.pipeline.train import Training
+
+    choices: dict[str, Any] = {"features": features, "extend": extend, "space": space, "grid": grid}
+    choices |= {"levels": levels, "representative": representative, "affiliation": affiliation, "k": k}
+    settings = choose_settings(method, **choices)
+    if reset:
+        given = {"method": method != "network", "out": out, "hold-out": hold_out != HOLD_OUT}
+        given |= {"only-if-changed": only_if_changed, "only-if-better": only_if_better}
+        given |= {"keep-method": keep_method} | {name: value is not None for name, value in choices.items()}
+        if other := next(filter(given.get, given), None):
+            raise UsageError(f"--reset trains nothing, so it takes no --{other}.")
+    with running(workers, scheduler) as runner:
+        run = Training(choose_store(store), runner, method, settings, extend, hold_out, out)
+        photos = gather_labels(run, reset, only_if_changed, keep_method)
+        if run.resets:
+            reset_model(run)
+        elif photos:
+            fit(run, method=run.report.method, photos=photos["to learn from"])
+            if photos["held out"]:
+                score(run, photos=photos["held out"], compare=only_if_better)
+            save(run, only_if_better)
+        return run.finish()
+
+
+@task("gather labels")
+def gather_labels(run: Training, reset: bool, only_if_changed: bool, keep_method: bool) -> dict[str, int]:
+    """Split the labelled photos into two groups, and count each. Give nothing if there is no training."""
+    if not run.plan(reset, only_if_changed, keep_method):
+        return {}
+    return {"to learn from": len(run.taught), "held out": len(run.held)}
+
+
+@task("fit")
+def fit(run: Training, method: str, photos: int) -> dict[str, int]:
+    """Read the examples on the Dask cluster, and fit a model to them."""
+    run.fit()
+    return {"concepts": len(run.report.concepts), "photos read": run.report.read}
+
+
+@task("score")
+def score(run: Training, photos: int, compare: bool) -> dict[str, Any]:
+    """Score the model on the held-out photos, and if asked the current model too."""
+    run.score(compare)
+    return {"class mean": run.report.scores["class_mean"], "compared": run.report.compared}
+
+
+@task("save")
+def save(run: Training, only_if_better: bool) -> dict[str, Any]:
+    """Store the model, and make it the current one unless it lost the comparison."""
+    run.save(only_if_better)
+    return {"model": run.report.model, "current": run.report.current}
+
+
+@task("reset")
+def reset_model(run: Training) -> dict[str, Any]:
+    """Go back to the starter model."""
+    run.reset()
+    return {"dropped": run.report.dropped}

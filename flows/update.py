@@ -1,15 +1,15 @@
 """The update flow: ingest, then classify what is new."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
-from texstore.backends import Location, choose_store
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
-from texstore.pipeline.ingest.reports import IngestReport
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
+from texstore import ClassifyReport, IngestReport
+from texstore.pipeline.runner import running
 
-from .define import pipeline_flow
+from . import flow
+from .classify import classify
+from .ingest import ingest
 
 
 @dataclass
@@ -21,11 +21,11 @@ class UpdateReport:
         return [*self.ingest.summary(), *self.classify.summary()]
 
 
-@pipeline_flow(IngestOptions)
+@flow
+@functools.wraps(ingest.plain, assigned=())  # it takes ingest's parameters, and passes them on
 def update(
-    runner: Runner, photos: list[Location] | Location, store: Location | None = None, **options: Any
+    photos: Any = (), store: Any = None, *, workers: Any = None, scheduler: Any = None, **options: Any
 ) -> UpdateReport:
     """Take in what is new, and classify it with the store's model, or the starter if it has none."""
-    store = choose_store(store)
-    ingested = ingest_photos(photos, store, IngestOptions(**options), runner)
-    return UpdateReport(ingested, classify_regions(store, ClassifyOptions(), runner))
+    with running(workers, scheduler):
+        return UpdateReport(ingest.plain(photos, store, **options), classify.plain(store))

@@ -9,12 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 import texstore
 from tests.archives import make_archive
 from texstore.catalogs import load_catalog
-from texstore.cli.app import app
+from texstore.cli import app
 from texstore.flows.archive import load_archive
 from texstore.web.server import serving_http
 
@@ -73,7 +72,7 @@ def prompts(page, program):
     "words", [words for page in PAGES for words in prompts(page, "texstore")], ids=" ".join
 )
 def test_the_other_commands_parse(words):
-    command, words = typer.main.get_command(app), words[1:]
+    command, words = app, words[1:]
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     assert command.make_context("texstore", words).params

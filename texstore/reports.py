@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -38,6 +39,7 @@ def list_problems(problems: Sequence[object]) -> list[str]:
 
 # What is being done, how many are done, and of how many if that is known.
 Progress = Callable[[str, int, int | None], None]
+current_progress: ContextVar[Progress] = ContextVar("progress", default=lambda what, done, total: None)
 
 
 def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
@@ -48,14 +50,16 @@ def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
-    """On standard error: a bar on a terminal, and a line every ten seconds in a log."""
+def showing_progress(also: Progress | None = None) -> Iterator[None]:
+    """Show the block's progress on standard error, as a bar or as a log line every ten seconds."""
     starts: dict[str, tuple[float, int]] = {}
     logged = time.monotonic()
     bar: Any = None
 
     def update(what: str, done: int, total: int | None) -> None:
         nonlocal bar, logged
+        if also is not None:
+            also(what, done, total)
         now = time.monotonic()
         began, first = starts.setdefault(what, (now, done))
         rate = (done - first) / (now - began) if now > began else 0.0
@@ -69,9 +73,11 @@ def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
             logged = now
             print(f"{what} {text}", file=sys.stderr, flush=True)
 
+    token = current_progress.set(update)
     try:
-        yield update
+        yield
     finally:
+        current_progress.reset(token)
         if bar is not None:
             bar.stop()
 

@@ -52,7 +52,7 @@ def test_a_terminal_gets_a_progress_bar_with_rate_and_time_left(tmp_path, schedu
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, texstore.cli.app; print(*{name.partition('.')[0] for name in sys.modules})"
+    script = "import sys, texstore.cli; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()

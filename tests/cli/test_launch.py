@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 
+import click
 import pytest
 
-from texstore.cli import app
-from texstore.cli.launch import has_prefect_api
+from texstore import cli
+from texstore.cli.prefect_api import has_prefect_api
+from texstore.flows import turn_off_usage_reports
 
 URL = "http://127.0.0.1:9/api"
 PROFILES = f'active = "a"\n[profiles.a]\nPREFECT_API_URL = "{URL}"'
@@ -30,9 +32,7 @@ PROFILES = f'active = "a"\n[profiles.a]\nPREFECT_API_URL = "{URL}"'
     ],
 )
 def test_the_prefect_api_is_found_where_prefect_finds_it(tmp_path, monkeypatch, files, expected):
-    import texstore.flows  # noqa: F401  (turns usage reports off)
-
-    # isort: split
+    turn_off_usage_reports()
     from prefect.settings import Settings
 
     for name, text in files.items():
@@ -47,7 +47,7 @@ def test_looking_for_the_api_loads_no_prefect_and_passes_over_broken_files(tmp_p
     (tmp_path / ".env").write_bytes(b"PREFECT_\xff")
     (tmp_path / "prefect.toml").write_text("api = 3")
     (tmp_path / "pyproject.toml").write_text("[tool.prefect")
-    code = "import sys, texstore.cli.launch as it; print(it.has_prefect_api(), 'prefect' in sys.modules)"
+    code = "import sys, texstore.cli.prefect_api as it; print(it.has_prefect_api(), 'prefect' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"False"] * 2
 
 
@@ -55,11 +55,11 @@ def test_input_that_ends_early_is_not_taken_for_ctrl_d(monkeypatch, capsys):
     def read_nothing():
         raise EOFError("Ran out of input")
 
-    monkeypatch.setattr(app.app, "registered_commands", [])
-    app.app.command("read")(read_nothing)
+    monkeypatch.setitem(cli.app.commands, "read", click.Command("read", callback=read_nothing))
+    monkeypatch.setattr(cli.gc, "set_threshold", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["texstore", "read"])
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match="1"):
-        app.run()
+        cli.main()
     message = capsys.readouterr().err
     assert all(part in message for part in ("Ran out of input", "read_nothing", os.path.basename(__file__)))

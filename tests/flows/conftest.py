@@ -1,8 +1,10 @@
 import httpx
 import pytest
 
-import texstore.flows  # noqa: F401  (turns usage reports off before a test imports Prefect)
 from tests.flows.records import Records
+from texstore.flows import turn_off_usage_reports
+
+turn_off_usage_reports()  # before a test imports Prefect
 
 
 @pytest.fixture(scope="session")
@@ -23,12 +25,12 @@ def records(prefect_server, monkeypatch):
     """Send this test's flows, in this process and in others, to the shared server, and read it."""
     from prefect import settings
 
-    from texstore.flows import stages
+    from texstore.flows import engine
 
     url, password = (prefect_server.env[name] for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"))
     monkeypatch.setenv("PREFECT_API_URL", url)
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", password)
-    monkeypatch.setattr(stages, "RETRY_SECONDS", [0.01, 0.01])
+    monkeypatch.setattr(engine, "RETRY_SECONDS", [0.01, 0.01])
     with (
         settings.temporary_settings(
             {settings.PREFECT_API_URL: url, settings.PREFECT_API_AUTH_STRING: password}

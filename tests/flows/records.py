@@ -48,5 +48,9 @@ class Records(httpx.Client):
         return wait_for(read)
 
     def summary(self, run):
-        [artifact] = self.find("artifacts", flow_runs={"id": {"any_": [run["id"]]}})
+        [artifact] = self.artifacts(run, "markdown")
         return artifact["data"]
+
+    def artifacts(self, run, kind):
+        found = self.find("artifacts", flow_runs={"id": {"any_": [run["id"]]}})
+        return [artifact for artifact in found if artifact["type"] == kind]

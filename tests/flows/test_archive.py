@@ -1,9 +1,11 @@
 import datetime
+import inspect
 import shutil
 from importlib import resources
 
 import pytest
 
+import texstore
 from texstore.errors import InputError
 from texstore.flows.archive import load_archive
 from texstore.flows.dispatch import translate
@@ -31,19 +33,28 @@ def test_the_example_is_read_with_paths_that_start_at_its_folder(load, tmp_path,
         f"{tmp_path}/labelled/photos",
     ]
     plain, labelled = map(archive.choose_options, archive.sources)
-    assert (plain.masks, plain.exclude, plain.size, plain.catalog) == (
-        None,
-        ["Screenshots", "*.gif"],
-        800,
-        "holiday",
-    )
-    assert (labelled.masks, labelled.exclude) == (f"{tmp_path}/labelled/masks", [])
+    assert "masks" not in plain and labelled["masks"] == f"{tmp_path}/labelled/masks"
+    assert (plain["exclude"], labelled["exclude"]) == (["Screenshots", "*.gif"], [])
+    assert (plain["size"], plain["catalog"]) == (800, "holiday")
     [update], [compact] = (
         translate(schedule, archive.schedules.timezone)
         for schedule in (archive.schedules.update, archive.schedules.compact)
     )
     assert (update.interval, compact.cron) == (datetime.timedelta(minutes=15), "30 3 * * *")
     assert update.timezone == compact.timezone == "Europe/Berlin"
+
+
+def test_every_option_of_ingest_is_a_key(load, tmp_path):
+    archive = load('[[sources]]\nfrom_file = "list.txt"\ntimeout = 20\nretry_failed = true')
+    options = archive.choose_options(*archive.sources)
+    assert {
+        "from_file": f"{tmp_path}/list.txt",
+        "timeout": 20,
+        "retry_failed": True,
+    }.items() <= options.items()
+    tables = [archive, archive.sources[0], archive.recipe, archive.cluster]
+    keys = {key for table in tables for key in type(table).model_fields}
+    assert keys >= inspect.signature(texstore.ingest).parameters.keys()
 
 
 def test_short_forms_urls_and_a_catalog_beside_the_file(load, tmp_path):
@@ -78,7 +89,8 @@ def test_intervals(load, text, seconds):
             "sources #2: .*Did you mean 'masks'",
         ),
         ('[[sources]]\nphotos = "x"\nstore = "y"', "'store' belongs at the top"),
-        ('[[sources]]\nmasks = "x"', "sources #1.photos: this key is missing"),
+        ('[[sources]]\nmasks = "x"', "sources #1: give photos .* or from_file"),
+        ('[[sources]]\nphotos = "x"\ntimeout = "long"', "sources #1.timeout: .*number, not 'long'"),
         ('sources = [""]', "it is empty"),
         ('sources = ["C:\\new\\trip"]', "single quotes"),
         ("sources = [photos]", "not valid TOML.*line 1"),

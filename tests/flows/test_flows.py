@@ -1,15 +1,18 @@
 """The flows, on a real Prefect server and real Dask workers."""
 
 import errno
+import inspect
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from markdown_it import MarkdownIt
-from prefect import settings
+from prefect import Flow, settings
+from prefect.flows import load_flow_from_entrypoint
 
 import texstore
 from tests.archives import contents, make_archive, run_command
@@ -17,7 +20,7 @@ from tests.cluster.flaky_s3 import flaky_s3
 from tests.cluster.processes import find_free_port
 from texstore.backends import open_storage
 from texstore.errors import DamagedError, InputError, PassingError, StoreError, TexstoreError, UsageError
-from texstore.flows import stages
+from texstore.flows import engine
 from texstore.flows.classify import classify
 from texstore.flows.compact import compact
 from texstore.flows.ingest import ingest as ingest_flow
@@ -52,7 +55,9 @@ def test_the_flow_and_the_command_give_the_same_store_with_one_worker_or_two(rec
     assert not records.runs(stores[0])
     [run] = records.runs(stores[1], "COMPLETED", flow="ingest")
     assert {"scan", "extract wave 1"} <= records.tasks(run, "extract wave 1").keys()
-    assert "Found 8 photos" in records.logs(run)
+    logs = records.logs(run)
+    assert "Found 8 photos" in logs and "Inputs: {'number': 1, 'photos': 8}" in logs
+    assert "Result: {'to read': 8, 'gone': 0}" in logs
     assert "8 added" in records.summary(run)
 
 
@@ -81,6 +86,32 @@ def test_train_classify_and_compact_do_what_the_python_functions_do(
     assert not list(tmp_path.glob("out/*")), "a result or an error was pickled"
     assert run_command("classify", "--store", store, "--json")["classified"] == 0
     assert len(records.runs(store, "COMPLETED", flow="classify")) == 2
+
+
+def test_a_long_run_shows_its_progress(records, photos, store, scheduler, monkeypatch):
+    monkeypatch.setattr(engine, "PROGRESS_SECONDS", 0)
+    ingest_flow(photos, store, scheduler=scheduler)
+    [bar] = records.artifacts(records.runs(store)[0], "progress")
+    assert bar["data"] == 100 and re.fullmatch(r"[A-Z][\w ]+ (\d+)/\1", bar["description"])
+
+
+@pytest.mark.parametrize("name", ["ingest", "update"])
+def test_an_entry_point_gives_a_real_flow_with_typed_parameters(name):
+    loaded = load_flow_from_entrypoint(f"texstore.flows.{name}.{name}")
+    assert isinstance(loaded, Flow) and loaded.name == f"texstore-{name}"
+    assert loaded.parameters.properties["timeout"]["type"] == "number"
+    assert loaded.parameters.properties.keys() == inspect.signature(texstore.ingest).parameters.keys()
+    assert cloudpickle.loads(cloudpickle.dumps(loaded.real)).name == loaded.name
+
+
+def test_the_plain_functions_load_no_prefect_and_can_be_pickled(photos, store, scheduler):
+    script = f"""
+import os, pickle, sys, texstore
+pickle.loads(pickle.dumps(texstore.ingest))({str(photos)!r}, {str(store)!r}, scheduler={scheduler!r})
+print("prefect" in sys.modules, "DO_NOT_TRACK" in os.environ)
+"""
+    env = {name: value for name, value in os.environ.items() if name != "DO_NOT_TRACK"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env).split() == [b"False"] * 2
 
 
 def test_update_classifies_only_what_is_new_and_needs_no_training(records, store, scheduler, tmp_path):
@@ -122,8 +153,8 @@ def test_an_unreachable_source_fails_the_run_but_not_the_other_sources(records, 
 
 def test_a_stage_is_tried_again_when_a_drive_comes_back(records, photos, store, scheduler, monkeypatch):
     away = photos.rename(photos.with_name("away"))
-    may_pass = stages.may_pass
-    monkeypatch.setattr(stages, "may_pass", lambda error: away.rename(photos) and may_pass(error))
+    may_pass = engine.may_pass
+    monkeypatch.setattr(engine, "may_pass", lambda error: away.rename(photos) and may_pass(error))
 
     assert ingest_flow(photos, store, scheduler=scheduler).added == 8
     assert records.tasks(records.runs(store)[0], "extract wave 1")["scan"] == ("COMPLETED", 2)
@@ -142,8 +173,8 @@ def test_only_errors_that_may_pass_are_retried():
     ]
     lasting = [UsageError(), InputError("x", "y"), DamagedError("x", "y"), StoreError("x", "y"), KeyError()]
     lasting += [caused(StoreError("x", "y"), OSError(code, "")) for code in (errno.ENOSPC, errno.EACCES)]
-    assert all(map(stages.may_pass, passing))
-    assert not any(map(stages.may_pass, lasting))
+    assert all(map(engine.may_pass, passing))
+    assert not any(map(engine.may_pass, lasting))
 
 
 def test_an_error_reaches_the_command_line_as_it_does_without_prefect(records, photos, store):
@@ -245,13 +276,13 @@ import os
 from prefect import flow
 from prefect.settings import Settings, get_current_settings
 assert get_current_settings().cloud.enable_orchestration_telemetry
-from texstore.flows.define import pipeline_flow
+import texstore.flows
 
 class Report:
     summary = list
 
-@pipeline_flow()
-def probe(runner):
+@texstore.flows.flow
+def probe():
     in_a_new_server = Settings().server.analytics_enabled
     in_this_run = get_current_settings().cloud.enable_orchestration_telemetry
     print(in_this_run, in_a_new_server, os.environ["DO_NOT_TRACK"])

@@ -26,8 +26,8 @@ def test_psnr_is_that_of_the_inverse_transform(depth, delta):
 def test_busch_on_three_textures(tmp_path, scheduler):
     for number, plate in enumerate((data.brick(), data.grass(), data.gravel())):
         save(plate[:195, :128], tmp_path / "brodatz" / f"D{number}.gif")
-    with running(scheduler=scheduler) as runner:
-        report = rebuild_busch(tmp_path, runner, figure=tmp_path / "psnr.svg")
+    with running(scheduler=scheduler):
+        report = rebuild_busch(tmp_path, figure=tmp_path / "psnr.svg")
     assert (report.plates, report.tiles, len(report.rows)) == (3, 18, 5)
     assert report.rows[2].error == 0 and any(line.startswith("wlc1") for line in report.summary())
     assert all(max(curve.psnr) > curve.uniform for curve in report.curves)
@@ -40,8 +40,8 @@ def test_greve_on_a_few_beaches(tmp_path, scheduler):
             tmp_path / split / "images", seeds, masks=tmp_path / split / "masks", width=96, height=256
         )
     (tmp_path / "train" / "classes.txt").rename(tmp_path / "classes.txt")
-    with running(scheduler=scheduler) as runner:
-        report = rebuild_greve(tmp_path, runner)
+    with running(scheduler=scheduler):
+        report = rebuild_greve(tmp_path)
     assert (report.trained_on, report.regions, len(report.rows)) == (5, 6, 50)
     assert sum(row.published_task_rate is not None for row in report.rows) == 26
     rows = {(row.space, row.grid, row.representative, row.affiliation): row for row in report.rows}

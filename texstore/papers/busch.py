@@ -13,6 +13,7 @@ import numpy as np
 import pywt
 from PIL import Image
 
+from texstore import api
 from texstore.backends import Location, absolute
 from texstore.concepts.knn import SIGNATURES
 from texstore.descriptors.quantisers import Quantiser
@@ -22,9 +23,7 @@ from texstore.models import load_model
 from texstore.papers import find_data, working_in
 from texstore.photos.decode import decode
 from texstore.photos.names import split_suffix
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, train_model
+from texstore.pipeline.runner import running
 from texstore.sources import Found, read_file, scan
 from texstore.store.snapshot import Snapshot
 
@@ -127,21 +126,24 @@ class BuschReport:
 
 
 def rebuild_busch(
-    data: Location, runner: Runner, *, figure: Location | None = None, work: Location | None = None
+    data: Location,
+    *,
+    figure: Location | None = None,
+    work: Location | None = None,
+    workers: int | None = None,
 ) -> BuschReport:
     """Ingest the plates' tiles, so that each is transformed alone, and train a k-NN on each signature."""
     if figure is not None:
         check_output(figure)
     plates = _read_plates(find_data(data, "brodatz", "[Dd][0-9]*.*", "Brodatz plates, named such as D1.gif"))
     rows = []
-    with working_in(work) as folder:
+    with working_in(work) as folder, running(workers):
         store = folder / "brodatz.zarr"
         for name, plate in plates.items():
             _cut_tiles(plate, folder / "tiles" / name)
-        options = IngestOptions(folders=True, segmenter="whole", sets=list(SIGNATURES.values()))
-        ingest_photos([folder / "tiles"], store, options, runner)
+        api.ingest(folder / "tiles", store, folders=True, segmenter="whole", sets=list(SIGNATURES.values()))
         for features, published in PUBLISHED.items():
-            trained = train_model(store, TrainOptions(method="knn", features=features, hold_out=0), runner)
+            trained = api.train(store, method="knn", features=features, hold_out=0)
             knn: Any = load_model(Snapshot.open(store)).classifier
             error, k = min((knn.leave_one_out(k), k) for k in NEIGHBOURS)
             rows.append(BuschRow(features, round(100 * error, 3), k, published))

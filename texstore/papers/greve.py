@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from texstore import api
 from texstore.backends import Location
 from texstore.concepts.gaussian import AFFILIATIONS
+from texstore.concepts.methods import choose_settings
 from texstore.papers import find_data, working_in
-from texstore.pipeline.evaluate import EvaluateOptions, evaluate_model
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.train import TrainOptions, train_model
+from texstore.pipeline.runner import running
 
 Rates = tuple[float, float, float]  # in %, for the best one, two and three concepts
 
@@ -97,7 +96,7 @@ class GreveReport:
         ]
 
 
-def rebuild_greve(data: Location, runner: Runner, *, work: Location | None = None) -> GreveReport:
+def rebuild_greve(data: Location, *, work: Location | None = None, workers: int | None = None) -> GreveReport:
     """Ingest `train` and `val`, then train and evaluate once for each row."""
     expected = "classes.txt, and train and val with their images and masks"
     scenes = find_data(data, "scenes", "train/masks", expected)
@@ -105,29 +104,27 @@ def rebuild_greve(data: Location, runner: Runner, *, work: Location | None = Non
         ("grey", None, "max-square"),
         *((*grid, selector) for grid, selector in product(GRIDS, SELECTORS)),
     ]
-    plans = [
-        TrainOptions(
-            method="gaussian",
-            space=space,
-            grid=grid,
-            representative=selector,
-            affiliation=affiliation,
-            hold_out=0,
-        )
+    plans: list[dict[str, Any]] = [
+        {"space": space, "grid": grid, "representative": selector, "affiliation": affiliation}
         for (space, grid, selector), affiliation in product(cases, AFFILIATIONS)
     ]
-    sets = list(dict.fromkeys(plan.choose_settings().features[0] for plan in plans))
+    sets = list(dict.fromkeys(choose_settings("gaussian", **plan).features[0] for plan in plans))
     rows = []
-    with working_in(work) as folder:
+    with working_in(work) as folder, running(workers) as runner:
         for split in ("train", "val"):
-            options = IngestOptions(
-                masks=scenes / split / "masks", classes=scenes / "classes.txt", catalog="holiday", sets=sets
+            api.ingest(
+                scenes / split / "images",
+                folder / f"{split}.zarr",
+                masks=scenes / split / "masks",
+                classes=scenes / "classes.txt",
+                catalog="holiday",
+                sets=sets,
             )
-            ingest_photos([scenes / split / "images"], folder / f"{split}.zarr", options, runner)
-        quiet, model = Runner(runner.cluster), folder / "greve.npz"
+        model = folder / "greve.npz"
         for plan, (case, affiliation) in zip(plans, product(cases, AFFILIATIONS), strict=True):
-            trained = train_model(folder / "train.zarr", replace(plan, out=model), quiet)
-            scored = evaluate_model(folder / "val.zarr", EvaluateOptions(model=model), quiet)
+            with running(progress=lambda what, done, total: None):  # only the table's progress shows
+                trained = api.train(folder / "train.zarr", method="gaussian", hold_out=0, out=model, **plan)
+                scored = api.evaluate(folder / "val.zarr", model=model)
             ours = (
                 [round(100 * (rate or 0), 2) for rate in rates]
                 for rates in (scored.feature_rate, scored.task_rate)

@@ -32,20 +32,6 @@ from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Handle, Snapshot
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassifyOptions:
-    """`model` is a file; left out, it is the store's current model, or else the starter.
-
-    `min_confidence` is kept for later reads. Left out, it stays as it was: at first, the model's own.
-    """
-
-    model: Location | None = None
-    min_confidence: float | None = None
-
-    def __post_init__(self) -> None:
-        check_confidence(self.min_confidence)
-
-
 def check_confidence(value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
         raise UsageError(f"min_confidence is {value}; it must be from 0 to 1.")
@@ -82,31 +68,32 @@ class _Scored(NamedTuple):
     live: int
 
 
-def classify_regions(store: Location, options: ClassifyOptions, runner: Runner) -> ClassifyReport:
-    started = time.perf_counter()
-    run = _Classify(store, options, runner)
-    runner.stage("choose model", run.choose_model, retry=True)
-    runner.stage("classify", run.classify, retry=True)
-    if run.wrote or run.snapshot.manifest.predicted_by != run.former:
-        runner.stage("tidy and index", run.tidy, retry=True)
-    report, manifest = run.report, run.snapshot.manifest
-    report.version, report.seconds = manifest.version, round(time.perf_counter() - started, 2)
-    report.min_confidence = (
-        run.model.threshold if manifest.min_confidence is None else manifest.min_confidence
-    )
-    return report
+def classify_regions(store: Location, runner: Runner) -> None:
+    """Fill the gaps in the predictions of the store's model, as a repair must."""
+    run = Classification(store, runner)
+    run.choose_model()
+    run.classify()
+    run.tidy()
 
 
-class _Classify:
-    def __init__(self, store: Location, options: ClassifyOptions, runner: Runner) -> None:
-        self.store, self.options, self.runner = store, options, runner
+class Classification:
+    """The steps of one run, which the classify flow calls in order."""
+
+    def __init__(self, store: Location, runner: Runner) -> None:
+        self.store, self.runner = store, runner
+        self.started = time.perf_counter()
         self.wrote = False
 
-    def choose_model(self) -> None:
+    @property
+    def has_changed_store(self) -> bool:
+        return self.wrote or self.snapshot.manifest.predicted_by != self.former
+
+    def choose_model(self, file: Location | None = None, min_confidence: float | None = None) -> None:
         """Put the model in the store, where the workers and later readers find it."""
-        snapshot, options = Snapshot.open(self.store), self.options
-        model = self.model = load_model(snapshot, options.model)
-        role, origin = f"model/{model.id}", "starter" if options.model is None else "file"
+        check_confidence(min_confidence)
+        snapshot = Snapshot.open(self.store)
+        model = self.model = load_model(snapshot, file)
+        role, origin = f"model/{model.id}", "starter" if file is None else "file"
         key = functools.cache(lambda: write_model(snapshot, model))
 
         def edit(change: Change) -> None:
@@ -116,8 +103,8 @@ class _Classify:
             # Later runs go on with a file's model, unless the store has trained one of its own.
             if origin == "file" and manifest.models.get(manifest.model or "", {}).get("origin") != "trained":
                 manifest.model = model.id
-            if options.min_confidence is not None:
-                manifest.min_confidence = float(options.min_confidence)
+            if min_confidence is not None:
+                manifest.min_confidence = float(min_confidence)
             manifest.predicted_by = manifest.predicted_by or model.id
 
         self.snapshot, _ = commit(snapshot, "choose model", edit)
@@ -188,9 +175,15 @@ class _Classify:
     def tidy(self) -> None:
         self.snapshot = update_index(tidy(self.snapshot.refresh(), self.runner, [self.table]), self.runner)
 
+    def finish(self) -> ClassifyReport:
+        report, kept = self.report, self.snapshot.manifest.min_confidence
+        report.version, report.seconds = self.snapshot.version, round(time.perf_counter() - self.started, 2)
+        report.min_confidence = self.model.threshold if kept is None else kept
+        return report
+
 
 def _find_unscored(snapshot: Snapshot, table: str) -> np.ndarray:
-    """The layouts whose regions have no predictions. It reads the layouts' tail alone."""
+    """Find the layouts whose regions have no predictions, reading only the last of the layouts."""
     regions, layouts = snapshot.rows("regions"), snapshot.rows("layouts")
     gaps = snapshot.gaps(table, regions)
     # Every layout has a region, so the last n regions lie in the last n layouts.

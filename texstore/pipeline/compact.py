@@ -21,11 +21,10 @@ from texstore.store.manifest import Part
 from texstore.store.rewrite import Merge, plan_merges, write_merged
 from texstore.store.snapshot import Handle, Snapshot
 
-SMALL = 256 * 2**20  # fewer bytes are done sooner than a cluster starts
-
 log = logging.getLogger(__name__)
 
 MB = 2**20
+SMALL = 256 * MB  # fewer bytes are done sooner than a cluster starts
 TIDY_BUDGET = 32 * MB  # what one run rewrites at most, so that a small run stays small
 
 
@@ -54,7 +53,10 @@ def rewrite_parts(
     runner: Runner,
     note: str,
 ) -> tuple[Snapshot, list[Plan]]:
-    """Also gives the plans that took effect. Another writer may have replaced the others' parts first."""
+    """Write each plan's new parts, and commit them in the place of its old ones.
+
+    Give the newest version and the plans that took effect: another writer may have come first.
+    """
     swapped: list[Plan] = []
     revision = snapshot.manifest.revision
 
@@ -123,29 +125,29 @@ def tidy(snapshot: Snapshot, runner: Runner, tables: Iterable[str] | None = None
     return snapshot
 
 
-def compact_store(store: Location, runner: Runner, *, keep_days: float | None = None) -> CompactReport:
-    """Merge all small parts, expire old versions, and delete what nothing needs.
+class Compaction:
+    """The steps of a whole compaction, which the compact flow calls in order."""
 
-    The store remembers `keep_days`, for this and every later clean-up.
-    """
-    if keep_days is not None:
-        set_retention(Snapshot.open(store), keep_days)
+    def __init__(self, store: Location, runner: Runner) -> None:
+        self.store, self.runner = store, runner
+        self.report = CompactReport(0, 0, 0, 0, 0, 0)
 
-    def merge_all() -> tuple[Snapshot, int]:
-        snapshot = Snapshot.open(store)
-        tables = snapshot.manifest.tables
+    def clean_up(self, keep_days: float | None) -> None:
+        if keep_days is not None:
+            set_retention(Snapshot.open(self.store), keep_days)
+        cleared = clean_up(Snapshot.open(self.store))
+        self.report.expired_versions, self.report.deleted_objects = cleared.versions, cleared.objects
+
+    def merge(self) -> None:
+        snapshot, report = Snapshot.open(self.store), self.report
         merges = [
             merge
-            for table in tables
+            for table in snapshot.manifest.tables
             for merge in plan_merges(snapshot, table, small=32 * MB, target=128 * MB, fan_in=2)
         ]
-        return _merge(snapshot, merges, runner)
-
-    cleared = runner.stage("clean up", lambda: clean_up(Snapshot.open(store)), retry=True)
-    snapshot, merged = runner.stage("merge", merge_all, retry=True)
-    parts = sum(map(len, snapshot.manifest.tables.values()))
-    days = snapshot.manifest.keep_days
-    return CompactReport(merged, parts, cleared.versions, cleared.objects, days, snapshot.version)
+        snapshot, report.merged = _merge(snapshot, merges, self.runner)
+        report.parts = sum(map(len, snapshot.manifest.tables.values()))
+        report.keep_days, report.version = snapshot.manifest.keep_days, snapshot.version
 
 
 def _write_merge(snapshot: Snapshot, merge: Merge) -> list[Part]:

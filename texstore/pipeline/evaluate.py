@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import base64
-import functools
 import io
 import os
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from texstore.backends import Location
 from texstore.catalogs import Catalog, colour_of
-from texstore.concepts.methods import MethodOptions
+from texstore.concepts.methods import Settings
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import single_out
-from texstore.concepts.scoring import MIN_PIXELS, Mistake, Tally, percent
+from texstore.concepts.scoring import Mistake, Tally, percent
 from texstore.descriptors.picture import resize_map
-from texstore.errors import NotReadyError, TexstoreError, UsageError
+from texstore.errors import NotReadyError, TexstoreError
 from texstore.exports.target import check_output, write_output
 from texstore.models import load_model, load_starter
 from texstore.originals import list_copies, read_original
@@ -186,46 +185,36 @@ def _illustrate(snapshot: Snapshot, mistake: Mistake) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(MethodOptions):
-    """With a `method`, train on some photos and score the others; else score `model`, or the current one."""
+class Split(NamedTuple):
+    """A method to train on some of the photos, and to score on the others."""
 
-    model: Location | None = None
-    test_share: float = 0.25  # of the photos, with a method
-    min_confidence: float | None = None  # the model's own threshold by default
-    min_pixels: int = MIN_PIXELS  # at the working size; a smaller region is not scored
-    report: Location | None = None  # an HTML file to write
-
-    def __post_init__(self) -> None:
-        given = [one.name for one in fields(MethodOptions) if getattr(self, one.name) is not None]
-        if given and self.model is not None:
-            raise UsageError(f"--{given[0]} trains a new model, and --model scores a trained one. Give one.")
-        if given and self.method is None:
-            raise UsageError(f"--{given[0]} is an option of training. Give --method too.")
-        if not 0 < self.test_share < 1:
-            raise UsageError(f"test_share is {self.test_share}; it must lie between 0 and 1.")
-        check_confidence(self.min_confidence)
-        super().__post_init__()
+    settings: Settings
+    extend: bool | None
+    test_share: float
 
 
-def evaluate_model(store: Location, options: EvaluateOptions, runner: Runner) -> EvaluateReport:
+def evaluate_model(
+    store: Location,
+    subject: Split | Location | None,
+    runner: Runner,
+    min_confidence: float | None,
+    min_pixels: int,
+    page: Location | None,
+) -> EvaluateReport:
+    """Score a method, a model file or, with None, the store's model. Write an HTML report to `page`."""
+    check_confidence(min_confidence)
     snapshot = Snapshot.open(store)
-    if options.report is not None:
-        check_output(options.report)
-    prepare = _load if options.method is None else functools.partial(_train, runner=runner)
-    model, tested, facts = runner.stage("prepare model", lambda: prepare(snapshot, options), retry=True)
-    threshold = model.threshold if options.min_confidence is None else options.min_confidence
-    tally: Tally = runner.stage(
-        "score",
-        lambda: score_model(
-            snapshot, model, tested, runner, threshold=threshold, min_pixels=options.min_pixels
-        ),
-        retry=True,
+    if page is not None:
+        check_output(page)
+    model, tested, facts = (
+        _train(snapshot, subject, runner) if isinstance(subject, Split) else _load(snapshot, subject)
     )
+    threshold = model.threshold if min_confidence is None else min_confidence
+    tally = score_model(snapshot, model, tested, runner, threshold=threshold, min_pixels=min_pixels)
     report = EvaluateReport(
         method=model.method,
         concepts=list(model.taught),
-        min_pixels=options.min_pixels,
+        min_pixels=min_pixels,
         threshold=threshold,
         photos=len(tested),
         other_classes=_name_others(snapshot, model, tested),
@@ -233,17 +222,17 @@ def evaluate_model(store: Location, options: EvaluateOptions, runner: Runner) ->
         **facts,
         **tally.figures(),
     )
-    if options.report is not None:
-        write_output(options.report, render_page(snapshot, report, tally, model.read_catalog()).encode())
-        report.report = os.fspath(options.report)
+    if page is not None:
+        write_output(page, render_page(snapshot, report, tally, model.read_catalog()).encode())
+        report.report = os.fspath(page)
     return report
 
 
-def _load(snapshot: Snapshot, options: EvaluateOptions) -> tuple[Model, Labelled, dict[str, Any]]:
+def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, Labelled, dict[str, Any]]:
     labels = live_labels(snapshot)
     if not len(labels):
         raise NotReadyError(NO_LABELS)
-    model = load_model(snapshot, options.model)
+    model = load_model(snapshot, file)
     labelled = find_labelled(snapshot, labels, model.taught, model.read_catalog())
     if not np.isin(labelled.columns, range(len(model.concepts))).any():
         raise NotReadyError(
@@ -261,18 +250,16 @@ def _load(snapshot: Snapshot, options: EvaluateOptions) -> tuple[Model, Labelled
     return model, usable if seen.all() else usable.select(~seen), facts
 
 
-def _train(
-    snapshot: Snapshot, options: EvaluateOptions, runner: Runner
-) -> tuple[Model, Labelled, dict[str, Any]]:
-    settings = options.choose_settings()
-    labelled, base, lacking = plan_lesson(snapshot, settings, options.extend, load_current(snapshot))
+def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, Labelled, dict[str, Any]]:
+    settings = split.settings
+    labelled, base, lacking = plan_lesson(snapshot, settings, split.extend, load_current(snapshot))
     fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
     if fresh.sum() < 2:
         raise NotReadyError(
             f"A split needs two labelled photos that are new to the model, not {fresh.sum()}. Label more."
         )
     tested = fresh.copy()
-    tested[fresh] = split_photos(snapshot, labelled.select(fresh), options.test_share)
+    tested[fresh] = split_photos(snapshot, labelled.select(fresh), split.test_share)
     model = fit_model(snapshot, labelled.select(~tested), settings, runner, base=base).model
     facts = {
         "model": "",

@@ -3,47 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Generic, Self, TypeVar
 
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.reports import Progress
+from texstore.reports import Progress, current_progress
 from texstore.store.snapshot import Snapshot
 
 T = TypeVar("T")
-
-SECONDS = 2.0
-MOST = 100  # results in a commit, so that the workers of a large cluster never wait for one
-REST = 20  # between commits, this many times what the last one took
 R = TypeVar("R")
 
-
-@contextlib.contextmanager
-def pausing_collector() -> Iterator[None]:
-    """For a short step that makes many objects."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@contextlib.contextmanager
-def sparing_present_objects() -> Iterator[None]:
-    """For a long step: the collector goes on, but passes over the objects that exist now."""
-    was_frozen = gc.get_freeze_count()
-    gc.freeze()
-    try:
-        yield
-    finally:
-        if not was_frozen:
-            gc.unfreeze()
+SECONDS = 2.0  # between commits, at least
+MOST = 100  # results in a commit, so that the workers of a large cluster never wait for one
+REST = 20  # between commits, this many times what the last one took
 
 
 class Batcher(Generic[T]):
@@ -70,25 +46,20 @@ class Batcher(Generic[T]):
         results, self._results = self._results, []
         if results:
             started = time.monotonic()
-            with pausing_collector():
-                self._record(results)
+            self._record(results)
             now = time.monotonic()
             self._due = now + min(max(SECONDS, REST * (now - started)), 120)
 
 
-def _call(name: str, step: Callable[[], Any], retry: bool) -> Any:
-    return step()
-
-
 @dataclass
 class Runner:
+    """The cluster that a run works on, and the function that hears of its progress."""
+
     cluster: Cluster = field(default_factory=Cluster)
     progress: Progress = lambda what, done, total: None
-    run_stage: Callable[[str, Callable[[], Any], bool], Any] = _call  # a flow makes a task of each
 
     def stage(self, name: str, step: Callable[[], R], *, retry: bool = False) -> R:
-        """Run one stage. `retry` says that it can safely run again, and that this may help."""
-        return self.run_stage(name, step, retry)
+        return step()
 
     def map(
         self, snapshot: Snapshot, work: Callable[[T], R], batches: Iterable[T], *, small: bool
@@ -100,8 +71,32 @@ class Runner:
         return self.cluster.map(work, batches)
 
 
+_current: ContextVar[Runner | None] = ContextVar("runner", default=None)
+
+
 @contextlib.contextmanager
-def running(workers: int | None = None, scheduler: str | None = None, **hooks: Any) -> Iterator[Runner]:
-    """Give a runner whose cluster starts when it is needed, and stops at the end."""
-    with Cluster(workers, scheduler) as cluster:
-        yield Runner(cluster, **hooks)
+def using(runner: Runner) -> Iterator[Runner]:
+    """Let the operations in the block that name no cluster of their own use this runner."""
+    token = _current.set(runner)
+    try:
+        yield runner
+    finally:
+        _current.reset(token)
+
+
+@contextlib.contextmanager
+def running(
+    workers: int | None = None, scheduler: str | None = None, *, progress: Progress | None = None
+) -> Iterator[Runner]:
+    """Give a runner whose cluster starts when it is needed, and stops at the end of the block.
+
+    A block inside another shares its cluster and its progress, unless it names its own.
+    """
+    outer = _current.get()
+    progress = progress or (outer.progress if outer else current_progress.get())
+    if outer and workers is None and scheduler is None:
+        with using(replace(outer, progress=progress)) as runner:
+            yield runner
+    else:
+        with Cluster(workers, scheduler) as cluster, using(Runner(cluster, progress)) as runner:
+            yield runner

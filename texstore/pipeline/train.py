@@ -6,17 +6,16 @@ import contextlib
 import logging
 import os
 import time
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from texstore.backends import Location
-from texstore.concepts.methods import MethodOptions
+from texstore.concepts.methods import Settings, name_method
 from texstore.concepts.model import Model
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
 from texstore.exports.target import check_output, write_output
 from texstore.models import have_features, list_model, load_model, write_model
-from texstore.pipeline.classify import ClassifyOptions, ClassifyReport, classify_regions
 from texstore.pipeline.examples import (
     FEWEST_PHOTOS,
     find_labelled,
@@ -37,27 +36,6 @@ from texstore.store.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 MOST_SCORED = 20_000  # held-out regions; more would add little to a score's precision
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainOptions(MethodOptions):
-    out: Location | None = None  # also write the model to this file
-    hold_out: float = 0.1  # the share of the photos that it is scored on, not trained on
-    only_if_changed: bool = False  # do nothing if the labels are those of the last training
-    only_if_better: bool = False  # keep the current model if the new one is worse on held-out photos
-    keep_method: bool = False  # if the current model was trained here, use its method and options, not these
-    reset: bool = False  # train nothing, and go back to the starter; the labels stay
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 0 <= self.hold_out <= 0.5:
-            raise UsageError(f"hold_out is {self.hold_out}; it must be from 0 to 0.5.")
-        given = [one.name for one in fields(self) if getattr(self, one.name) != one.default]
-        others = [
-            name for name in given if name != "reset" and (name != "method" or self.method != "network")
-        ]
-        if self.reset and others:
-            raise UsageError(f"--reset trains nothing, so it takes no --{others[0].replace('_', '-')}.")
 
 
 @dataclass
@@ -128,22 +106,8 @@ class TrainReport:
         )
 
 
-def train_model(store: Location, options: TrainOptions, runner: Runner) -> TrainReport:
-    started = time.perf_counter()
-    run = _Train(store, options, runner)
-    if runner.stage("gather labels", run.plan, retry=True):
-        runner.stage("fit", run.fit, retry=True)
-        if len(run.held):
-            runner.stage("score", run.score, retry=True)
-        runner.stage("save", run.save, retry=True)
-    elif run.resets:
-        runner.stage("reset", run.reset, retry=True)
-    run.report.version, run.report.seconds = run.snapshot.version, round(time.perf_counter() - started, 2)
-    return run.report
-
-
 def load_current(snapshot: Snapshot) -> Model | None:
-    """The store's own model. One that is damaged or outdated must not stop the training that replaces it."""
+    """Load the store's own model. One that is damaged or outdated must not stop its replacement."""
     with contextlib.suppress(InputError, StoreError, NotReadyError):
         return None if snapshot.manifest.model is None else load_model(snapshot)
     return None
@@ -166,33 +130,47 @@ def _list_trained(manifest: Manifest) -> list[str]:
     return [model for model, entry in manifest.models.items() if entry["origin"] == "trained"]
 
 
-class _Train:
-    def __init__(self, store: Location, options: TrainOptions, runner: Runner) -> None:
-        self.store, self.options, self.runner = store, options, runner
-        self.report = TrainReport(method=options.method_name, current=True)
-        self.settings, self.extend, self.share = options.choose_settings(), options.extend, options.hold_out
-        self.resets = options.reset
+class Training:
+    """The steps of one run, which the train flow calls in order."""
 
-    def plan(self) -> bool:
+    def __init__(
+        self,
+        store: Location,
+        runner: Runner,
+        method: str,
+        settings: Settings,
+        extend: bool | None,
+        hold_out: float,
+        out: Location | None,
+    ) -> None:
+        if not 0 <= hold_out <= 0.5:
+            raise UsageError(f"hold_out is {hold_out}; it must be from 0 to 0.5.")
+        self.store, self.runner, self.out = store, runner, out
+        self.settings, self.extend, self.share = settings, extend, hold_out
+        self.report = TrainReport(method=name_method(method), current=True)
+        self.started = time.perf_counter()
+
+    def plan(self, reset: bool, only_if_changed: bool, keep_method: bool) -> bool:
+        """Choose the photos to learn from and to score on. Tell whether there is anything to train."""
         snapshot = self.snapshot = Snapshot.open(self.store)
-        options = self.options
-        if options.out is not None:
-            check_output(options.out)
+        self.resets = reset
+        if self.out is not None:
+            check_output(self.out)
         self.current = load_current(snapshot)
         labels = live_labels(snapshot)
         self.fingerprint = take_fingerprint(snapshot, find_labelled(snapshot, labels, ()))
-        if options.reset:
+        if reset:
             return self._skip(None if snapshot.manifest.model else "the store uses the starter already.")
         # A model outlives the photos that it learned from, but not the withdrawal of all its labels.
         if _is_trained(snapshot.manifest) and not name_concepts(snapshot, active_labels(snapshot)):
             self.resets = True
             return self._skip("the store has no labels left.")
-        if options.only_if_changed:
+        if only_if_changed:
             if not name_concepts(snapshot, labels):
                 return self._skip("the store has no labels.")
             if self._has_trained():
                 return self._skip("the labels have not changed since the last training.")
-        if options.keep_method and (former := _read_trained(snapshot)):
+        if keep_method and (former := _read_trained(snapshot)):
             self._keep_method(former)
         self.lesson = plan_lesson(snapshot, self.settings, self.extend, self.current)
         labelled, base = self.lesson.labelled, self.lesson.base
@@ -244,11 +222,11 @@ class _Train:
         report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
         report.extended, report.lacking = lesson.base is not None, lesson.lacking
 
-    def score(self) -> None:
+    def score(self, compare: bool) -> None:
         figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()
         self.report.scores = {"photos": len(self.held), **figures}
         self.model = replace(self.model, scores=self.report.scores)
-        if self.options.only_if_better and self.current is not None and not self._is_outdated(self.current):
+        if compare and self.current is not None and not self._is_outdated(self.current):
             self._compare(self.current)
 
     def _is_outdated(self, model: Model) -> bool:
@@ -257,7 +235,7 @@ class _Train:
         return _is_trained(self.snapshot.manifest) and not taught <= set(self.taught.concepts)
 
     def _compare(self, rival: Model) -> None:
-        """With no photo or concept to go by, the new model wins."""
+        """Score both models on the photos that neither has seen. If there are none, the new one wins."""
         snapshot = self.snapshot
         unseen = ~rival.has_seen(read_digests(snapshot, self.held))
         fair = self.held.select(unseen & have_features(snapshot, self.held.layouts, rival.sets))
@@ -269,13 +247,13 @@ class _Train:
                 self.report.compared = {"photos": len(fair), "current": rates[0], "new": rates[1]}
                 self.report.current = rates[1] >= rates[0]
 
-    def save(self) -> None:
+    def save(self, only_if_better: bool) -> None:
         model, report, rival = self.model, self.report, self.snapshot.manifest.model
         key = write_model(self.snapshot, model)
 
         def edit(change: Change) -> bool:
             # A model that another run has made current meanwhile was not compared with this one.
-            wins = report.current and not (self.options.only_if_better and change.manifest.model != rival)
+            wins = report.current and not (only_if_better and change.manifest.model != rival)
             if wins:
                 change.manifest.model = model.id
             list_model(change, model, key, "trained", labels=self.fingerprint)
@@ -283,28 +261,11 @@ class _Train:
 
         self.snapshot, report.current = commit(self.snapshot, "train", edit)
         report.model = model.id
-        if self.options.out is not None:
-            write_output(self.options.out, model.encode())
-            report.out = os.fspath(self.options.out)
+        if self.out is not None:
+            write_output(self.out, model.encode())
+            report.out = os.fspath(self.out)
 
-
-@dataclass
-class RetrainReport:
-    train: TrainReport | None = None
-    classify: ClassifyReport | None = None
-
-    def summary(self) -> list[str]:
-        lines = [line for report in (self.train, self.classify) if report for line in report.summary()]
-        return lines or ["There is no store yet, so there is nothing to learn from."]
-
-
-def retrain_model(store: Location, runner: Runner) -> RetrainReport:
-    """Train if the labels have changed, and classify if that changed the store's model."""
-    try:
-        Snapshot.open(store)
-    except NotReadyError:
-        return RetrainReport()
-    options = TrainOptions(only_if_changed=True, only_if_better=True, keep_method=True)
-    trained = train_model(store, options, runner)
-    changed = trained.current or trained.dropped
-    return RetrainReport(trained, classify_regions(store, ClassifyOptions(), runner) if changed else None)
+    def finish(self) -> TrainReport:
+        report = self.report
+        report.version, report.seconds = self.snapshot.version, round(time.perf_counter() - self.started, 2)
+        return report

@@ -25,30 +25,44 @@ from texstore.store.snapshot import Handle, Snapshot
 from texstore.store.status import count_lacking
 
 
-def backfill_sets(
-    store: Location,
-    sets: Sequence[str | FeatureSet],
-    runner: Runner,
-    *,
-    drop: Sequence[str] = (),
-    timeout: float = PHOTO_SECONDS,
-) -> BackfillReport:
-    """Add the given sets, and fill them and the store's installed ones wherever they lack rows."""
-    snapshot = Snapshot.open(store)
-    drop = list(dict.fromkeys([drop] if isinstance(drop, str) else drop))
-    if drop:
-        needed = load_model(snapshot).sets if snapshot.manifest.model else ()
-        snapshot, _ = commit(snapshot, "drop feature sets", lambda change: drop_sets(change, drop, needed))
-    wanted = computable_sets(snapshot.manifest, resolve_sets(sets))
-    snapshot, _ = commit(snapshot, "add feature sets", lambda change: register_sets(change, wanted))
-    report = BackfillReport(dropped=drop)
-    if any(snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid)) for one in wanted):
-        runner.stage(
-            "backfill", lambda: _fill(snapshot.refresh(), wanted, runner, timeout, report), retry=True
+class Backfill:
+    """The steps of one run, which the backfill and ingest flows call in order."""
+
+    def __init__(self, store: Location, runner: Runner, timeout: float = PHOTO_SECONDS) -> None:
+        self.snapshot, self.runner, self.timeout = Snapshot.open(store), runner, timeout
+        self.report = BackfillReport()
+
+    def drop_sets(self, names: Sequence[str]) -> None:
+        drop = self.report.dropped = list(dict.fromkeys(names))
+        needed = load_model(self.snapshot).sets if self.snapshot.manifest.model else ()
+        self.snapshot, _ = commit(
+            self.snapshot, "drop feature sets", lambda change: drop_sets(change, drop, needed)
         )
-    snapshot = runner.stage("index", lambda: update_index(snapshot, runner), retry=True)
-    report.version, report.lacking = snapshot.version, count_lacking(snapshot)
-    return report
+
+    def add_sets(self, sets: Sequence[str | FeatureSet]) -> list[str]:
+        """Add sets to the store. Name those of them, and of its installed ones, that lack rows."""
+        wanted = self.sets = computable_sets(self.snapshot.manifest, resolve_sets(sets))
+        snapshot, _ = commit(self.snapshot, "add feature sets", lambda change: register_sets(change, wanted))
+        self.snapshot = snapshot
+        return [
+            one.name for one in wanted if snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid))
+        ]
+
+    def fill(self) -> None:
+        _fill(self.snapshot.refresh(), self.sets, self.runner, self.timeout, self.report)
+
+    def index(self) -> None:
+        snapshot = update_index(self.snapshot, self.runner)
+        self.report.version, self.report.lacking = snapshot.version, count_lacking(snapshot)
+
+
+def backfill_sets(store: Location, sets: Sequence[str | FeatureSet], runner: Runner) -> BackfillReport:
+    """Fill the gaps in the store's features, as a repair must."""
+    run = Backfill(store, runner)
+    if run.add_sets(sets):
+        run.fill()
+    run.index()
+    return run.report
 
 
 def _fill(

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from texstore.backends import Location, open_storage
+from texstore.catalogs import load_catalog
 from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
 from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
-from texstore.pipeline.ingest.backfill import backfill_sets
-from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
+from texstore.pipeline.ingest.guard import CRASHED
 from texstore.pipeline.ingest.jobs import BatchResult, Job, Outcome, add_hints, cut_batches, cut_waves
 from texstore.pipeline.ingest.recipe import (
     Recipe,
@@ -29,10 +28,10 @@ from texstore.pipeline.ingest.recipe import (
     resolve_sets,
 )
 from texstore.pipeline.ingest.record import Tally, record_batches, record_gone
-from texstore.pipeline.ingest.reports import IngestReport
+from texstore.pipeline.ingest.reports import BackfillReport, IngestReport
 from texstore.pipeline.ingest.roots import add_roots, check_places, find_scopes
 from texstore.pipeline.ingest.survey import Survey
-from texstore.pipeline.runner import Batcher, Runner, pausing_collector, sparing_present_objects
+from texstore.pipeline.runner import Batcher, Runner
 from texstore.reports import Problem
 from texstore.sources import Unreadable, open_source
 from texstore.sources.base import run_watched
@@ -42,7 +41,6 @@ from texstore.store.files import file_key, find_files, keep_current
 from texstore.store.manifest import Manifest, create_store
 from texstore.store.schema import LEDGER, State
 from texstore.store.snapshot import Snapshot
-from texstore.store.status import count_lacking
 
 log = logging.getLogger(__name__)
 
@@ -50,72 +48,52 @@ WAVE = 10_000  # photos for each worker thread
 COPIES_A_COMMIT = 50_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class IngestOptions:
-    """How to take photos in. `size` and `segmenter` are the recipe; left out, they follow the store."""
+class Ingestion:
+    """The steps of one run, which the ingest flow calls in order."""
 
-    from_file: Location | None = None  # a list of more photos and folders, one a line
-    masks: Location | None = None
-    classes: Location | None = None
-    annotations: Location | None = None
-    folders: bool = False
-    catalog: Location | None = None
-    exclude: Sequence[str] = ()
-    size: int | None = None
-    segmenter: str | None = None
-    sets: Sequence[str | FeatureSet] = ()
-    retry_failed: bool = False
-    timeout: float = PHOTO_SECONDS
-
-
-def ingest_photos(
-    photos: Location | Iterable[Location], store: Location, options: IngestOptions, runner: Runner
-) -> IngestReport:
-    places = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
-    if not places and options.from_file is None:
-        raise UsageError("Name at least one folder or photo to ingest, or a list of them with --from-file.")
-    started = time.perf_counter()
-    run = _Ingest(store, options, runner)
-    jobs = runner.stage("scan", lambda: run.scan(places), retry=True)
-    if jobs:
-        runner.stage("tidy", run.tidy, retry=True)
-    # The cluster runs dry at a wave's end, so waves grow with it.
-    for number, wave in enumerate(cut_waves(jobs, WAVE * runner.cluster.threads), 1):
-        runner.stage(f"extract wave {number}", functools.partial(run.extract, wave), retry=True)
-    if len(run.gone):
-        runner.stage("record deleted photos", run.settle, retry=True)
-    report = run.report
-    report.problems += run.explain_emptied()
-    if options.sets or jobs:  # a photo that comes back may have missed a backfill
-        report.problems += backfill_sets(store, options.sets, runner, timeout=options.timeout).problems
-    else:
-        update_index(run.snapshot, runner)  # the last run may have been killed just before it
-    newest = run.snapshot.refresh()
-    report.version, report.lacking = newest.version, count_lacking(newest)
-    report.seconds = round(time.perf_counter() - started, 2)
-    return report
-
-
-class _Ingest:
-    def __init__(self, store: Location, options: IngestOptions, runner: Runner) -> None:
+    def __init__(
+        self,
+        store: Location,
+        runner: Runner,
+        photos: Sequence[Location],
+        from_file: Location | None,
+        sets: Sequence[str | FeatureSet],
+        timeout: float,
+    ) -> None:
+        if not photos and from_file is None:
+            raise UsageError(
+                "Name at least one folder or photo to ingest, or a list of them with --from-file."
+            )
+        if not timeout > 0:
+            raise UsageError(f"timeout is {timeout}; it must be more than 0 seconds.")
+        self.started = time.perf_counter()
         self.storage = open_storage(store)
-        self.options, self.runner = options, runner
+        self.runner, self.photos, self.asked_sets, self.timeout = runner, photos, sets, timeout
         self.done = 0
         # Standard input can be read only once, and the scan may be tried again.
-        self.list = PhotoList() if options.from_file is None else PhotoList.read(options.from_file)
+        self.list = PhotoList() if from_file is None else PhotoList.read(from_file)
 
-    def scan(self, photos: Sequence[Location]) -> list[Job]:
-        """Find the work. Only if that succeeds is a store made, or its roots and sets brought up to date."""
-        options, url = self.options, self.storage.url
+    def scan(
+        self,
+        asked: dict[str, Any],
+        labels: dict[str, Any],
+        catalog_name: Location | None,
+        exclude: list[str],
+        retry_failed: bool,
+    ) -> None:
+        """Find the work. Only if that succeeds is a store made, or its roots and sets brought up to date.
+
+        `asked` has the recipe's options, and `labels` those of `open_annotations`.
+        """
+        url = self.storage.url
         try:
             snapshot = Snapshot.open(url)
         except NotReadyError:
             snapshot = Snapshot(self.storage, Manifest("", {}))
-        asked = {"size": options.size, "segmenter": options.segmenter}
         recipe = choose_recipe(url, snapshot.manifest.recipe or None, **asked)
-        given = resolve_sets([*DEFAULT_SETS, *resolve_sets(options.sets)])
-        with pausing_collector():
-            catalog, survey = run_watched(functools.partial(self._survey, snapshot, photos), options.timeout)
+        given = resolve_sets([*DEFAULT_SETS, *resolve_sets(self.asked_sets)])
+        look = functools.partial(self._survey, snapshot, labels, catalog_name, exclude, retry_failed)
+        catalog, survey = run_watched(look, self.timeout)
         if not snapshot.version:
             create_store(self.storage, asdict(recipe))
             snapshot = Snapshot.open(url)
@@ -135,22 +113,32 @@ class _Ingest:
             some = {row: survey.copied[row] for row in copies[start : start + COPIES_A_COMMIT]}
             self.snapshot, _ = commit(self.snapshot, "ingest", functools.partial(_record_copies, some))
         self._take_over(survey)
-        return survey.jobs
 
-    def _survey(self, snapshot: Snapshot, photos: Sequence[Location]) -> tuple[dict[str, Any] | None, Survey]:
+    def _survey(
+        self,
+        snapshot: Snapshot,
+        labels: dict[str, Any],
+        catalog_name: Location | None,
+        exclude: list[str],
+        retry_failed: bool,
+    ) -> tuple[dict[str, Any] | None, Survey]:
         """Do all that waits for the photos' drives, and change nothing. Give the catalog too."""
-        options = self.options
-        catalog, annotations = _open_annotations(options)
+        catalog = None if catalog_name is None else load_catalog(catalog_name)
+        annotations = None
+        if any(labels.values()):
+            from texstore.annotations.source import open_annotations  # it loads the decoders
+
+            annotations = open_annotations(**labels, catalog=catalog, exclude=exclude)
         progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
-        survey = Survey(snapshot, annotations, _listed(options.exclude), options.retry_failed, progress)
+        survey = Survey(snapshot, annotations, exclude, retry_failed, progress)
         listed, faults = self.list.find_places()
         folder, name = open_source(self.list.name).split()
         survey.unreadable += [(folder, Unreadable(name, fault)) for fault in faults]
-        survey.run(find_scopes(check_places(photos), listed, snapshot.manifest.roots))
-        return catalog, survey
+        survey.run(find_scopes(check_places(self.photos), listed, snapshot.manifest.roots))
+        return None if catalog is None else catalog.to_dict(), survey
 
     def _take_over(self, survey: Survey) -> None:
-        self.total = len(survey.jobs)
+        self.jobs, self.total = survey.jobs, len(survey.jobs)
         self.moved_roots = frozenset(survey.moved_roots.values())
         self.unseen, self.gone = np.unique(np.array(survey.unseen, np.int64)), np.array(survey.gone, np.int64)
         samples = {job.root: job.found.path for job in survey.jobs}
@@ -184,13 +172,17 @@ class _Ingest:
         self._start_cluster()
         self.snapshot = tidy(self.snapshot, self.runner)
 
+    def plan_waves(self) -> list[int]:
+        """Cut the work into waves, and count each one's photos."""
+        # The cluster runs dry at a wave's end, so waves grow with it.
+        self.waves = list(cut_waves(self.jobs, WAVE * self.runner.cluster.threads))
+        return [len(wave) for wave in self.waves]
+
     def extract(self, wave: list[Job]) -> None:
         """Extract a wave. What is committed is taken off it, so that a retry does only the rest."""
         self._start_cluster()
         cluster = self.runner.cluster
-        work = functools.partial(
-            _extract_on_worker, self.storage.url, self.recipe, self.sets, self.options.timeout
-        )
+        work = functools.partial(_extract_on_worker, self.storage.url, self.recipe, self.sets, self.timeout)
         batches = cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total)
         arrived = self.done
 
@@ -209,7 +201,7 @@ class _Ingest:
             log.info("Committed version %d: %d of %d photos.", self.snapshot.version, self.done, self.total)
             self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
 
-        with sparing_present_objects(), Batcher(record) as batcher:
+        with Batcher(record) as batcher:
             for result in cluster.map(work, batches, on_crash=_crashed):
                 arrived += len(result.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
@@ -218,12 +210,19 @@ class _Ingest:
         if self.total > WAVE * cluster.threads:
             self.snapshot = update_index(self.snapshot, self.runner)
 
-    def settle(self) -> None:
+    def record_deleted(self) -> None:
         self.snapshot, self.report.missing = commit(
             self.snapshot, "ingest", lambda change: record_gone(change, self.gone)
         )
 
-    def explain_emptied(self) -> Iterator[Problem]:
+    def finish(self, filled: BackfillReport) -> IngestReport:
+        report = self.report
+        report.problems += [*self._explain_emptied(), *filled.problems]
+        report.version, report.lacking = filled.version, filled.lacking
+        report.seconds = round(time.perf_counter() - self.started, 2)
+        return report
+
+    def _explain_emptied(self) -> Iterator[Problem]:
         """Report the folders that show no photos any more, unless all of theirs have turned up elsewhere."""
         for (root, folder), rows in self.emptied.items():
             if count := len(keep_current(self.snapshot, np.array(rows))):
@@ -259,26 +258,3 @@ def _extract_on_worker(
 
 def _crashed(jobs: list[Job]) -> BatchResult:
     return BatchResult([Outcome(job.root, job.found, job.stamp, State.FAILED, CRASHED) for job in jobs])
-
-
-def _listed(patterns: Sequence[str]) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns)
-
-
-def _open_annotations(options: IngestOptions) -> tuple[dict[str, Any] | None, Any]:
-    from texstore.catalogs import load_catalog
-
-    catalog = None if options.catalog is None else load_catalog(options.catalog)
-    annotations = None
-    if options.masks or options.classes or options.annotations or options.folders:
-        from texstore.annotations.source import open_annotations
-
-        annotations = open_annotations(
-            masks=options.masks,
-            classes=options.classes,
-            annotations=options.annotations,
-            folders=options.folders,
-            catalog=catalog,
-            exclude=_listed(options.exclude),
-        )
-    return None if catalog is None else catalog.to_dict(), annotations

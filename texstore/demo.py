@@ -10,17 +10,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from texstore import api
 from texstore.backends import Location
 from texstore.concepts.overlay import load_font, single_out
 from texstore.errors import NotReadyError, UsageError
 from texstore.photos.decode import decode
-from texstore.pipeline.classify import ClassifyOptions, classify_regions
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
+from texstore.pipeline.runner import running
 from texstore.pipeline.show import save_picture, show_photo
 from texstore.reader import Store
 from texstore.search.queries import Hit
-from texstore.store.snapshot import Snapshot
 
 SAMPLES = {
     ("sklearn", "datasets/images"): ("china.jpg", "flower.jpg"),
@@ -62,14 +60,15 @@ class DemoReport:
         ]
 
 
-def run_demo(folder: Location, runner: Runner) -> DemoReport:
+def run_demo(folder: Location) -> DemoReport:
     home = Path(folder).expanduser()
     photos, store, picture = home / "photos", home / "demo.zarr", home / "demo.png"
     _claim(home)
     _copy_samples(photos)
-    ingest_photos([photos], store, IngestOptions(), runner)
-    classify_regions(store, ClassifyOptions(), runner)
-    opened = Store(Snapshot.open(store))
+    with running():
+        api.ingest(photos, store)
+        api.classify(store)
+    opened = api.open(store)
     hits = opened.search(like=photos / SHOWN, k=HITS)
     shown = show_photo(photos / SHOWN, store)
     save_picture(_compose(shown.picture, [_draw_hit(opened, photos, hit) for hit in hits], hits), picture)

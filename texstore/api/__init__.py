@@ -1,1 +1,0 @@
-"""The Python front: the same steps as the command line, with no progress bar."""
