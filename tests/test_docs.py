@@ -1,7 +1,9 @@
 """Run each page's `python` and `sh` examples in order, and follow its links."""
 
+import inspect
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -15,10 +17,13 @@ from tests.archives import make_archive
 from texstore.catalogs import load_catalog
 from texstore.cli import app
 from texstore.flows.archive import load_archive
+from texstore.options import read_options, read_sections
 from texstore.web.server import serving_http
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+REFERENCE = runpy.run_path(str(PROJECT / "docs" / "make_reference.py"))
 
 
 def examples(page):
@@ -61,6 +66,21 @@ def test_examples_run(page, prepared):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    page = (PROJECT / "docs" / "reference.md").read_text("utf-8")
+    assert page == REFERENCE["write_page"](), "Run `python docs/make_reference.py`."
+
+
+@pytest.mark.parametrize("name", REFERENCE["list_public"]())
+def test_every_public_parameter_is_documented(name):
+    public = REFERENCE["list_public"]()[name]
+    assert read_sections(public)[""]
+    if callable(public) and public is not texstore.Store:
+        assert [one.name for one in read_options(public) if not one.meaning and one.name != "self"] == []
+        kinds = {one.kind for one in inspect.signature(public).parameters.values()}
+        assert inspect.Parameter.VAR_KEYWORD not in kinds
 
 
 def prompts(page, program):

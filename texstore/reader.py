@@ -13,7 +13,7 @@ from texstore.backends import Location
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, UsageError
 from texstore.regions.maps import expand_runs
-from texstore.search.queries import Contents, Hit, Photos, Query
+from texstore.search.queries import Contents, Date, Hit, Photos, Query
 from texstore.search.searcher import Searcher
 from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
 from texstore.store.files import find_photo
@@ -51,9 +51,11 @@ class Store:
 
     @property
     def version(self) -> int:
+        """The number of this version."""
         return self.snapshot.version
 
     def refresh(self) -> Store:
+        """Give the newest version. Raise `StoreError` if the store was deleted or built anew."""
         snapshot = self.snapshot.refresh()
         return self if snapshot is self.snapshot else Store(snapshot, self)
 
@@ -78,7 +80,22 @@ class Store:
         return view_rows(self.snapshot, grid, ids)
 
     def image_of(self, photo: Location) -> int:
-        """The id of a photo's image, by its location or its path under a root."""
+        """Find a photo's image.
+
+        Parameters
+        ----------
+        photo : path
+            The photo's location, or its path under a root.
+
+        Returns
+        -------
+        int
+            The image's id.
+
+        Examples
+        --------
+        >>> image = store.image_of("photos/beach-0.jpg")
+        """
         if (file := find_photo(self.snapshot, photo)) is None:
             raise NotFoundError(
                 f"{os.fspath(photo)}: this photo is not in the store. Run `texstore ingest` on it."
@@ -86,17 +103,64 @@ class Store:
         return file["image"]
 
     def regions_of(self, image: Ids) -> xr.Dataset:
-        """The regions of one or more images."""
+        """Give the regions of some images.
+
+        Parameters
+        ----------
+        image : int or list of int
+            The images' ids.
+
+        Returns
+        -------
+        xarray.Dataset
+            Those rows of `regions`.
+
+        Examples
+        --------
+        >>> region = int(store.regions_of(image).area.idxmax())
+        """
         return self._view(0, self._select(0, images=image))
 
     def patches_of(
         self, *, image: Ids | None = None, region: Ids | None = None, grid: int = PATCH
     ) -> xr.Dataset:
-        """The patches of some images, or those that some regions wholly hold."""
+        """Give the patches of some images, or those that some regions wholly hold.
+
+        Parameters
+        ----------
+        image, region : int or list of int, optional
+            Ids of one of the two kinds.
+        grid : int
+            The side of a patch.
+
+        Returns
+        -------
+        xarray.Dataset
+            Those rows of `patches`.
+
+        Examples
+        --------
+        >>> patches = store.patches_of(region=region)
+        """
         return self._view(grid, self._select(grid, images=image, regions=region))
 
     def region_map(self, image: int) -> np.ndarray:
-        """The id of each pixel's region at the working size; -1 where a drawing has none."""
+        """Give the id of each pixel's region.
+
+        Parameters
+        ----------
+        image : int
+            The image's id.
+
+        Returns
+        -------
+        numpy.ndarray
+            The ids at the working size; -1 where a drawing has no region.
+
+        Examples
+        --------
+        >>> inside = store.region_map(image) == region
+        """
         layouts = self.snapshot.layouts_of_images([image])
         return np.r_[-1, self.snapshot.row_ids(layouts)][self.snapshot.region_map(layouts[0])]
 
@@ -111,8 +175,23 @@ class Store:
     ) -> dict[str, np.ndarray]:
         """Fetch stored features in bulk, as plain arrays, in the order of the ids.
 
-        Give one kind of id. The rows are regions, unless `patches` is given or `of` names another table.
-        The first array has their ids; `fields` chooses the others (default: all).
+        Parameters
+        ----------
+        images, regions, patches : int or list of int, optional
+            Ids of one of the three kinds.
+        of : {'images', 'regions', 'patches'}, optional
+            What the rows are. By default regions, or patches if `patches` is given.
+        fields : list of str, optional
+            The variables to read. By default, all.
+
+        Returns
+        -------
+        dict of numpy.ndarray
+            The rows' ids, and then each field.
+
+        Examples
+        --------
+        >>> vectors = store.features(images=[image], fields=["texture"])["texture"]
         """
         grids = {"patches": PATCH, "regions": 0, "images": IMAGE}
         tables = list(grids)[: 1 if patches is not None else 2 if regions is not None else 3]
@@ -155,51 +234,241 @@ class Store:
         vector: Any = None,
         by: str = "texture",
         k: int = 10,
-        **filters: Any,
+        concept: str | None = None,
+        min_confidence: float | str | None = None,
+        min_area: float | str | None = None,
+        max_area: float | str | None = None,
+        under: Location | None = None,
+        taken_from: Date | None = None,
+        taken_to: Date | None = None,
     ) -> list[Hit]:
-        """Find the `k` regions most like an example, by "texture" or "concept", nearest first.
+        """Find the regions most like an example. The filters apply before ranking.
 
-        The example is a photo's largest region, a `box` in that photo, a stored `region` or a raw `vector`.
-        The filters are `concept`, `min_confidence`, `min_area`, `max_area`, `under`, `taken_from` and
-        `taken_to`. They apply before ranking.
+        Parameters
+        ----------
+        like : path or bytes, optional
+            Search by this photo's largest region. It need not be in the store.
+        region : int, optional
+            Or by this stored region.
+        box : sequence of float or str, optional
+            With `like`: search by this x, y, width and height, in the upright photo's pixels.
+        vector : array_like, optional
+            Or by a row of the searched set, as the store has it.
+        by : str
+            A feature set of the store, or "concept".
+        k : int
+            How many hits to give, up to 1,000.
+        concept : str, optional
+            Only regions of this concept.
+        min_confidence : float, optional
+            Only regions that are named at least this surely.
+        min_area, max_area : float or str, optional
+            Only regions that cover at least, or at most, this share of their photo: 0.05 or "5%".
+        under : path, optional
+            Only photos under this folder.
+        taken_from, taken_to : date or str, optional
+            Only photos from the start, or up to the end, of "2019", "2019-07" or "2019-07-14".
+
+        Returns
+        -------
+        list of Hit
+            Nearest first, each with its `region`, `path`, `box` and `distance`.
+
+        Examples
+        --------
+        >>> hits = store.search("beach.jpg", concept="sea", k=5)
         """
+        filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
+        filters |= {
+            "min_area": min_area,
+            "max_area": max_area,
+            "taken_from": taken_from,
+            "taken_to": taken_to,
+        }
         return self.search_many([Query(like, region, box, vector)], by=by, k=k, **filters)[0]
 
     def search_many(
-        self, queries: Iterable[Query], *, by: str = "texture", k: int = 10, **filters: Any
+        self,
+        queries: Iterable[Query],
+        *,
+        by: str = "texture",
+        k: int = 10,
+        concept: str | None = None,
+        min_confidence: float | str | None = None,
+        min_area: float | str | None = None,
+        max_area: float | str | None = None,
+        under: Location | None = None,
+        taken_from: Date | None = None,
+        taken_to: Date | None = None,
     ) -> list[list[Hit]]:
-        """Do `search` for a batch of examples of any kinds."""
+        """Search for a batch of examples at once.
+
+        Parameters
+        ----------
+        queries : list of Query
+            Examples of any kinds.
+        by, k
+            As in `search`.
+        concept, min_confidence, min_area, max_area, under, taken_from, taken_to : optional
+            The filters, as in `search`.
+
+        Returns
+        -------
+        list of list of Hit
+            The hits of each query.
+
+        Examples
+        --------
+        >>> found = store.search_many([texstore.Query("beach.jpg"), texstore.Query(region=region)])
+        """
+        filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
+        filters |= {
+            "min_area": min_area,
+            "max_area": max_area,
+            "taken_from": taken_from,
+            "taken_to": taken_to,
+        }
         return self.searcher.search(queries, by=by, k=k, **filters)
 
     def find_photos(
-        self, contains: Contents = (), *, offset: int = 0, limit: int = 50, **filters: Any
+        self,
+        contains: Contents = (),
+        *,
+        offset: int = 0,
+        limit: int = 50,
+        concept: str | None = None,
+        min_confidence: float | str | None = None,
+        min_area: float | str | None = None,
+        max_area: float | str | None = None,
+        under: Location | None = None,
+        taken_from: Date | None = None,
+        taken_to: Date | None = None,
     ) -> Photos:
-        """List a page of the photos that contain, say, ``["sky:30%", "sea"]``: most of it first."""
+        """List the photos that contain some concepts, those with most of them first.
+
+        Parameters
+        ----------
+        contains : list of str
+            Concepts, each with the least share of the photo if there is one.
+        offset, limit : int
+            How many photos to pass over, and how many to give, up to 1,000.
+        concept, min_confidence, min_area, max_area, under, taken_from, taken_to : optional
+            The filters, as in `search`.
+
+        Returns
+        -------
+        Photos
+            One page of `photos`, and their `total`.
+
+        Examples
+        --------
+        >>> page = store.find_photos(["sky:30%", "sea"])
+        """
+        filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
+        filters |= {
+            "min_area": min_area,
+            "max_area": max_area,
+            "taken_from": taken_from,
+            "taken_to": taken_to,
+        }
         return self.searcher.find_photos(contains, offset=offset, limit=limit, **filters)
 
     def status(self) -> Status:
+        """Count what the store holds, as `texstore status` does."""
         return read_status(self.snapshot)
 
     def failures(self) -> list[dict[str, str]]:
-        """The photos that failed or wait, each with its root, path, state and reason."""
+        """List the photos that failed or wait, each with its root, path, state and reason."""
         return list_failures(self.snapshot)
 
     def changes(self, since: int) -> Changes:
-        """The images and regions that entered or left the results after version `since`."""
+        """Find what entered or left the results after a version.
+
+        Parameters
+        ----------
+        since : int
+            The version that you saw last. It may have expired.
+
+        Returns
+        -------
+        Changes
+            The ids of the added and removed images and regions, and the `version` to ask from next.
+
+        Examples
+        --------
+        >>> added = store.changes(since=1).added_regions
+        """
         return find_changes(self.snapshot, since)
 
     def pin(self, name: str) -> None:
-        """Keep this version until it is unpinned."""
+        """Keep this version until it is unpinned.
+
+        Parameters
+        ----------
+        name : str
+            What to call the pin.
+
+        Examples
+        --------
+        >>> store.pin("training-set")
+        """
         pin_version(self.snapshot, name, self.version)
 
     def unpin(self, name: str) -> None:
+        """Let a pinned version expire.
+
+        Parameters
+        ----------
+        name : str
+            The pin's name.
+
+        Examples
+        --------
+        >>> store.unpin("training-set")
+        """
         unpin_version(self.snapshot, name)
 
     def label(self, regions: Ids, concept: str | None, *, source: str = "python") -> Store:
-        """Give regions a concept, or with None withdraw their labels. Returns the store with that done."""
+        """Give regions a concept, in the place of any label that they had.
+
+        Parameters
+        ----------
+        regions : int or list of int
+            The regions' ids.
+        concept : str or None
+            A known or a new concept. None withdraws their labels.
+        source : str
+            Who or what gave the label.
+
+        Returns
+        -------
+        Store
+            The version with that done.
+
+        Examples
+        --------
+        >>> store = store.label(region, "lake")
+        """
         edit = label_regions(self.snapshot, np.atleast_1d(regions).tolist(), concept, source)
         return Store(edit.after, self)
 
     def rename_concept(self, old: str, new: str) -> Store:
-        """Rename a concept in all its labels, or merge it into another. Returns the store with that done."""
+        """Rename a concept in all its labels.
+
+        Parameters
+        ----------
+        old : str
+            A concept that some labels have.
+        new : str
+            Its new name, or another concept to merge it into.
+
+        Returns
+        -------
+        Store
+            The version with that done.
+
+        Examples
+        --------
+        >>> store = store.rename_concept("lake", "water")
+        """
         return Store(rename_concept(self.snapshot, old, new)[0], self)

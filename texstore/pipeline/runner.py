@@ -58,9 +58,6 @@ class Runner:
     cluster: Cluster = field(default_factory=Cluster)
     progress: Progress = lambda what, done, total: None
 
-    def stage(self, name: str, step: Callable[[], R], *, retry: bool = False) -> R:
-        return step()
-
     def map(
         self, snapshot: Snapshot, work: Callable[[T], R], batches: Iterable[T], *, small: bool
     ) -> Iterator[R]:
