@@ -17,7 +17,7 @@ HOSTS = ["scheduler", "driver", "killed", "cut", "steady"]
 # It stops at the first batch that comes back, so that the faults strike with work under way.
 DRIVER = """
 import sys
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
+import texstore
 from texstore.pipeline.runner import running
 
 def progress(what, done, total):
@@ -27,8 +27,8 @@ def progress(what, done, total):
         sys.stdin.close()
 
 photos, store, address = sys.argv[1:]
-with running(scheduler=address, progress=progress) as runner:
-    print(ingest_photos([photos], store, IngestOptions(), runner).added)
+with running(scheduler=address, progress=progress):
+    print(texstore.ingest([photos], store).added)
 """
 
 

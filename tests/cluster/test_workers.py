@@ -12,7 +12,6 @@ from tests.cluster.processes import Processes
 from texstore.errors import PassingError, TexstoreError, UsageError
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 from texstore.store.snapshot import Snapshot
 
@@ -25,8 +24,8 @@ def ingest_disturbed(photos, store, address, disturb):
         if what == "Ingesting" and 0 < done < total and pending:
             pending.pop()()
 
-    with running(scheduler=address, progress=progress) as runner:
-        report = ingest_photos([photos], store, IngestOptions(), runner)
+    with running(scheduler=address, progress=progress):
+        report = texstore.ingest([photos], store)
     assert not pending
     return report
 

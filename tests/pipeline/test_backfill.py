@@ -1,4 +1,5 @@
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,9 +8,9 @@ import xarray as xr
 import texstore
 from tests.archives import contents, make_archive, make_beach, save
 from texstore.errors import StoreError, UsageError
+from texstore.pipeline.ingest.backfill import Backfill
 from texstore.pipeline.ingest.recipe import register_sets
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import running
+from texstore.pipeline.ingest.run import Ingestion
 from texstore.store.commit import commit
 from texstore.store.snapshot import Snapshot
 
@@ -102,16 +103,15 @@ def test_a_version_that_is_raised_during_a_run_stops_it(archive, store, ingest, 
     if step == "backfill":
         ingest(archive["photos"])
 
-    def run_stage(name, run, retry):
-        if name == step:
-            commit(Snapshot.open(store), "raise", lambda change: register_sets(change, [ones]))
-        return run()
+    steps, name = (Backfill, "fill") if step == "backfill" else (Ingestion, "extract")
+    real = getattr(steps, name)
 
-    with (
-        pytest.raises(StoreError, match="has version 2"),
-        running(None, scheduler, run_stage=run_stage) as runner,
-    ):
-        ingest_photos(archive["photos"], store, IngestOptions(sets=[brightness()]), runner)
+    def raise_first(*given):
+        commit(Snapshot.open(store), "raise", lambda change: register_sets(change, [ones]))
+        return real(*given)
+
+    with mock.patch.object(steps, name, raise_first), pytest.raises(StoreError, match="has version 2"):
+        texstore.ingest(archive["photos"], store, sets=[brightness()], scheduler=scheduler)
     assert not Snapshot.open(store).parts("features/brightness")
     ingest(archive["photos"], sets=[ones])
     assert (texstore.open(store).regions.brightness == 1).all()

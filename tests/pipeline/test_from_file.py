@@ -8,8 +8,7 @@ from tests.pipeline.rescans import counts
 from texstore.backends import open_storage
 from texstore.errors import InputError
 from texstore.pipeline.ingest.roots import find_scopes
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
+from texstore.pipeline.ingest.run import Ingestion
 from texstore.sources.places import PhotoList
 
 NAMES = ["a/café, 1.jpg", "b c/2.jpg"]
@@ -106,10 +105,11 @@ def test_the_work_grows_in_step_with_the_number_of_folders(tmp_path, monkeypatch
     class ScannedError(Exception):
         pass
 
-    def scan_only(name, step, retry):
-        assert len(step()) == count
+    def scan_only(run):
+        assert run.total == count
         raise ScannedError
 
+    monkeypatch.setattr(Ingestion, "tidy", scan_only)
     looks, lstat, totals = [], os.lstat, []
     monkeypatch.setattr(os, "lstat", lambda path, **options: looks.append(path) or lstat(path, **options))
     for count in (100, 400):
@@ -118,11 +118,9 @@ def test_the_work_grows_in_step_with_the_number_of_folders(tmp_path, monkeypatch
             photo.parent.mkdir(parents=True)
             photo.touch()
         (tmp_path / "list").write_text("\n".join(map(str, photos)))
-        options = IngestOptions(from_file=tmp_path / "list" if as_list else None)
+        listed = tmp_path / "list" if as_list else None
         looks.clear()
         with pytest.raises(ScannedError):
-            ingest_photos(
-                [] if as_list else photos, tmp_path / f"{count}.zarr", options, Runner(run_stage=scan_only)
-            )
+            texstore.ingest([] if as_list else photos, tmp_path / f"{count}.zarr", from_file=listed)
         totals.append(len(looks))
     assert totals[1] <= 4.2 * totals[0]
