@@ -14,7 +14,6 @@ from texstore.descriptors.sets import FeatureSet, recall_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.models import describe_regions
 from texstore.originals import is_elsewhere, read_named_photo, require_photo
-from texstore.regions.segment import find_regions
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space
 from texstore.store.files import find_digest, find_shown_images, showing_files
@@ -102,6 +101,8 @@ def _outline_example(
         numbers = np.zeros(picture.pixels.shape[:2], np.uint16)
         numbers[window or ...] = 1
         return RegionMap(numbers, 1), 0
+    from texstore.regions.segment import find_regions  # a stored example needs no Numba
+
     regions = find_regions(picture, snapshot.manifest.recipe["segmenter"])
     if window is None:
         return regions, int(np.bincount(regions.numbers.ravel())[1:].argmax())
