@@ -13,7 +13,6 @@ import xxhash
 import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.pipeline.ingest.jobs import BatchResult, DecodedImage, Job, Layout, Outcome
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import running
 from texstore.store.commit import commit
 from texstore.store.manifest import Part, new_name
@@ -46,8 +45,8 @@ if __name__ == "__main__":
         mock.patch("texstore.pipeline.index._list_spaces", lambda _: []),
     ):
         started, firsts = time.process_time(), {}
-        with running(1, progress=lambda what, *_: firsts.setdefault(what, time.process_time())) as runner:
-            ingest_photos(*sys.argv[1:], IngestOptions(), runner)
+        with running(1, progress=lambda what, *_: firsts.setdefault(what, time.process_time())):
+            texstore.ingest(*sys.argv[1:])
         print(firsts["Ingesting"] - started, time.process_time() - firsts["Ingesting"])
     # Or a later rescan would set out to index them.
     snapshot = texstore.open(sys.argv[2]).snapshot

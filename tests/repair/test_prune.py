@@ -6,7 +6,6 @@ import texstore
 from tests.archives import contents, make_archive, make_beach, run_command, save
 from texstore.errors import NotFoundError, UsageError
 from texstore.pipeline import prune as pruning
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
 from texstore.pipeline.runner import Runner, running
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.snapshot import Snapshot
@@ -129,8 +128,8 @@ def test_a_prune_in_the_middle_of_an_ingest(deleted, photos, store, ingest, sche
         if what == "Ingesting" and done:
             assert texstore.prune(store).images == 1
 
-    with running(None, scheduler, progress=prune_once_read) as runner:
-        assert ingest_photos([photos], store, IngestOptions(), runner).waiting == 1
+    with running(None, scheduler, progress=prune_once_read):
+        assert texstore.ingest([photos], store).waiting == 1
     ingest(photos)
     assert contents(store)["photos", "beach-0.jpg"]["wsd"] == deleted[0]["photos", "beach-0.jpg"]["wsd"]
 

@@ -14,7 +14,7 @@ from texstore.backends import Location, open_storage
 from texstore.descriptors.picture import patch_regions
 from texstore.errors import DamagedError, InputError, NotReadyError, PassingError
 from texstore.models import load_model
-from texstore.pipeline.classify import ClassifyOptions, classify_regions
+from texstore.pipeline.classify import classify_regions
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.compact import Rewrite, rewrite_parts
 from texstore.pipeline.index import update_index
@@ -127,7 +127,7 @@ def _classify_again(snapshot: Snapshot, runner: Runner) -> list[str]:
     """Predict again if the same model would do it: a repair must not change what readers get."""
     with contextlib.suppress(NotReadyError, InputError, DamagedError):
         if load_model(snapshot).id == snapshot.manifest.predicted_by:
-            classify_regions(snapshot.storage.url, ClassifyOptions(), runner)
+            classify_regions(snapshot.storage.url, runner)
             return []
     return ["Some predictions, or the model that made them, were lost. Run `texstore classify`."]
 
