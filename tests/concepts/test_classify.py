@@ -10,7 +10,7 @@ from texstore import models as gather
 from texstore.errors import InputError, UsageError
 from texstore.models import load_starter, read_model
 from texstore.pipeline import classify
-from texstore.pipeline.runner import Runner
+from texstore.pipeline.runner import Runner, using
 from texstore.store.commit import commit
 from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
@@ -30,7 +30,8 @@ def test_only_new_regions_are_classified_and_nothing_new_needs_no_commit_or_clus
     first = texstore.classify(plain)
     assert (first.origin, first.classified) == ("starter", len(named(plain)[0]))
     assert set(named(plain)[0]) <= {*load_starter().concepts, "unknown"}
-    again = classify.classify_regions(plain, classify.ClassifyOptions(), Runner(cluster=None))
+    with using(Runner(cluster=None)):
+        again = texstore.classify(plain)
     assert (again.classified, again.version) == (0, first.version)
     added = ingest(make_archive(tmp_path / "more", [200]), store=plain)
     assert texstore.classify(plain).classified == added.regions
@@ -57,8 +58,8 @@ def test_readers_keep_the_old_predictions_until_the_new_are_complete(plain, lda,
         if done > total / 2:
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        classify.classify_regions(plain, classify.ClassifyOptions(model=lda), Runner(progress=interrupt))
+    with pytest.raises(KeyboardInterrupt), using(Runner(progress=interrupt)):
+        texstore.classify(plain, model=lda)
     assert named(plain) == before
     assert 0 < texstore.classify(plain, model=lda).classified < len(before[0])
     assert named(plain) != before and "" not in named(plain)[0]
@@ -76,17 +77,18 @@ def test_a_gap_in_the_middle_is_filled_to_the_same_values(drawn, lda, scheduler,
 
 
 def test_a_run_that_another_overlaps_leaves_no_gap_and_counts_no_region_twice(plain, lda, monkeypatch):
-    options, stolen = classify.ClassifyOptions(model=lda), []
+    stolen = []
 
     def race(what, done, total):
         if not stolen:  # our one batch is written but not committed; another writer gets half of it in
             monkeypatch.setattr(gather, "BATCH_BYTES", 1)
-            other = classify._Classify(plain, options, Runner())
-            other.choose_model()
+            other = classify.Classification(plain, Runner())
+            other.choose_model(lda)
             other._score(np.arange(3))
             stolen.append(other.report.classified)
 
-    ours = classify.classify_regions(plain, options, Runner(progress=race)).classified
+    with using(Runner(progress=race)):
+        ours = texstore.classify(plain, model=lda).classified
     assert ours and ours + stolen[0] == len(named(plain)[0])
     assert "" not in named(plain)[0]
 

@@ -8,17 +8,15 @@ import texstore
 from tests.archives import make_archive, run_command
 from tests.concepts.test_train import current, regions_labelled
 from texstore.errors import UsageError
+from texstore.flows import scheduled
 from texstore.models import load_starter
 from texstore.pipeline import examples as splits
-from texstore.pipeline.runner import running
-from texstore.pipeline.train import retrain_model
 from texstore.store.snapshot import Snapshot
 from texstore.web.retrain import Retrainer
 
 
 def retrain_on_schedule(store):
-    with running(None, None) as runner:
-        return retrain_model(store, runner).train
+    return scheduled.retrain.plain(store).train
 
 
 def retrain_on_page(store):

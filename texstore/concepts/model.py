@@ -54,7 +54,7 @@ class Model:
         return self.classifier.method
 
     @property
-    def taught(self) -> tuple[str, ...]:
+    def scored_concepts(self) -> tuple[str, ...]:
         """The concepts that it is scored on: its own, then those that had labels but no usable example."""
         return tuple(dict.fromkeys([*self.concepts, *sorted(self.training.get("regions", ()))]))
 

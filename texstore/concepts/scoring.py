@@ -92,7 +92,7 @@ def tally_examples(
     threshold: float,
 ) -> Tally:
     """Score the regions that are visible and large enough, and the automatic regions' pixels."""
-    concepts, count = model.taught, len(model.taught)
+    concepts, count = model.scored_concepts, len(model.scored_concepts)
     best, confidence, scores = model.name_regions(examples.regions)
     targets = np.where(visible, find_targets(examples), -1)
     too_small = int(((targets >= 0) & ~large).sum())

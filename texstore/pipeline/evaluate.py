@@ -27,8 +27,8 @@ from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode, fit_size
 from texstore.photos.names import shown
 from texstore.pipeline.classify import check_confidence
-from texstore.pipeline.examples import Labelled, find_labelled, live_labels, read_digests, split_photos
-from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_lesson, score_model
+from texstore.pipeline.examples import LabelledImages, find_labelled, live_labels, read_digests, split_photos
+from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_training, score_model
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.train import load_current
 from texstore.reports import LISTED, count_of
@@ -213,7 +213,7 @@ def evaluate_model(
     tally = score_model(snapshot, model, tested, runner, threshold=threshold, min_pixels=min_pixels)
     report = EvaluateReport(
         method=model.method,
-        concepts=list(model.taught),
+        concepts=list(model.scored_concepts),
         min_pixels=min_pixels,
         threshold=threshold,
         photos=len(tested),
@@ -228,12 +228,12 @@ def evaluate_model(
     return report
 
 
-def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, Labelled, dict[str, Any]]:
+def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, LabelledImages, dict[str, Any]]:
     labels = live_labels(snapshot)
     if not len(labels):
         raise NotReadyError(NO_LABELS)
     model = load_model(snapshot, file)
-    labelled = find_labelled(snapshot, labels, model.taught, model.read_catalog())
+    labelled = find_labelled(snapshot, labels, model.scored_concepts, model.read_catalog())
     if not np.isin(labelled.columns, range(len(model.concepts))).any():
         raise NotReadyError(
             f"No label in the store names a concept of the model ({', '.join(model.concepts)}). "
@@ -250,9 +250,9 @@ def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, Labelled, d
     return model, usable if seen.all() else usable.select(~seen), facts
 
 
-def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, Labelled, dict[str, Any]]:
+def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, LabelledImages, dict[str, Any]]:
     settings = split.settings
-    labelled, base, lacking = plan_lesson(snapshot, settings, split.extend, load_current(snapshot))
+    labelled, base, lacking = plan_training(snapshot, settings, split.extend, load_current(snapshot))
     fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
     if fresh.sum() < 2:
         raise NotReadyError(
@@ -270,7 +270,7 @@ def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, Lab
     return model, labelled.select(tested), facts
 
 
-def _name_others(snapshot: Snapshot, model: Model, tested: Labelled) -> list[str]:
-    tested = find_labelled(snapshot, tested.labels, model.taught, model.read_catalog())
+def _name_others(snapshot: Snapshot, model: Model, tested: LabelledImages) -> list[str]:
+    tested = find_labelled(snapshot, tested.labels, model.scored_concepts, model.read_catalog())
     labels = tested.labels[tested.columns == len(tested.concepts)]
     return [name for name, _ in Counter(snapshot.column("labels", "name")[labels]).most_common()]

@@ -25,7 +25,7 @@ FEWEST_PHOTOS = 30  # no photo is held out from a concept that has fewer
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledImages:
     """Some images with their labels. It holds only ids, so it is small enough to plan with and to send."""
 
     concepts: tuple[str, ...]
@@ -43,17 +43,17 @@ class Labelled:
         """The position of each label's image."""
         return np.repeat(np.arange(len(self)), self.counts)
 
-    def select(self, which: slice | np.ndarray) -> Labelled:
+    def select(self, which: slice | np.ndarray) -> LabelledImages:
         rows = expand_runs((np.cumsum(self.counts) - self.counts)[which], self.counts[which])
         images, layouts, counts = self.images[which], self.layouts[which], self.counts[which]
-        return Labelled(self.concepts, images, layouts, counts, self.labels[rows], self.columns[rows])
+        return LabelledImages(self.concepts, images, layouts, counts, self.labels[rows], self.columns[rows])
 
     def pair_concepts(self) -> tuple[np.ndarray, np.ndarray]:
         """Each distinct pair of an image's position and a column that it has a label of."""
         used, width = self.columns != IGNORED, len(self.concepts) + 1
         return np.divmod(np.unique(self.owners[used] * width + self.columns[used]), width)
 
-    def cut(self, snapshot: Snapshot, sets: Iterable[str]) -> list[Labelled]:
+    def cut(self, snapshot: Snapshot, sets: Iterable[str]) -> list[LabelledImages]:
         """Cut the images into batches of bounded memory."""
         # Painting a pixel takes about as long as reading a byte of features.
         pixels = snapshot.count_rows(self.layouts, 1)
@@ -84,7 +84,7 @@ def name_concepts(snapshot: Snapshot, labels: np.ndarray, first: Sequence[str] =
 
 def find_labelled(
     snapshot: Snapshot, labels: np.ndarray, concepts: Sequence[str], synonyms: Catalog | None = None
-) -> Labelled:
+) -> LabelledImages:
     """Group labels by image. `synonyms` maps the classes that are none of `concepts` by their own name."""
     images = snapshot.column("labels", "image")[labels]
     # An imported label is older than its id says. A drawing lies under the labels given in other ways.
@@ -99,7 +99,7 @@ def find_labelled(
     pairs = list(zip(*(snapshot.column("labels", name)[labels] for name in ("concept", "name")), strict=True))
     column_of = _map_names(concepts, store_catalog(snapshot), synonyms)
     known = {pair: column_of(*pair) for pair in set(pairs)}
-    return Labelled(
+    return LabelledImages(
         tuple(concepts),
         images[firsts],
         snapshot.image_states(images[firsts])[0],
@@ -124,7 +124,9 @@ def _map_names(
     return column_of
 
 
-def read_examples(snapshot: Snapshot, batch: Labelled, sets: Iterable[str], *, training: bool) -> Examples:
+def read_examples(
+    snapshot: Snapshot, batch: LabelledImages, sets: Iterable[str], *, training: bool
+) -> Examples:
     """The images' regions in the order of `row_ids`; with `training`, their training maps too."""
     layouts = batch.layouts
     shapes = np.split(snapshot.read("labels", "shape", batch.labels), np.cumsum(batch.counts)[:-1])
@@ -148,7 +150,7 @@ def read_examples(snapshot: Snapshot, batch: Labelled, sets: Iterable[str], *, t
 
 
 def stream_examples(
-    snapshot: Snapshot, labelled: Labelled, sets: Sequence[str], *, training: bool
+    snapshot: Snapshot, labelled: LabelledImages, sets: Sequence[str], *, training: bool
 ) -> Iterator[Examples]:
     for batch in labelled.cut(snapshot, sets):
         yield read_examples(snapshot, batch, sets, training=training)
@@ -174,16 +176,16 @@ def measure_shares(numbers: np.ndarray, painted: np.ndarray, width: int) -> np.n
     return (pixels[:, 1:] / np.maximum(pixels.sum(axis=1, keepdims=True), 1)).astype(np.float32)
 
 
-def read_digests(snapshot: Snapshot, labelled: Labelled) -> np.ndarray:
+def read_digests(snapshot: Snapshot, labelled: LabelledImages) -> np.ndarray:
     return snapshot.read("images", "digest", labelled.images)
 
 
-def _random_keys(snapshot: Snapshot, labelled: Labelled) -> np.ndarray:
+def _random_keys(snapshot: Snapshot, labelled: LabelledImages) -> np.ndarray:
     """Give each image a number from 0 to 1 that looks random, but follows from its content."""
     return read_digests(snapshot, labelled)[:, 1] / 2.0**64
 
 
-def hold_out(snapshot: Snapshot, labelled: Labelled, share: float) -> np.ndarray:
+def hold_out(snapshot: Snapshot, labelled: LabelledImages, share: float) -> np.ndarray:
     """Mark the photos that training leaves out. One that is held out today stays so as labels are added."""
     images, columns = labelled.pair_concepts()
     held = _random_keys(snapshot, labelled) < share
@@ -191,7 +193,7 @@ def hold_out(snapshot: Snapshot, labelled: Labelled, share: float) -> np.ndarray
     return held
 
 
-def split_photos(snapshot: Snapshot, labelled: Labelled, share: float) -> np.ndarray:
+def split_photos(snapshot: Snapshot, labelled: LabelledImages, share: float) -> np.ndarray:
     """Mark about that share of the photos for a test, evenly over their rarest concepts."""
     images, columns = labelled.pair_concepts()
     width = len(labelled.concepts) + 1
@@ -205,7 +207,9 @@ def split_photos(snapshot: Snapshot, labelled: Labelled, share: float) -> np.nda
     return tested
 
 
-def sample_photos(snapshot: Snapshot, labelled: Labelled, most: int, *, training: bool) -> Labelled:
+def sample_photos(
+    snapshot: Snapshot, labelled: LabelledImages, most: int, *, training: bool
+) -> LabelledImages:
     """Keep photos with about `most` regions in all, taking one of each concept in turn."""
     regions = snapshot.count_rows(labelled.layouts, training=training)
     if regions.sum() <= most:

@@ -26,7 +26,7 @@ from texstore.models import SMALL_JOB, STARTER, check_model, have_features, load
 from texstore.names import fold_name
 from texstore.pipeline.examples import (
     IGNORED,
-    Labelled,
+    LabelledImages,
     are_visible,
     find_labelled,
     live_labels,
@@ -51,13 +51,15 @@ R = TypeVar("R")
 MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
 
 
-class Lesson(NamedTuple):
-    labelled: Labelled
+class TrainingPlan(NamedTuple):
+    labelled: LabelledImages
     base: Model | None  # the network to extend, if any
     lacking: int  # labelled photos that are left out, as they await a backfill
 
 
-def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None) -> Lesson:
+def plan_training(
+    snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None
+) -> TrainingPlan:
     """Choose the labelled images to learn from, and whether to add to the starter."""
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
@@ -69,10 +71,10 @@ def plan_lesson(snapshot: Snapshot, settings: Settings, extend: bool | None, cur
     )
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
     usable = keep_usable(snapshot, labelled, settings.features)
-    return Lesson(usable, base, len(labelled) - len(usable))
+    return TrainingPlan(usable, base, len(labelled) - len(usable))
 
 
-def keep_usable(snapshot: Snapshot, labelled: Labelled, sets: Iterable[str]) -> Labelled:
+def keep_usable(snapshot: Snapshot, labelled: LabelledImages, sets: Iterable[str]) -> LabelledImages:
     """Leave out the photos that lack the features, unless most do."""
     require_sets(snapshot, sets)
     usable = have_features(snapshot, labelled.layouts, sets)
@@ -130,7 +132,7 @@ class Fitted(NamedTuple):
 
 def fit_model(
     snapshot: Snapshot,
-    labelled: Labelled,
+    labelled: LabelledImages,
     settings: Settings,
     runner: Runner,
     *,
@@ -177,7 +179,7 @@ def fit_model(
     return Fitted(model, read, updated)
 
 
-def take_fingerprint(snapshot: Snapshot, labelled: Labelled) -> str:
+def take_fingerprint(snapshot: Snapshot, labelled: LabelledImages) -> str:
     """A hash that changes whenever the examples would: rows never change, so their ids stand for them."""
     manifest = snapshot.manifest
     context = json.dumps([manifest.identity, (manifest.catalog or {}).get("ignore", [])]).encode()
@@ -185,7 +187,7 @@ def take_fingerprint(snapshot: Snapshot, labelled: Labelled) -> str:
 
 
 def _fit_sample(
-    handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: Labelled
+    handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: LabelledImages
 ) -> Classifier:
     is_network = isinstance(settings, NetworkSettings)
     sets = list(dict.fromkeys([*settings.features, MAP_SET])) if is_network else settings.features
@@ -197,14 +199,14 @@ def _fit_sample(
 
 def _sum_examples(
     snapshot: Snapshot,
-    labelled: Labelled,
+    labelled: LabelledImages,
     settings: GaussianSettings | LdaSettings,
     runner: Runner,
     former: Any,
 ) -> tuple[Sums, int, bool]:
     """Sum the examples. From a former model's sums, only the images whose labels differ are read."""
 
-    def total(some: Labelled) -> Iterator[Sums]:
+    def total(some: LabelledImages) -> Iterator[Sums]:
         work = functools.partial(_sum_batch, snapshot.handle, settings)
         return _map_batches(snapshot, some, settings.features, work, runner, "Reading examples")
 
@@ -221,7 +223,7 @@ def _sum_examples(
     return functools.reduce(operator.add, total(labelled)), len(labelled), False
 
 
-def _find_former_examples(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> Labelled | None:
+def _find_former_examples(snapshot: Snapshot, model: Model, concepts: Sequence[str]) -> LabelledImages | None:
     """Give the images that a model learned from, if this store still has the very same examples."""
     if model.labels.max() >= snapshot.rows("labels"):
         return None
@@ -230,7 +232,7 @@ def _find_former_examples(snapshot: Snapshot, model: Model, concepts: Sequence[s
     return before if same and have_features(snapshot, before.layouts, model.sets).all() else None
 
 
-def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: Labelled) -> Sums:
+def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: LabelledImages) -> Sums:
     # Greve's concepts are of the labelled regions alone.
     training = isinstance(settings, LdaSettings)
     return settings.sum_examples(read_examples(handle.open(), batch, settings.features, training=training))
@@ -239,21 +241,23 @@ def _sum_batch(handle: Handle, settings: GaussianSettings | LdaSettings, batch: 
 def score_model(
     snapshot: Snapshot,
     model: Model,
-    labelled: Labelled,
+    labelled: LabelledImages,
     runner: Runner,
     *,
     threshold: float | None = None,
     min_pixels: int = MIN_PIXELS,
 ) -> Tally:
     """Score a model on some labelled photos, whatever concepts they were grouped by."""
-    labelled = find_labelled(snapshot, labelled.labels, model.taught, model.read_catalog())
+    labelled = find_labelled(snapshot, labelled.labels, model.scored_concepts, model.read_catalog())
     threshold = model.threshold if threshold is None else threshold
     work = functools.partial(_tally_batch, snapshot.handle, model, threshold, min_pixels)
     tallies = _map_batches(snapshot, labelled, list(model.sets), work, runner, "Scoring")
     return functools.reduce(operator.add, tallies)
 
 
-def _tally_batch(handle: Handle, model: Model, threshold: float, min_pixels: int, batch: Labelled) -> Tally:
+def _tally_batch(
+    handle: Handle, model: Model, threshold: float, min_pixels: int, batch: LabelledImages
+) -> Tally:
     snapshot, layouts = handle.open(), batch.layouts
     examples = read_examples(snapshot, batch, model.sets, training=True)
     ids, visible = snapshot.row_ids(layouts, training=True), are_visible(snapshot, layouts, training=True)
@@ -265,9 +269,9 @@ def _tally_batch(handle: Handle, model: Model, threshold: float, min_pixels: int
 
 def _map_batches(
     snapshot: Snapshot,
-    labelled: Labelled,
+    labelled: LabelledImages,
     sets: Sequence[str],
-    work: Callable[[Labelled], R],
+    work: Callable[[LabelledImages], R],
     runner: Runner,
     what: str,
 ) -> Iterator[R]:

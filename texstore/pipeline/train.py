@@ -25,7 +25,7 @@ from texstore.pipeline.examples import (
     read_digests,
     sample_photos,
 )
-from texstore.pipeline.fit import fit_model, plan_lesson, score_model, take_fingerprint
+from texstore.pipeline.fit import fit_model, plan_training, score_model, take_fingerprint
 from texstore.pipeline.runner import Runner
 from texstore.reports import count_of
 from texstore.store.commit import Change, commit, read_object
@@ -172,8 +172,8 @@ class Training:
                 return self._skip("the labels have not changed since the last training.")
         if keep_method and (former := _read_trained(snapshot)):
             self._keep_method(former)
-        self.lesson = plan_lesson(snapshot, self.settings, self.extend, self.current)
-        labelled, base = self.lesson.labelled, self.lesson.base
+        self.training_plan = plan_training(snapshot, self.settings, self.extend, self.current)
+        labelled, base = self.training_plan.labelled, self.training_plan.base
         held = hold_out(snapshot, labelled, self.share)
         if base is not None:
             held &= ~base.has_seen(read_digests(snapshot, labelled))
@@ -213,14 +213,14 @@ class Training:
         self.snapshot, self.report.dropped = commit(self.snapshot, "reset model", edit)
 
     def fit(self) -> None:
-        lesson, report = self.lesson, self.report
+        plan, report = self.training_plan, self.report
         model, report.read, report.updated = fit_model(
-            self.snapshot, self.taught, self.settings, self.runner, base=lesson.base, former=self.current
+            self.snapshot, self.taught, self.settings, self.runner, base=plan.base, former=self.current
         )
         self.model = replace(model, training=model.training | {"hold_out": self.share})
         report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
         report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
-        report.extended, report.lacking = lesson.base is not None, lesson.lacking
+        report.extended, report.lacking = plan.base is not None, plan.lacking
 
     def score(self, compare: bool) -> None:
         figures = score_model(self.snapshot, self.model, self.held, self.runner).figures()

@@ -14,7 +14,7 @@ import numpy as np
 from texstore.descriptors.picture import patch_regions
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import UsageError
-from texstore.store.files import file_of_each_image
+from texstore.store.files import file_of_each_image, oldest_files
 from texstore.store.labels import UNKNOWN, region_labels
 from texstore.store.manifest import Manifest
 from texstore.store.schema import AXES, PATCH, TABLES, features_table, predictions_table
@@ -79,8 +79,10 @@ def _read_features(name: str, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray
     return snapshot.read(features_table(name), "values", ids, fill=np.nan)
 
 
-def _of_photo(name: str, snapshot: Snapshot, images: np.ndarray) -> np.ndarray:
-    values = snapshot.read("files", name, snapshot.derive(file_of_each_image)[images])
+def _of_photo(
+    name: str, snapshot: Snapshot, images: np.ndarray, choose: Callable[..., np.ndarray] = file_of_each_image
+) -> np.ndarray:
+    values = snapshot.read("files", name, snapshot.derive(choose)[images])
     if name == "root":
         return np.array([root["name"] for root in snapshot.manifest.roots], object)[values]
     return values.astype("datetime64[s]") if name == "taken" else values
@@ -161,7 +163,7 @@ def _patch_fields(grid: int) -> dict[str, Field]:
     }
 
 
-RESERVED_NAMES = frozenset([*IMAGE_FIELDS, *REGION_FIELDS, *_patch_fields(PATCH), "patch", *AXES])
+RESERVED_NAMES = frozenset([*IMAGE_FIELDS, *REGION_FIELDS, *_patch_fields(PATCH), "patch", "change", *AXES])
 
 
 def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
@@ -178,6 +180,34 @@ def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
         if entry["grid"] == grid
     }
     return ({IMAGE: IMAGE_FIELDS, 0: REGION_FIELDS}.get(grid) or _patch_fields(grid)) | sets
+
+
+def table_fields(manifest: Manifest, grid: int, sets: Sequence[str] | None = None) -> dict[str, Field]:
+    """The columns of an exported table: `row_fields` with the photo's place, and with only `sets` if given.
+
+    They depend on the version alone, or no mirror could follow them. So an image is named by its oldest
+    copy, whichever drives are mounted.
+    """
+    own = row_fields(manifest, grid)
+    photo = {
+        name: IMAGE_FIELDS[name]._replace(read=functools.partial(_of_photo, name, choose=oldest_files))
+        for name in ("root", "path", "taken")
+    }
+    if grid == IMAGE:
+        fields = own | photo
+    else:
+        place = {
+            name: photo[name]._replace(read=functools.partial(_through_image, grid, photo[name]))
+            for name in ("root", "path")
+        }
+        fields = {"image": own["image"]} | place | own
+    unwanted = () if sets is None else manifest.sets.keys() - set(sets)
+    return {name: field for name, field in fields.items() if name not in unwanted}
+
+
+def _through_image(grid: int, field: Field, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    images, which = np.unique(_image_of(grid, snapshot, ids), return_inverse=True)
+    return field.read(snapshot, images)[which]
 
 
 def name_dimension(grid: int) -> str:
