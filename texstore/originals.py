@@ -9,7 +9,6 @@ import numpy as np
 
 from texstore.backends import Location, absolute
 from texstore.errors import InputError, NotFoundError, PathError
-from texstore.photos.decode import decode
 from texstore.sources import Found, locate, open_source, read_file
 from texstore.store.files import find_photo, rank_files
 from texstore.store.schema import digest_of, image_digest
@@ -84,6 +83,8 @@ def read_original(snapshot: Snapshot, image: int, copies: tuple[Copy, ...]) -> t
 
 def _has_pixels(snapshot: Snapshot, image: int, data: bytes, path: str) -> bool:
     """A new keyword or rating changes a file's bytes, but not its image."""
+    from texstore.photos.decode import decode  # a search by a stored photo loads no decoder
+
     decoded = decode(data, path, size=snapshot.manifest.recipe["size"])
     digest = image_digest(decoded.width, decoded.height, decoded.pixels)
     return list(digest) == snapshot.read("images", "digest", [image])[0].tolist()

@@ -27,8 +27,7 @@ import texstore
 from tests.labels.albums import PLACES, find_regions, make_photo, read_labels
 from texstore.errors import ConflictError
 from texstore.pipeline.cluster.client import Cluster
-from texstore.pipeline.ingest.run import IngestOptions, ingest_photos
-from texstore.pipeline.runner import Runner
+from texstore.pipeline.runner import Runner, using
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.label_history import label_regions, undo_edit
 
@@ -106,9 +105,8 @@ class Archive(RuleBasedStateMachine):
             self.scan()
 
     def scan(self):
-        report = ingest_photos(
-            self.folder / "photos", self.store, IngestOptions(segmenter="whole"), self.runner
-        )
+        with using(self.runner):
+            report = texstore.ingest(self.folder / "photos", self.store, segmenter="whole")
         self.scanned = dict(self.disk)
         assert report.added + report.unchanged + report.moved + report.changed + report.failed == len(
             self.disk
@@ -197,7 +195,8 @@ class Album(RuleBasedStateMachine):
         return self.count
 
     def scan(self):
-        ingest_photos(self.photos, self.store, IngestOptions(), self.runner)
+        with using(self.runner):
+            texstore.ingest(self.photos, self.store)
         self.undoable = []  # the regions may be other ones now
 
     def write(self, photo, name, form):
