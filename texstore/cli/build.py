@@ -31,7 +31,7 @@ class Output(NamedTuple):
 
 
 def build_command(
-    operation: Callable[..., Any],
+    operation: Any,
     name: str | None = None,
     *,
     flags: Mapping[str, list[str]] = _FLAGS,
@@ -42,8 +42,8 @@ def build_command(
     Positional parameters become arguments, but for `store`. The others become options, named after them
     unless `flags` has other names. `call` runs in the function's place, with the same parameters.
     """
-    is_flow = type(operation) is flow
-    function = operation.plain if type(operation) is flow else operation
+    is_flow = type(operation) is flow  # `isinstance` is not used, since on a flow it may import Prefect
+    function = operation.plain if is_flow else operation
     options = read_options(function)
     arguments = [one for one in options if one.positional and one.name != "store"]
     spelled = {one.name: flags.get(one.name, [f"--{one.name.replace('_', '-')}"]) for one in options}
