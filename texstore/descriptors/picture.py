@@ -9,7 +9,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from texstore.errors import UsageError
 
@@ -48,6 +47,8 @@ class RegionMap:
 
 def resize_picture(picture: Picture, side: int) -> np.ndarray:
     """Reduce or enlarge the pixels so that their long side is `side`."""
+    from PIL import Image  # readers of a store load no Pillow
+
     height, width, _ = picture.pixels.shape
     scale = side / max(height, width)
     if scale == 1:

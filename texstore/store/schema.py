@@ -174,6 +174,12 @@ PREDICTIONS = Table(
     },
 )
 
+# Its rows are the patches of the model's own grid, which the manifest's entry of the model gives.
+PATCH_PREDICTIONS = Table(
+    "patch",
+    {"scores": Column("float16", "each concept's probability, then that of none; 0 without data", "outcome")},
+)
+
 # Workers write these and the features; their rows follow the order of the layouts.
 EXTRACTED = ("maps", "regions", "patches")
 # The driver writes these as it commits.
@@ -188,11 +194,15 @@ def predictions_table(model: str) -> str:
     return f"predictions/{model}"
 
 
+def patch_predictions_table(model: str) -> str:
+    return f"patch-predictions/{model}"
+
+
 def describe_table(table: str) -> Table:
     kind, _, name = table.partition("/")
     if kind == "features":
         return Table("row", {"values": Column("float32", f"the {name} features", "feature", rounded=True)})
-    return PREDICTIONS if kind == "predictions" else TABLES[table]
+    return {"predictions": PREDICTIONS, "patch-predictions": PATCH_PREDICTIONS}.get(kind) or TABLES[table]
 
 
 def digest_of(*pieces: bytes | np.ndarray) -> tuple[int, int]:

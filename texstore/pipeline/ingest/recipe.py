@@ -95,7 +95,7 @@ def drop_sets(change: Change, names: Iterable[str], needed: Collection[str]) -> 
             raise UsageError(
                 f"The store has no feature set {name!r}, only {', '.join(change.manifest.sets)}."
             )
-        if name in DEFAULT_SETS:
+        if name in DEFAULT_SETS and change.manifest.sets[name]["grid"] == feature_set(name).grid:
             raise UsageError(f"{name!r} is a default set, which every ingest computes. It cannot be dropped.")
         if name in needed:
             raise UsageError(
