@@ -66,16 +66,15 @@ class Retrainer:
     def _run(self, snapshot: Snapshot) -> None:
         try:
             # Imported here since they bring in Dask, which a server that only searches never needs.
-            from texstore.pipeline.classify import ClassifyOptions, classify_regions
+            from texstore.api import classify, train
             from texstore.pipeline.runner import running
-            from texstore.pipeline.train import TrainOptions, train_model
 
             # Whoever sees the starter's concepts must not lose them by adding one.
             shown = snapshot.manifest.models.get(snapshot.manifest.predicted_by or "", {})
-            options = TrainOptions(extend=shown.get("origin") == "starter" or None, keep_method=True)
-            with running(*self._cluster, progress=self._advance) as runner:
-                trained = train_model(self._store, options, runner)
-                classified = classify_regions(self._store, ClassifyOptions(), runner)
+            extend = shown.get("origin") == "starter" or None
+            with running(*self._cluster, progress=self._advance):
+                trained = train(self._store, extend=extend, keep_method=True)
+                classified = classify(self._store)
             named = count_of(classified.classified, "region")
             report = [
                 "No label is left, so the starter model names the regions again."
