@@ -142,7 +142,7 @@ def _find_forms(
         return
     among = np.sort(among)
     stored, new = np.split(among, [np.searchsorted(among, base.rows("images"))])
-    added = [np.frombuffer(changes.looks[image].glimpse, np.uint8) for image in new.tolist()]
+    added = [np.frombuffer(changes.looks[image].thumbnail, np.uint8) for image in new.tolist()]
     thumbnails = np.vstack([base.read("images", "glimpse", stored), *added])
     for near in find_candidates(base.read("images", "glimpse", sought), thumbnails):
         pairs = np.column_stack([sought[near[:, 0]], among[near[:, 1]]])
