@@ -20,6 +20,8 @@ from texstore.errors import InputError
 from texstore.names import fold_name, tidy_name
 from texstore.settings import read_toml
 
+FORMER_NAMES = {"sea": "water"}  # a concept of the first starter, and what the starters call it now
+
 _EXAMPLE = 'Write each concept as [concepts.sea], then colour = "#1f6fb5" and classes = ["ocean"].'
 
 
@@ -70,13 +72,15 @@ class Catalog:
 
 
 def load_catalog(name_or_path: str | os.PathLike[str]) -> Catalog:
-    """Read a TOML file, or a catalog that ships with texstore, such as ``holiday``."""
+    """Read a TOML file, or a catalog that ships with texstore: ``everyday`` or ``holiday``."""
     source = os.fspath(name_or_path)
     file: Any = Path(source).expanduser()
     if not os.path.isfile(file):
         file = resources.files("texstore.catalogs") / f"{source.lower().removesuffix('.toml')}.toml"
         if os.path.basename(source) != source or not os.path.isfile(file):
-            raise InputError(source, "there is no such catalog. Give a TOML file, or the name holiday.")
+            raise InputError(
+                source, "there is no such catalog. Give a TOML file, or the name everyday or holiday."
+            )
     return Catalog.from_dict(read_toml(file, "catalog", most_mib=10, advice=_EXAMPLE), source=source)
 
 

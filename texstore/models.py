@@ -30,6 +30,9 @@ SMALL_JOB = 8  # batches; starting a cluster takes as long as these
 
 KEPT = 3  # models in a store, with their predictions
 STARTER = "the starter model"
+# The files of the shipped models, best first, and the feature sets that each one learned from.
+STARTERS = {"starter-dinov2": ("dinov2", "scene"), "starter": ("scene",)}
+_ENOUGH_IMAGES = 0.9  # the share of a store's images that must have a set for it to be used by default
 
 
 def gather_regions(
@@ -110,13 +113,13 @@ def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[Featur
 
 
 def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model:
-    """Load the file's model, else the store's current one, else the starter, and check that it fits."""
+    """Load the file's model, else the store's current one, else its best starter, and check that it fits."""
     if file is not None:
         model, source = read_model(file), os.fspath(file)
     elif snapshot is not None and snapshot.manifest.model is not None:
         return load_stored_model(snapshot, snapshot.manifest.model)
     else:
-        model, source = load_starter(), STARTER
+        model, source = load_starter(choose_starter(snapshot)), STARTER
     check_model(model, snapshot, source)
     return model
 
@@ -140,9 +143,47 @@ def _read_object(url: str, key: str) -> Model:
     return Model.decode(read_object(open_storage(url), key), f"{url}/{key}")
 
 
+def choose_starter(snapshot: Snapshot | None) -> str:
+    """Name the best of `STARTERS` whose features the store has. A backfill under way does not count yet."""
+    *better, plain = STARTERS
+    for name in better:
+        if snapshot is not None and _has_sets(snapshot, STARTERS[name]):
+            return name
+    return plain
+
+
+def best_features(snapshot: Snapshot) -> tuple[str, ...]:
+    """Give the sets that a model learns from by default: those of the store's best starter."""
+    return STARTERS[choose_starter(snapshot)]
+
+
+def _has_sets(snapshot: Snapshot, sets: Sequence[str]) -> bool:
+    if not snapshot.manifest.sets.keys() >= set(sets):
+        return False
+    if not any(snapshot.gaps(features_table(name), snapshot.rows("regions")) for name in sets):
+        return True
+    whole = have_features(snapshot, snapshot.live_layouts, sets)
+    return bool(whole.sum() >= _ENOUGH_IMAGES * len(whole))
+
+
+def load_starter(name: str = "starter") -> Model:
+    """Load one of `STARTERS`. Each process reads it once."""
+    return _read_starter(name)
+
+
 @functools.cache
-def load_starter() -> Model:
-    return Model.decode((resources.files("texstore.catalogs") / "starter.npz").read_bytes(), STARTER)
+def _read_starter(name: str) -> Model:
+    return Model.decode((resources.files("texstore.catalogs") / f"{name}.npz").read_bytes(), STARTER)
+
+
+def suggest_better_model(snapshot: Snapshot, model: Model) -> str | None:
+    """Say in one line how the store could get better tags than this model's, if it could."""
+    origin = snapshot.manifest.models.get(model.id, {}).get("origin")
+    if "dinov2" in model.sets or not (origin == "starter" or model.training.get("base")):
+        return None
+    if "dinov2" in best_features(snapshot):
+        return "The store has dinov2 features, which give far better tags: `texstore train` will use them."
+    return "For far better tags on everyday photos, run `texstore backfill dinov2` (an 88 MB download, once)."
 
 
 def read_model(file: Location) -> Model:

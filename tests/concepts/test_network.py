@@ -3,27 +3,37 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
-from skimage import data
 
 from tests.archives import make_beach
-from texstore.catalogs.build_starter import CONCEPTS as NINE
-from texstore.catalogs.build_starter import KINDS, Scene, build_starter, describe_examples
+from texstore.catalogs.starter_photos import number_drawn_pieces
 from texstore.concepts.classifier import Examples, Regions
-from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, Network
 from texstore.concepts.training import draw_sample, fit_network
-from texstore.descriptors.scene_layout import VERSION, WIDTH
+from texstore.descriptors.picture import Picture
+from texstore.descriptors.scene import describe_scene
+from texstore.descriptors.scene_layout import WIDTH
 from texstore.errors import NotReadyError
 from texstore.models import load_starter
+from texstore.pipeline.examples import measure_shares
+from texstore.regions.segment import segment
 
 CONCEPTS = ("sky", "sea", "sand")
 
 
 def describe_beach(seed):
     pixels, mask = make_beach(seed)
-    examples = describe_examples(Scene(Image.fromarray(pixels), Image.fromarray(mask)), seed)
-    return replace(examples, shares=examples.shares[:, [0, 1, 2, -1]])
+    picture = Picture(pixels)
+    maps = [segment(picture), number_drawn_pieces(mask)]
+    counts = [one.count for one in maps]
+    return Examples(
+        Regions(
+            {"scene": np.vstack([describe_scene(picture, one) for one in maps])}, np.cumsum([0, *counts])
+        ),
+        np.vstack([measure_shares(one.numbers, mask, len(CONCEPTS) + 1) for one in maps]),
+        np.concatenate([np.bincount(one.numbers.ravel())[1:] / mask.size for one in maps]),
+        np.full(sum(counts), seed),
+        np.repeat([False, True], counts),
+    )
 
 
 def join(batches):
@@ -167,42 +177,14 @@ def test_labels_of_a_new_concept_alone_add_it_and_keep_the_others(beaches, unsee
 def test_labels_of_known_concepts_correct_the_starter(beaches, unseen):
     swapped = keep(beaches[:10], [0, 2, 1])  # the user calls sea sand, and sand sea
     refined = fit(swapped, base=load_starter().classifier)
-    assert set(refined.concepts) == set(NINE)
+    assert set(refined.concepts) == {*load_starter().concepts, "sea"}
     assert recall(refined, keep([unseen], [0, 2, 1])[0], "sand") > 0.9
 
 
-def name_photo(pixels):
-    """The share of a photo that the starter gives to each concept."""
-    starter = load_starter()
-    examples = describe_examples(Scene(Image.fromarray(pixels), Image.new("L", pixels.shape[1::-1])), 0)
-    best, confidence, _ = starter.name_regions(examples.regions)
-    shares = np.bincount(best, examples.area * (confidence >= starter.threshold), len(NINE))
-    return dict(zip(starter.concepts, shares, strict=True))
-
-
-def test_the_starter_names_a_landscape_and_little_of_a_close_up():
-    from sklearn.datasets import load_sample_image
-
-    starter = load_starter()
-    assert (starter.concepts, starter.sets) == (NINE, {"scene": VERSION})
-    assert len(starter.encode()) < 5e6
-    landscape = name_photo(load_sample_image("china.jpg"))
-    assert min(landscape["sky"], landscape["foliage"]) > 0.1
-    assert sum(name_photo(data.coffee()).values()) < 0.2
-
-
-def test_the_starter_is_rebuilt_from_a_folder_of_scenes(tmp_path):
-    (tmp_path / "classes.txt").write_text("void\nsky\nsea\nsand\nbuilding\n")
-    for part, seeds in (("train", range(6)), ("val", range(6, 8))):
-        for folder in ("images", "masks"):
-            (tmp_path / part / folder).mkdir(parents=True)
-        for seed in seeds:
-            pixels, mask = make_beach(seed, 256, 256)
-            if not seed:
-                pixels, mask = np.dstack([data.brick()[:256, :256]] * 3), 0 * mask + 4
-            Image.fromarray(pixels).save(tmp_path / part / "images" / f"{seed}.jpg")
-            Image.fromarray(mask).save(tmp_path / part / "masks" / f"{seed}.png")
-    model = Model.decode(build_starter(tmp_path, rounds=1).encode(), "built")
-    assert model.concepts == tuple(KINDS)[:9]
-    assert (len(model.trained_on), model.scores["photos"]) == (6, 2)
-    assert model.scores["pixel_rate"] > 0.9
+def test_a_network_of_format_1_has_one_threshold_and_keeps_its_caution(network, unseen):
+    cautious = replace(network, caution=np.tile(np.float32([0, 1, 6]), (3, 1)))
+    settings, arrays = cautious.pack()
+    del settings["features"], settings["separable"], arrays["thresholds"]
+    scores = Network.unpack(settings, arrays).predict(unseen.regions)
+    np.testing.assert_array_equal(scores, cautious.predict(unseen.regions))
+    assert scores.max() < network.predict(unseen.regions).max()

@@ -46,9 +46,14 @@ class Network:
     temperature: np.ndarray  # divides the logits: for fragments, and for whole regions
     projection: Layers  # from `locate` to the space of `embed`
     replay: np.ndarray  # int8 inputs of the second stage, which stand for the labels when it is extended
-    # A row for each concept, as `weigh_setting` takes them. Training leaves them at 0.
+    # A row for each concept, as `weigh_setting` takes them. Only the starter of format 1
+    # and the models that add to it have any but zeros.
     caution: np.ndarray
+    # The chance that each concept needs for its score to reach the default threshold.
+    thresholds: np.ndarray
     features: tuple[str, ...]  # the sets that it learned from
+    # Whether its features are so good that a plane, fitted to a few labels, sets a new concept apart.
+    separable: bool = False
 
     @property
     def settings(self) -> NetworkSettings:
@@ -57,6 +62,12 @@ class Network:
     @property
     def sets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.features, MAP_SET]))
+
+    @property
+    def silent(self) -> tuple[str, ...]:
+        """The concepts that it lists but had no labels of. They always score 0."""
+        taught = self.second[-1][:-1].any(axis=0)
+        return tuple(concept for concept, known in zip(self.concepts, taught, strict=False) if not known)
 
     def predict(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), len(self.concepts)), np.float32)
@@ -67,7 +78,7 @@ class Network:
             out[rows] = softmax(logits / temperature)[:, :-1]
         if self.caution.any():
             out *= weigh_setting(places, regions.starts, out, self.caution)[:, None]
-        return out
+        return _apply_thresholds(out, self.thresholds)
 
     def embed(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), self.projection[0].shape[1]), np.float32)
@@ -97,6 +108,7 @@ class Network:
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings: dict[str, Any] = {"concepts": list(self.concepts), "features": self.features, "depths": {}}
+        settings["separable"] = self.separable
         arrays = {}
         for field in fields(self):
             value = getattr(self, field.name)
@@ -117,7 +129,9 @@ class Network:
         plain: dict[str, Any] = {
             name: arrays[name] for name in ("centre", "scale", "temperature", "replay", "caution")
         }
-        network = cls(tuple(settings["concepts"]), **layers, **plain, features=read_features(settings))
+        concepts, separable = tuple(settings["concepts"]), bool(settings.get("separable"))
+        plain["thresholds"] = arrays.get("thresholds", np.full(len(concepts), DEFAULT_THRESHOLD))
+        network = cls(concepts, **layers, **plain, features=read_features(settings), separable=separable)
         vector, place = np.zeros((1, len(network.centre))), map_columns(np.zeros((1, WIDTH)))
         ((_, trial),) = network.prepare(vector, place, np.array([0, 1]))
         located = run_layers(network.projection, locate(network.second, trial))[0]
@@ -131,6 +145,16 @@ def standardise(features: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> 
     values = np.subtract(features, centre, dtype=np.float32)
     values *= scale
     return np.clip(values, -_LIMIT, _LIMIT, out=values)
+
+
+def _apply_thresholds(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Lower the scores of a region whose best concept needs more than the default. Their order stays."""
+    best = scores.argmax(axis=1)
+    for concept in np.flatnonzero(thresholds > DEFAULT_THRESHOLD):
+        chance = scores[best == concept, concept]
+        score = np.interp(chance, [0, thresholds[concept], 1], [0, DEFAULT_THRESHOLD, 1])
+        scores[best == concept] *= (score / chance)[:, None]
+    return scores
 
 
 def locate(second: Layers, inputs: np.ndarray) -> np.ndarray:

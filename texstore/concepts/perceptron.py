@@ -65,7 +65,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def draw_batches(
-    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, size: int, noise: Noise
+    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, size: int, noise: Noise, jitter: float = 0.4
 ) -> Batches:
     """Yield batches without end. Blending pairs of rows (mixup) and adding noise keep it from overfitting."""
     ends = np.cumsum(weights)
@@ -75,7 +75,7 @@ def draw_batches(
         blend = noise.random.beta(0.2, 0.2, (size, 1)).astype(np.float32)
         values += blend * (values[::-1] - values)
         values *= noise.dropout(values.shape, 0.2)
-        values += 0.4 * noise.normal(values.shape)
+        values += jitter * noise.normal(values.shape)
         yield values, wanted + blend * (wanted[::-1] - wanted)
 
 

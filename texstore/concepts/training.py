@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from texstore.concepts.classifier import Examples, Stream
 from texstore.concepts.network import (
+    DEFAULT_THRESHOLD,
     MAP_SET,
     REPLAY_UNIT,
     Network,
@@ -53,6 +54,7 @@ _BASE_WORTH = 400  # labels that weigh as much as all that the base knows
 _LARGEST_SHARE = 0.8  # of a batch, for the labels
 _TOLERATED_LOSS = 0.002  # what a new concept may take of the old ones' fragments, and of their whole regions
 _LARGEST_MARGIN = 3.0  # of a new concept's logit
+_MARGIN, _SHARPNESS = 0.4, 2  # a plane claims what lies beyond this logit, and so many times as surely
 
 
 def fit_network(
@@ -66,10 +68,10 @@ def fit_network(
 ) -> Network:
     """Train on one pass of a stream, whose `shares` have a column for each of `concepts`.
 
-    With a `base`, the labels add to what it knows, and its other concepts follow `concepts` in the
-    result. A concept with no label, here or in the base, always scores 0.
+    With a `base`, the labels add to what it knows. The result has the base's features, and the base's other
+    concepts follow `concepts`. A concept with no label, here or in the base, always scores 0.
     """
-    sample = draw_sample(stream, features, most=most_examples, seed=seed)
+    sample = draw_sample(stream, features if base is None else base.features, most=most_examples, seed=seed)
     if sample is None or (base is None and not sample.shares[:, :-1].any()):
         raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
     noise = Noise(np.random.default_rng(seed))
@@ -79,7 +81,12 @@ def fit_network(
             network = replace(train_network(sample, tuple(concepts), noise), features=tuple(features))
         else:
             network = extend_network(base, sample, tuple(concepts), noise)
-        return replace(network, projection=[_find_axes(locate(network.second, network.replay_inputs()))])
+        return add_projection(network)
+
+
+def add_projection(network: Network) -> Network:
+    """Give the network with the axes of its `embed`, found from its replay vectors."""
+    return replace(network, projection=[_find_axes(locate(network.second, network.replay_inputs()))])
 
 
 def _find_axes(points: np.ndarray) -> np.ndarray:
@@ -183,26 +190,40 @@ def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:
     return (mixed >> np.uint64(32)).astype(np.int64)
 
 
+class Schedule(NamedTuple):
+    steps: int
+    jitter: float = 0.4  # the noise on the inputs, in standard deviations
+    decay: float = 0.2  # of the weights
+
+
 def train_network(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> Network:
     """Train both stages on the labels alone, and calibrate the confidence."""
     if np.count_nonzero(sample.shares.any(axis=0)) == 1:
         # With one concept and nothing else, all would be that concept. The rest of its photos may not be.
         sample.shares[:, -1] = 0.5 * (sample.shares.sum(axis=1) == 0)
     temperature = _calibrate(sample, concepts, noise)
-    network, inputs = _train(sample, concepts, noise)
+    network, inputs = train_stages(sample, concepts, noise)
     return replace(network, temperature=temperature, replay=choose_replay(inputs, sample, REPLAY, noise))
 
 
-def _train(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> tuple[Network, np.ndarray]:
+def train_stages(
+    sample: Sample,
+    concepts: tuple[str, ...],
+    noise: Noise,
+    weights: np.ndarray | None = None,
+    schedule: Schedule | None = None,
+) -> tuple[Network, np.ndarray]:
     """Give an uncalibrated network, and its second stage's inputs for the sample."""
-    weights, targets, classes = sample.weigh(), sample.targets(), len(concepts) + 1
-    size, steps = min(BATCH, 16 + 2 * int(np.count_nonzero(weights))), 120 + count_steps(sample)
+    weights = sample.weigh() if weights is None else weights
+    steps, jitter, decay = schedule or Schedule(120 + count_steps(sample))
+    targets, classes = sample.targets(), len(concepts) + 1
+    size = min(BATCH, 16 + 2 * int(np.count_nonzero(weights)))
     unlabelled = np.r_[~targets[:, :-1].any(axis=0), False]
 
     def train(inputs: np.ndarray, widths: tuple[int, ...], steps: int) -> Layers:
         start = make_layers([inputs.shape[1], *widths, classes], noise.random)
-        batches = draw_batches(inputs, targets, weights, size, noise)
-        layers = train_layers(start, batches, noise, steps=steps, rate=3e-3, decay=0.2, dropout=0.15)
+        batches = draw_batches(inputs, targets, weights, size, noise, jitter)
+        layers = train_layers(start, batches, noise, steps=steps, rate=3e-3, decay=decay, dropout=0.15)
         layers[-1][:, unlabelled], layers[-1][-1, unlabelled] = 0, NEVER
         return layers
 
@@ -229,6 +250,7 @@ def _train(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> tuple[Net
         projection=[],
         replay=np.empty(0, np.int8),
         caution=np.zeros((len(concepts), 3), np.float32),
+        thresholds=np.full(len(concepts), DEFAULT_THRESHOLD, np.float32),
         features=(),
     )
     prepare_sample(network, sample, inputs)
@@ -243,7 +265,7 @@ def _calibrate(sample: Sample, concepts: tuple[str, ...], noise: Noise) -> np.nd
         return temperature
     held = np.isin(images, noise.random.permutation(photos)[::5])
     rest, test = sample.select(np.flatnonzero(~held)), sample.select(np.flatnonzero(held))
-    network, _ = _train(rest, concepts, noise)
+    network, _ = train_stages(rest, concepts, noise)
     inputs = prepare_sample(network, test).astype(np.float32)
     logits, targets = run_layers(network.second, inputs)[0], test.targets() * rest.shares.any(axis=0)
     trials = np.geomspace(0.5, 3, 40, dtype=np.float32)
@@ -306,6 +328,9 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
     answers = run_layers(base.second, old)[0].argmax(axis=1)
     alike = old[np.argsort(answers, kind="stable")]
     replayed, chances = _add_unlabelled(base, old, inputs[np.flatnonzero(weights == 0)[:REPLAY]])
+    planes = None
+    if base.separable and new.any():
+        planes = _fit_planes(old, inputs, labels * weights, targets[:, new])
 
     def mix_batches() -> Batches:
         label_batches = draw_batches(inputs, targets, weights, size, noise)
@@ -315,21 +340,37 @@ def extend_network(base: Network, sample: Sample, concepts: tuple[str, ...], noi
             rows = noise.random.integers(len(alike), size=size)
             values += np.float32(0.6 * (1 - share)) * (alike[rows] - alike[rows - 1])
             kept = widen(softmax(run_layers(base.second, old_values)[0]), base.concepts)
+            if planes is not None:
+                # The base calls a car a vehicle. Where the labels say car, its answer must give way.
+                claims = softmax(run_layers(planes, old_values)[0])
+                kept *= claims[:, -1:]
+                kept[:, new] = claims[:, :-1]
             yield np.vstack([values, old_values]), np.vstack([wanted, kept])
 
     start, steps = [*base.second[:-1], last], 400 + count_steps(sample)
     second = train_layers(start, mix_batches(), noise, steps=steps, rate=6e-4, decay=0, dropout=0)
     second[-1][:, never] = last[:, never]
-    # The more labels there are, the more they alone decide where a new concept ends.
-    margin = _measure_margin(second, old[answers < len(base.concepts)], new, noise)
-    second[-1][-1, new] += margin * (1 - share / _LARGEST_SHARE)
+    if planes is None:
+        # The more labels there are, the more they alone decide where a new concept ends.
+        margin = _measure_margin(second, old[answers < len(base.concepts)], new, noise)
+        second[-1][-1, new] += margin * (1 - share / _LARGEST_SHARE)
 
-    # Labels show where a concept really occurs, so the base's doubts about its setting fade with them.
+    # Labels show where a concept really occurs, so the base's doubts about it fade with them.
     caution = widen(np.vstack([base.caution, np.zeros(3)]).T, base.concepts).T[:-1]
-    caution[:, 1:] *= 20 / (20 + labels * (weights @ targets)[:-1, None])
+    given = labels * (weights @ targets)[:-1]
+    caution[:, 1:] *= 20 / (20 + given[:, None])
+    excess = widen(np.r_[base.thresholds - DEFAULT_THRESHOLD, 0][None], base.concepts)[0, :-1]
+    thresholds = DEFAULT_THRESHOLD + excess * np.minimum(5 / np.maximum(given, 1), 1).astype(np.float32)
     fresh = choose_replay(inputs, sample, int(np.ceil(share * REPLAY)), noise)
     replay = noise.random.permutation(np.vstack([fresh, base.replay])[:REPLAY])
-    return replace(base, concepts=names, second=second, replay=replay, caution=np.ascontiguousarray(caution))
+    return replace(
+        base,
+        concepts=names,
+        second=second,
+        replay=replay,
+        caution=np.ascontiguousarray(caution),
+        thresholds=thresholds,
+    )
 
 
 def _add_unlabelled(base: Network, old: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -341,6 +382,28 @@ def _add_unlabelled(base: Network, old: np.ndarray, others: np.ndarray) -> tuple
     others = others.astype(np.float32)
     sure = softmax(run_layers(base.second, others)[0]).max(axis=1) ** 2
     return np.vstack([old, others]), np.r_[np.full(len(old), 1 / len(old)), 0.05 * sure / (len(sure) + 100)]
+
+
+def _fit_planes(old: np.ndarray, inputs: np.ndarray, counts: np.ndarray, targets: np.ndarray) -> Layers:
+    """Set each new concept's labels apart from the replay vectors and the other labels, by a plane.
+
+    `counts` says for how many labels each of `inputs` stands. The layer's last output is for no new concept.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    rows = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), REPLAY)]
+    layer = np.zeros((old.shape[1] + 1, targets.shape[1] + 1), np.float32)
+    for column, target in enumerate(targets.T):
+        own = np.argsort(-counts * target, kind="stable")[: min(np.count_nonzero(counts * target), REPLAY)]
+        ours = (counts * target)[own]
+        others = np.r_[np.full(len(old), _BASE_WORTH / len(old)), (counts * (1 - target))[rows]]
+        plane = LogisticRegression(C=1.5, max_iter=200).fit(
+            np.vstack([inputs[own], old, inputs[rows]], dtype=np.float32),
+            np.arange(len(ours) + len(others)) < len(ours),
+            np.r_[ours / ours.sum(), others / others.sum()],
+        )
+        layer[:, column] = _SHARPNESS * np.r_[plane.coef_[0], plane.intercept_ - _MARGIN]
+    return [layer]
 
 
 def _measure_margin(second: Layers, old: np.ndarray, new: np.ndarray, noise: Noise) -> float:
