@@ -33,11 +33,14 @@ from pydantic import (
 from texstore.backends import Location, absolute, is_url
 from texstore.catalogs import load_catalog
 from texstore.errors import InputError, TexstoreError
+from texstore.exports.formats import check_format
+from texstore.exports.target import resolve_target
 from texstore.options import Option, read_options
 from texstore.pipeline.cluster.client import check_address
 from texstore.pipeline.ingest.recipe import Recipe, resolve_sets
 from texstore.settings import read_toml
 
+from .export import export
 from .ingest import ingest
 
 _SECONDS = {
@@ -173,7 +176,7 @@ class _RecipeTable(_Table):
 
 
 def _declare_key(option: Option) -> Any:
-    """Give the type and the default of the key that stands for one of ingest's options."""
+    """Give the type and the default of the key that stands for an option."""
     kinds = [Place] if option.is_path else [_STRICT.get(kind, kind) for kind in option.types]
     one = functools.reduce(operator.or_, kinds)
     many: Any = Annotated[list[one], BeforeValidator(_listed)]  # type: ignore[valid-type]
@@ -190,6 +193,27 @@ RecipeTable: Any = create_model(
 )
 Source: Any = create_model(
     "Source", __base__=_Source, **{name: key for name, key in _KEYS.items() if name not in _NOT_OF_SOURCE}
+)
+
+
+class _Export(_Table):
+    format: str
+    out: Place
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = self.model_dump()
+        check_format(self.format, for_tables=bool(given["table"] or given["sets"]), merge=given["merge"])
+        resolve_target(self.out)
+        return self
+
+
+# A scheduled export is of the whole newest version. Each other option of export is a key of [[exports]].
+_NOT_OF_EXPORT = {*_Export.model_fields, "store", "version", "since"}
+Export: Any = create_model(
+    "Export",
+    __base__=_Export,
+    **{one.name: _declare_key(one) for one in read_options(export.plain) if one.name not in _NOT_OF_EXPORT},
 )
 
 
@@ -221,6 +245,7 @@ class Schedules(_Table):
     update: Schedule = Schedule(interval="15 minutes")  # type: ignore[arg-type]
     retrain: Schedule = Schedule(interval="1 hour")  # type: ignore[arg-type]
     compact: Schedule = Schedule(cron="30 3 * * *")
+    export: Schedule = Schedule(cron="0 4 * * *")
 
 
 class PrefectTable(_Table):
@@ -241,6 +266,7 @@ class Archive(_Table):
     store: Place = "texstore.zarr"
     catalog: Annotated[str, AfterValidator(_catalog)] | None = None
     sources: Annotated[list[Source], BeforeValidator(_listed)] = []
+    exports: Annotated[list[Export], BeforeValidator(_listed)] = []
     recipe: RecipeTable = RecipeTable()
     cluster: ClusterTable = ClusterTable()
     schedules: Schedules = Schedules()
@@ -250,6 +276,8 @@ class Archive(_Table):
     def _check(self) -> Self:
         if not self.sources:
             raise ValueError('it names no photos. Add the lines [[sources]] and photos = "FOLDER".')
+        if "export" in self.schedules.model_fields_set and self.schedules.export.enabled and not self.exports:
+            raise ValueError("it schedules an export but names none. Add [[exports]], with format and out.")
         return self
 
     def choose_options(self, source: Source) -> dict[str, Any]:

@@ -32,7 +32,7 @@ from . import flow
 from .archive import Schedule, load_archive
 from .compact import compact
 from .processes import follow_parent
-from .scheduled import retrain, update_archive
+from .scheduled import export_archive, retrain, update_archive
 
 POLL_SECONDS = 2
 AT_START = "at-start"
@@ -92,20 +92,25 @@ def _await_server(client: SyncPrefectClient) -> None:
 
 
 def dispatch(name: str, archive: str, **shared: Any) -> None:
-    """Serve the flows until SIGTERM. `shared` are the parameters of all: store, workers and scheduler."""
-    plan = load_archive(archive).schedules
+    """Serve the flows until SIGTERM. `shared` are their parameters: store, workers and scheduler."""
+    settings = load_archive(archive)
+    plan = settings.schedules
     client = get_client(sync_client=True)
     _await_server(client)
     runner = Runner(name, query_seconds=POLL_SECONDS, prefetch_seconds=0, limit=1)
     # It would say at each poll that a run is waiting its turn.
     logging.getLogger("prefect.runner").addFilter(lambda record: "at capacity" not in str(record.msg))
 
-    def deploy(job: flow[..., Any], schedule: Schedule, **own: str) -> Any:
+    def deploy(job: flow[..., Any], schedule: Schedule, parameters: dict[str, Any]) -> Any:
         times = translate(schedule, plan.timezone)
-        return runner.add_flow(job.real, name=name, schedules=times, parameters=shared | own)
+        return runner.add_flow(job.real, name=name, schedules=times, parameters=parameters)
 
-    updates = deploy(update_archive, plan.update, archive=archive)
-    deployments = [updates, deploy(retrain, plan.retrain), deploy(compact, plan.compact)]
+    updates = deploy(update_archive, plan.update, shared | {"archive": archive})
+    deployments = [updates, deploy(retrain, plan.retrain, shared), deploy(compact, plan.compact, shared)]
+    if settings.exports:
+        deployments.append(
+            deploy(export_archive, plan.export, {"archive": archive, "store": shared["store"]})
+        )
     close_abandoned_runs(client, deployments)
     if plan.update.enabled:
         client.create_flow_run_from_deployment(updates, tags=[AT_START])

@@ -13,18 +13,19 @@ from texstore.backends import Location, choose_store
 from texstore.errors import UsageError
 from texstore.flows.classify import classify as classify_flow
 from texstore.flows.compact import compact as compact_flow
+from texstore.flows.export import export as export_flow
 from texstore.flows.ingest import backfill as backfill_flow
 from texstore.flows.ingest import ingest as ingest_flow
 from texstore.flows.train import train as train_flow
 from texstore.options import as_list
-from texstore.reports import current_progress
 
 ingest = ingest_flow.plain
 backfill = backfill_flow.plain
 train = train_flow.plain
 classify = classify_flow.plain
 compact = compact_flow.plain
-for _function in (ingest, backfill, train, classify, compact):
+export = export_flow.plain
+for _function in (ingest, backfill, train, classify, compact, export):
     _function.__module__ = __name__  # where pickle finds the function, and not the flow
 
 
@@ -199,48 +200,6 @@ def index(
 
     with running(workers, scheduler) as runner:
         return index_store(choose_store(store), runner, rebuild=rebuild, by=as_list(by))
-
-
-def export(
-    store: Location | None = None,
-    *,
-    format: str,
-    out: Location,
-    table: str | None = None,
-    sets: Sequence[str] | None = None,
-    version: int | None = None,
-) -> texstore.ExportReport:
-    """Write regions, features or predictions in another format.
-
-    Parameters
-    ----------
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
-    format : name
-        parquet, zarr, csv, coco, xmp or masks.
-    out : path
-        A file; for zarr, xmp and masks a folder.
-    table : {'regions', 'patches', 'images'}, optional
-        For parquet, zarr and csv. By default regions; for zarr, all.
-    sets : list of name, optional
-        The feature sets to include. By default all; for csv, none.
-    version : int, optional
-        An earlier version of the store. By default, the newest.
-
-    Returns
-    -------
-    ExportReport
-        What was written, and where.
-
-    Examples
-    --------
-    >>> report = texstore.export("texstore.zarr", format="parquet", out="regions.parquet")
-    """
-    from texstore.exports.formats import export_store
-    from texstore.store.snapshot import Snapshot
-
-    snapshot = Snapshot.open(choose_store(store), version)
-    return export_store(snapshot, format, out, table=table, sets=sets, progress=current_progress.get())
 
 
 def export_labels(

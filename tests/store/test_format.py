@@ -43,6 +43,8 @@ def test_a_format_1_model_still_predicts(released):
 
 def test_a_part_of_several_shards_is_sound(released):
     snapshot = texstore.open(released / "store").snapshot
-    part = write_part(snapshot.storage, "maps", {"regions": ["a"] * 1100, "training": [""] * 1100})
+    part = write_part(
+        snapshot.storage, "maps", {"regions": ["a"] * 1100, "training": [""] * 1100, "reduction": [""] * 1100}
+    )
     finding = check_part(snapshot, "maps", part)
     assert finding.is_sound and "training/c.2" in finding.names

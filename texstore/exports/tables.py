@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import functools
 import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +21,13 @@ from zarr.codecs import BloscCodec, ZstdCodec
 
 from texstore.errors import UsageError
 from texstore.exports.target import Advance, replacing, starts_with
-from texstore.store.fields import IMAGE_FIELDS, Field, name_dimension, read_fields, row_fields
+from texstore.store.changes import Feed, find_grid, join_ranges
+from texstore.store.fields import Field, name_dimension, table_fields
 from texstore.store.snapshot import IdRanges, Snapshot, list_live, list_tables
 
 BATCH_BYTES = 2**24
 
+CHANGE = "change"
 _MEMBERS = "texstore_export"
 
 _CSV_OPENINGS = [
@@ -36,71 +38,108 @@ _CSV_OPENINGS = [
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]{0,64}[=+\-@＝＋－＠])|^(?=[\t\r])")
 
 
-class Table(NamedTuple):
+@dataclass
+class Table:
+    """The rows of one table that are to be written: all in the results, or those that a feed lists."""
+
     snapshot: Snapshot
     dimension: str  # also the name of the first field, the id
     fields: dict[str, Field]
     runs: IdRanges
+    deletes: IdRanges  # those of `runs` that have left the results
+    feed: Feed | None
 
     @property
     def batch_rows(self) -> int:
         width = sum(4 * field.width or 32 for field in self.fields.values())
         return max(1, min(len(self.runs), BATCH_BYTES // width // 8 * 8))
 
+    def read(self, ids: np.ndarray) -> dict[str, np.ndarray]:
+        """Read some rows. A deleted one has only its id and its `change`: the rest is masked."""
+        deleted = _are_among(self.deletes, ids)
+        columns = {}
+        for name, field in self.fields.items():
+            if name in (self.dimension, CHANGE) or not deleted.any():
+                columns[name] = field.read(self.snapshot, ids)
+            else:
+                columns[name] = np.ma.masked_all(
+                    (len(ids), field.width) if field.axis else len(ids), field.dtype
+                )
+                if not deleted.all():
+                    columns[name][~deleted] = field.read(self.snapshot, ids[~deleted])
+        return columns
+
     def read_batches(self) -> Iterator[dict[str, np.ndarray]]:
-        """Each is read while the caller writes the one before."""
+        """Yield all the rows. Each batch is read while the caller writes the one before."""
         step = self.batch_rows
-
-        def read(start: int) -> dict[str, np.ndarray]:
-            return read_fields(self.snapshot, self.fields, self.runs.ids(slice(start, start + step)))
-
         with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(read, 0)
-            for start in range(0, len(self.runs), step):
-                batch, coming = coming.result(), pool.submit(read, start + step)
+            coming = pool.submit(self.read, self.runs.ids(slice(step)))
+            for stop in range(step, len(self.runs) + step, step):
+                batch, coming = (
+                    coming.result(),
+                    pool.submit(self.read, self.runs.ids(slice(stop, stop + step))),
+                )
                 yield batch
 
     def describe(self) -> dict[str, Any]:
         manifest = self.snapshot.manifest
         return {
+            "store": manifest.identity,
             "version": manifest.version,
+            **({"since": self.feed.since} if self.feed else {}),
             "recipe": manifest.recipe,
             "sets": {name: entry["version"] for name, entry in manifest.sets.items() if name in self.fields},
             "model": manifest.predicted_by or "",
         }
 
 
-def _read_of_image(image: Field, field: Field, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
-    images, which = np.unique(image.read(snapshot, ids), return_inverse=True)
-    return field.read(snapshot, images)[which]
+def open_tables(
+    snapshot: Snapshot, names: Sequence[str], sets: Sequence[str] | None, feed: Feed | None = None
+) -> list[Table]:
+    """Open tables by name. `sets` are the feature sets to keep, in whichever has them; None keeps all."""
+    grids, known = [find_grid(snapshot, name) for name in names], snapshot.manifest.sets
+    for wanted in sets or ():
+        if wanted not in known or known[wanted]["grid"] not in grids:
+            tables = {grid: table for table, grid in list_tables(snapshot).items()}
+            choices = ", ".join(f"{name} (--table {tables[entry['grid']]})" for name, entry in known.items())
+            raise UsageError(f"This table has no feature set {wanted!r}. The store has: {choices}.")
+    return [_open_table(snapshot, grid, sets, feed) for grid in grids]
 
 
-def open_table(snapshot: Snapshot, name: str, sets: Sequence[str] | None) -> Table:
-    """`sets` are the feature sets to keep, of those that the table has; None keeps all."""
-    tables = list_tables(snapshot)
-    if name not in tables:
-        raise UsageError(f"There is no table {name!r}. Choose from: {', '.join(tables)}.")
-    grid = tables[name]
-    dimension, own = name_dimension(grid), row_fields(snapshot.manifest, grid)
-    fields = {}
-    if "image" in own:
-        fields["image"] = own["image"]
-        for place in ("root", "path"):
-            read = functools.partial(_read_of_image, own["image"], IMAGE_FIELDS[place])
-            fields[place] = IMAGE_FIELDS[place]._replace(read=read)
-    unwanted = () if sets is None else snapshot.manifest.sets.keys() - set(sets)
-    fields |= {key: field for key, field in own.items() if key not in unwanted}
-    identity = Field("int64", f"the {dimension}'s id in the store", lambda _, ids: ids)
-    return Table(snapshot, dimension, {dimension: identity} | fields, list_live(snapshot, grid))
+def _open_table(snapshot: Snapshot, grid: int, sets: Sequence[str] | None, feed: Feed | None) -> Table:
+    dimension = name_dimension(grid)
+    fields = {dimension: Field("int64", f"the {dimension}'s id in the store", lambda _, ids: ids)}
+    fields |= table_fields(snapshot.manifest, grid, sets)
+    if feed is None:
+        return Table(snapshot, dimension, fields, list_live(snapshot, grid), IdRanges.of(np.arange(0)), None)
+    upserts, deletes = feed.rows(grid, sets)
+
+    def read_change(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+        return np.where(_are_among(deletes, ids), "delete", "upsert").astype(object)
+
+    fields[CHANGE] = Field("object", "upsert, or delete for a row that has left the results", read_change)
+    return Table(snapshot, dimension, fields, join_ranges(upserts, deletes), deletes, feed)
+
+
+def _are_among(ranges: IdRanges, ids: np.ndarray) -> np.ndarray:
+    return ranges.count_below(ids + 1) > ranges.count_below(ids)
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
-    """Vectors and boxes become lists of a fixed size. What has not been computed, and so is NaN, is null."""
+    """Convert a column. Vectors and boxes become lists of a fixed size, and what is NaN or masked null."""
+    masked, values = np.ma.getmaskarray(values), _fill_masked(values)
     if values.ndim == 1:
-        return pa.array(values, pa.string() if values.dtype == object else None, from_pandas=True)
-    lacking = np.isnan(values[:, 0])
+        kind = pa.string() if values.dtype == object else None
+        return pa.array(values, kind, mask=masked | (values != values))  # NaN and NaT differ from themselves
+    lacking = np.isnan(values[:, 0]) | masked[:, 0]
     mask = pa.array(lacking) if lacking.any() else None
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1], mask=mask)
+
+
+def _fill_masked(values: np.ndarray) -> np.ndarray:
+    return np.ma.filled(
+        values, {"O": "", "f": np.nan, "M": np.datetime64("NaT", "s")}.get(values.dtype.kind, -1)
+    )
 
 
 def write_parquet(table: Table, out: Path, advance: Advance) -> None:
@@ -172,7 +211,8 @@ def _write_group(group: zarr.Group, table: Table, advance: Advance) -> None:
     start = 0
     for batch in table.read_batches():
         rows = len(batch[table.dimension])
-        for name, values in batch.items():
+        for name, column in batch.items():
+            values = _fill_masked(column)
             arrays[name][start : start + rows] = (
                 values.astype(np.int64) if values.dtype.kind == "M" else values
             )
@@ -201,9 +241,8 @@ def _to_cells(values: np.ndarray) -> Iterator[pa.Array]:
     for column in values.T if values.ndim == 2 else [values]:
         if column.dtype.kind == "O":
             texts = to_arrow(column).dictionary_encode()
-            yield pa.array([_FORMULA.sub(r"\1'", text) for text in texts.dictionary.to_pylist()]).take(
-                texts.indices
-            )
+            safe = [_FORMULA.sub(r"\1'", text) for text in texts.dictionary.to_pylist()]
+            yield pa.array(safe, pa.string()).take(texts.indices)
         elif column.dtype.kind == "M":
             yield to_arrow(column).cast(pa.string()).fill_null("")
         else:

@@ -7,7 +7,8 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,10 +34,25 @@ class ExportReport:
     written: int = 0
     unit: str = "row"  # what was counted
     problems: list[Problem] = field(default_factory=list)  # the photos that were left out
+    removed: int = 0  # orphaned files that were deleted or, with `since`, the written rows that are deletes
+    since: int | None = None
+    expired: bool = False  # whether version `since` has, so that every row was written
 
     def summary(self) -> list[str]:
         count = f"{self.written:,} patches" if self.unit == "patch" else count_of(self.written, self.unit)
         lines = [f"Wrote {count} of version {self.version} to {self.out}."]
+        if self.since is not None:
+            upserts, deletes = (
+                count_of(self.written - self.removed, "upsert"),
+                count_of(self.removed, "delete"),
+            )
+            lines.append(
+                f"Since version {self.since}: {upserts} and {deletes}. Next, give --since {self.version}."
+            )
+        elif self.removed:
+            lines.append(f"Removed {count_of(self.removed, 'orphaned ' + self.unit)}.")
+        if self.expired:
+            lines.append(f"Version {self.since} has expired, so every row in the results is an upsert.")
         if self.problems:
             lines.append(f"Left out: {count_of(len(self.problems), 'photo')}.")
         return lines + list_problems(self.problems)
@@ -131,27 +147,43 @@ class Tree:
         self.has_record = self._record.is_file()
         self._earlier = set(self._record.read_bytes().split()) if self.has_record else set()
         self._written: set[bytes] = set()
+        self._named: dict[
+            str, bytes | None
+        ] = {}  # this export's files, and the checksums of what they replace
+        self.removed = 0
+        self.overtaken: list[str] = []  # the files that another program wrote while the export ran
 
     def is_own(self, path: Path) -> bool:
-        return not path.is_symlink() and path.is_file() and _checksum(path.read_bytes()) in self._earlier
+        return _read_checksum(path) in self._earlier
 
     def list_files(self) -> Iterator[Path]:
         return _list_files(self.out)
 
     @contextlib.contextmanager
-    def writing(self, *, alone: bool) -> Iterator[None]:
-        """Files move into place at the end. With `alone`, those of earlier exports that are left then go."""
+    def writing(self, *, alone: bool, orphans: Callable[[], Iterable[Path]] = list) -> Iterator[None]:
+        """Move the written files into place at the end, and delete earlier exports' that are left over.
+
+        Those are looked for in the whole folder with `alone`, and otherwise among the `orphans`.
+        """
         with _drafting(self.out, self.out) as self._draft:
             self._draft.mkdir()
             yield
             self._save_record(self._earlier | self._written)
-            for path in self.list_files() if alone else ():
-                if not (self._draft / path.relative_to(self.out)).exists() and self.is_own(path):
+            for path in self.list_files() if alone else orphans():
+                if path.relative_to(self.out).as_posix() not in self._named and self.is_own(path):
                     path.unlink()
+                    self.removed += 1
             for path in _list_files(self._draft):
-                final = self.out / path.relative_to(self._draft)
-                final.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(final)
+                name = path.relative_to(self._draft).as_posix()
+                if _read_checksum(final := self.out / name) in (
+                    None,
+                    self._named[name],
+                    _read_checksum(path),
+                ):
+                    final.parent.mkdir(parents=True, exist_ok=True)
+                    path.replace(final)
+                else:
+                    self.overtaken.append(name)
             if alone:
                 self._save_record(self._written)
 
@@ -160,16 +192,42 @@ class Tree:
             draft.write_bytes(b"\n".join(checksums))
             draft.replace(self._record)
 
-    def write(self, name: str, data: bytes) -> str | None:
-        """Write a file, named by an escaped relative path. If it cannot go there, give the reason."""
+    def write(self, name: str, data: bytes, merge: Callable[[bytes], bytes] | None = None) -> str | None:
+        """Write a file, named by an escaped relative path. If it cannot go there, give the reason.
+
+        Another program's file is kept, unless `merge` makes the new contents from it. It may raise a
+        `ValueError` to decline. A file that would not change is not touched.
+        """
         relative = unescape(name)
-        final, draft = self.out / relative, self._draft / relative
+        final = self.out / relative
         # A bucket's keys can hold any of these, and a link can lead anywhere.
         odd = "\0" in relative or not {"", ".", ".."}.isdisjoint(relative.split("/"))
         if odd or not Path(os.path.realpath(final.parent)).is_relative_to(self.out):
             return "its path would lead out of the export's folder."
-        if os.path.lexists(final) and not self.is_own(final):
-            return f"{name} was made or edited by another program, so it is kept."
+        if relative in self._named:
+            return f"another photo has taken the name {name}."
+        former = _read_file(final)
+        checksum = None if former is None else _checksum(former)
+        is_foreign = os.path.lexists(final) and checksum not in self._earlier
+        if is_foreign:
+            if merge is None or former is None:
+                return f"{name} was made or edited by another program, so it is kept."
+            if not final.stat().st_mode & stat.S_IWUSR:
+                return f"{name} is read-only, so it is kept."
+            try:
+                data = merge(former)
+            except ValueError as error:
+                return f"{name} is kept, since {error}."
+        if data != former and (reason := self._write_draft(name, data, like=final if is_foreign else None)):
+            return reason
+        self._named[relative] = checksum
+        if not is_foreign:
+            self._written.add(_checksum(data))
+        return None
+
+    def _write_draft(self, name: str, data: bytes, like: Path | None) -> str | None:
+        """`like` is another program's file that this will replace. Its owner and permissions carry over."""
+        draft = self._draft / unescape(name)
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("xb") as file:
@@ -180,8 +238,27 @@ class Tree:
             if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
                 raise
             return f"this disk does not allow the name {name} ({error.strerror})."
-        self._written.add(_checksum(data))
+        if like is not None:
+            flush(str(draft))
+            with contextlib.suppress(OSError, AttributeError):  # only root may, and not on every system
+                os.chown(draft, like.stat().st_uid, like.stat().st_gid)
+            with contextlib.suppress(OSError):
+                shutil.copystat(like, draft)
+            os.utime(draft)  # programs notice a changed sidecar by its time
         return None
+
+
+def _read_file(path: Path) -> bytes | None:
+    """Read a plain file. None for a link, a folder, or a file that is missing or unreadable."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            return path.read_bytes()
+    return None
+
+
+def _read_checksum(path: Path) -> bytes | None:
+    data = _read_file(path)
+    return None if data is None else _checksum(data)
 
 
 def _checksum(data: bytes) -> bytes:

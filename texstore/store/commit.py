@@ -89,6 +89,7 @@ class Change:
             self._write_rows(table, rows)
         if self.manifest == self.base.manifest:
             return self.base
+        self._note_generations()
         self.manifest.format = FORMAT
         self.manifest.version, self.manifest.time, self.manifest.note = self.version, time.time(), note
         try:
@@ -113,6 +114,17 @@ class Change:
             if "labels" in self._rows:
                 self._delete_label_draft()
         return self.base.moved_to(self.manifest)
+
+    def _note_generations(self) -> None:
+        """Note for the change feed which tables lost rows, as other values may later fill their ids."""
+        old, new = self.base.manifest, self.manifest
+        new.generations = {table: first for table, first in old.generations.items() if new.tables.get(table)}
+        for table in new.tables.keys() - LEDGER:
+            before, after = old.tables.get(table, []), new.tables[table]
+            name = table.partition("/")[2]
+            same_set = old.sets.get(name, {}).get("version") == new.sets.get(name, {}).get("version")
+            if after and not (before and same_set and _has_all_rows(after, before)):
+                new.generations[table] = self.version
 
     def _write_rows(self, table: str, rows: list[tuple[Any, ...]]) -> None:
         schema, start = TABLES[table].columns, self.base.rows(table)
@@ -161,6 +173,15 @@ class Change:
     def _discard(self) -> None:
         for key in self._written:
             self.base.storage.delete(key)
+
+
+def _has_all_rows(parts: list[Part], earlier: list[Part]) -> bool:
+    if parts[: len(earlier)] == earlier:
+        return True
+    # Where two parts meet, one's stop cancels the other's start. That leaves the edges of the gaps.
+    edges = sorted({part.start for part in parts} ^ {part.stop for part in parts})
+    places = ((bisect.bisect_right(edges, part.start), part.stop) for part in earlier)
+    return all(at % 2 and stop <= edges[at] for at, stop in places)
 
 
 def write_object(snapshot: Snapshot, data: bytes, suffix: str) -> str:

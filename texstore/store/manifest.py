@@ -65,9 +65,12 @@ class Manifest:
     min_confidence: float | None = None  # None for that model's own `threshold`
     keep_days: float = 7  # how long a version is kept after it was replaced
     revision: int = 0  # rises when rows are erased or taken back, so that what was read before is dropped
+    undone: list[list[int]] = field(default_factory=list)  # first and last versions that repairs took back
     pins: dict[str, int] = field(default_factory=dict)
     objects: dict[str, str] = field(default_factory=dict)  # what each file under objects/ is for
     tables: dict[str, list[Part]] = field(default_factory=dict)
+    # By computed table, the version in which it began or last lost rows. Since then it has only gained some.
+    generations: dict[str, int] = field(default_factory=dict)
 
     def copy(self) -> Manifest:
         tables = {table: list(parts) for table, parts in self.tables.items()}

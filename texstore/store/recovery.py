@@ -152,6 +152,7 @@ def revive_newest(storage: Storage) -> list[str] | None:
     if (earlier := next(walk_back(storage), None)) is None:
         return None
     revived = replace(earlier, version=version, revision=earlier.revision + 1, note="repair")
+    revived.undone = [*earlier.undone, [earlier.version + 1, version]]
     storage.replace(manifest_key(version), revived.encode())
     return [_explain_return(earlier.version)]
 
@@ -206,6 +207,7 @@ def _recover(change: Change, advice: list[str]) -> int | None:
     kept = next(
         (one.version for one in history if one.version <= whole.version and _count_labels(one) <= unmoved), 0
     )
+    manifest.undone = [*base.manifest.undone, [kept + 1, base.version]]
     manifest.pins = {name: version for name, version in base.manifest.pins.items() if version <= kept}
     if whole is not base.manifest:
         advice.append(_explain_return(whole.version))

@@ -1,4 +1,4 @@
-"""What a store holds, what changed since a version, and the pins that keep one."""
+"""What a store holds, and the pins that keep a version of it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import NotFoundError
+from texstore.store.changes import Changes as Changes
+from texstore.store.changes import find_changes as find_changes
 from texstore.store.commit import Change, commit
 from texstore.store.fields import threshold
 from texstore.store.files import current_files
@@ -119,44 +121,6 @@ def list_failures(snapshot: Snapshot) -> list[dict[str, str]]:
         for row in rows
     ]
     return sorted(failures, key=lambda failure: (failure["root"], failure["path"]))
-
-
-@dataclass
-class Changes:
-    """Ids that entered or left the results between two versions. A redrawn image changes only its regions."""
-
-    since: int
-    version: int
-    added_images: np.ndarray
-    removed_images: np.ndarray
-    added_regions: np.ndarray
-    removed_regions: np.ndarray
-
-    def summary(self) -> list[str]:
-        return [
-            f"From version {self.since} to {self.version}:",
-            f"  images:  {len(self.added_images):,} added, {len(self.removed_images):,} removed",
-            f"  regions: {len(self.added_regions):,} added, {len(self.removed_regions):,} removed",
-        ]
-
-
-def find_changes(snapshot: Snapshot, since: int) -> Changes:
-    """It works from the tables' own record, so `since` may have expired."""
-    if not 0 <= since <= snapshot.version:
-        raise NotFoundError(
-            f"{snapshot.storage.url}: there is no version {since}; this is {snapshot.version}."
-        )
-    old, was_shown = snapshot.image_states(version=since)
-    new, is_shown = snapshot.image_states()
-    kept = was_shown & is_shown & (old == new)
-    return Changes(
-        since,
-        snapshot.version,
-        added_images=np.flatnonzero(is_shown & ~was_shown),
-        removed_images=np.flatnonzero(was_shown & ~is_shown),
-        added_regions=snapshot.row_ids(np.sort(new[is_shown & ~kept])),
-        removed_regions=snapshot.row_ids(np.sort(old[was_shown & ~kept])),
-    )
 
 
 def pin_version(snapshot: Snapshot, name: str, version: int) -> None:
