@@ -18,7 +18,7 @@ Its examples run in order, after:
 import numpy as np
 
 import texstore
-from texstore import wlc, wsd
+from texstore import FeatureSet, Query, wlc, wsd
 ```"""
 FIRST = ["ingest", "backfill", "train", "classify", "evaluate", "show", "export", "export_labels"]
 
