@@ -14,7 +14,6 @@ from texstore.descriptors.sets import CHANNELS, DEFAULT_GRID, GRIDS
 from texstore.errors import UsageError
 from texstore.options import as_list
 
-DEFAULT_FEATURES = ("scene",)
 _OWNERS = {
     **dict.fromkeys(("space", "grid", "levels", "representative", "affiliation"), "gaussian"),
     "k": "knn",
@@ -50,7 +49,8 @@ def choose_settings(method: str | None = None, **options: Any) -> Settings:
         if (k := given.get("k", 1)) < 1:
             raise UsageError(f"k is {k}; it must be at least 1.")
         return KnnSettings(features or (SIGNATURES["wlc1"],), k)
-    return (LdaSettings if method == "lda" else NetworkSettings)(features or DEFAULT_FEATURES)
+    # With no features, `plan_training` takes the best that the store has.
+    return (LdaSettings if method == "lda" else NetworkSettings)(features)
 
 
 def _name_wsd_set(representative: str, space: str | None, grid: int | None, levels: int | None) -> str:

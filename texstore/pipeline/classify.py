@@ -19,6 +19,7 @@ from texstore.models import (
     list_model,
     load_model,
     load_stored_model,
+    suggest_better_model,
     write_model,
 )
 from texstore.pipeline.compact import tidy
@@ -45,6 +46,7 @@ class ClassifyReport:
     origin: str = ""  # trained, file or starter
     concepts: list[str] = field(default_factory=list)
     min_confidence: float = 0.0
+    hint: str | None = None  # how the store could get better tags
     version: int = 0
     seconds: float = 0.0
 
@@ -60,7 +62,7 @@ class ClassifyReport:
             lines.append(
                 f"Still without features: {count_of(self.waiting, 'region')}. Run `texstore backfill`."
             )
-        return lines
+        return [*lines, self.hint] if self.hint else lines
 
 
 class _Scored(NamedTuple):
@@ -179,6 +181,7 @@ class Classification:
         report, kept = self.report, self.snapshot.manifest.min_confidence
         report.version, report.seconds = self.snapshot.version, round(time.perf_counter() - self.started, 2)
         report.min_confidence = self.model.threshold if kept is None else kept
+        report.hint = suggest_better_model(self.snapshot, self.model)
         return report
 
 

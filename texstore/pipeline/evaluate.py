@@ -22,7 +22,7 @@ from texstore.concepts.scoring import Mistake, Tally, percent
 from texstore.descriptors.picture import resize_map
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.exports.target import check_output, write_output
-from texstore.models import load_model, load_starter
+from texstore.models import choose_starter, load_model, load_starter
 from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode, fit_size
 from texstore.photos.names import shown
@@ -242,7 +242,7 @@ def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, LabelledIma
     usable = keep_usable(snapshot, labelled, model.sets)
     seen = model.has_seen(read_digests(snapshot, usable))
     facts = {
-        "model": "starter" if model is load_starter() else model.id,
+        "model": "starter" if model is load_starter(choose_starter(snapshot)) else model.id,
         "trained_on": int(seen.sum()),
         "scored_on_training_photos": bool(seen.all()),
         "lacking": len(labelled) - len(usable),
@@ -251,8 +251,9 @@ def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, LabelledIma
 
 
 def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, LabelledImages, dict[str, Any]]:
-    settings = split.settings
-    labelled, base, lacking = plan_training(snapshot, settings, split.extend, load_current(snapshot))
+    labelled, base, lacking, settings = plan_training(
+        snapshot, split.settings, split.extend, load_current(snapshot)
+    )
     fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
     if fresh.sum() < 2:
         raise NotReadyError(

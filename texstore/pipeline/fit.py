@@ -7,22 +7,33 @@ import json
 import operator
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import xxhash
 
+from texstore.catalogs import FORMER_NAMES
 from texstore.concepts.classifier import Classifier, Sums
 from texstore.concepts.gaussian import GaussianSettings
 from texstore.concepts.knn import KnnSettings
 from texstore.concepts.lda import LdaSettings
 from texstore.concepts.methods import NetworkSettings, Settings
 from texstore.concepts.model import Model
-from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET
+from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET, Network
 from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
 from texstore.concepts.training import MOST_EXAMPLES, fit_network
 from texstore.errors import NotReadyError, TexstoreError, UsageError
-from texstore.models import SMALL_JOB, STARTER, check_model, have_features, load_starter, require_sets
+from texstore.models import (
+    SMALL_JOB,
+    STARTER,
+    STARTERS,
+    best_features,
+    check_model,
+    have_features,
+    load_starter,
+    require_sets,
+)
 from texstore.names import fold_name
 from texstore.pipeline.examples import (
     IGNORED,
@@ -55,6 +66,7 @@ class TrainingPlan(NamedTuple):
     labelled: LabelledImages
     base: Model | None  # the network to extend, if any
     lacking: int  # labelled photos that are left out, as they await a backfill
+    settings: Settings  # with the default features filled in
 
 
 def plan_training(
@@ -64,6 +76,7 @@ def plan_training(
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
         raise NotReadyError(NO_LABELS)
+    settings = replace(settings, features=settings.features or best_features(snapshot))
     base = (
         _choose_base(snapshot, labels, settings, extend, current)
         if isinstance(settings, NetworkSettings)
@@ -71,7 +84,7 @@ def plan_training(
     )
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
     usable = keep_usable(snapshot, labelled, settings.features)
-    return TrainingPlan(usable, base, len(labelled) - len(usable))
+    return TrainingPlan(usable, base, len(labelled) - len(usable), settings)
 
 
 def keep_usable(snapshot: Snapshot, labelled: LabelledImages, sets: Iterable[str]) -> LabelledImages:
@@ -91,12 +104,13 @@ def _choose_base(
 ) -> Model | None:
     if extend is False:
         return None
-    starter = load_starter()
     try:
-        if starter.classifier.settings != settings:
+        names = [name for name, sets in STARTERS.items() if {*settings.features, MAP_SET} == set(sets)]
+        if not names:
             raise UsageError(
-                "The starter model learned from other features. Leave out --extend or --features."
+                "No starter model learned from these features. Leave out --extend or --features."
             )
+        starter = load_starter(names[0])
         check_model(starter, snapshot, STARTER)
     except TexstoreError:
         if extend:
@@ -118,10 +132,12 @@ def _adds_to(starter: Model, snapshot: Snapshot, labels: np.ndarray, current: Mo
     )
     if len(drawn) < 2:
         return True
-    # With a catalog that lists them, the starter's concepts are not foreign.
-    catalog, known = store_catalog(snapshot), set(map(fold_name, starter.concepts))
-    listed = catalog is not None and known <= set(map(fold_name, catalog.concepts))
-    return listed and bool(drawn - known) and bool(known - drawn)
+    # With a catalog that shares most of them, the starter's concepts are not foreign.
+    catalog, network = store_catalog(snapshot), cast(Network, starter.classifier)
+    known = {*network.concepts, *FORMER_NAMES}
+    shared = known & set(map(fold_name, catalog.concepts if catalog else ()))
+    adds_one = bool(drawn - (known - set(network.silent)))
+    return 2 * len(shared) > len(known) and adds_one and 2 * len(drawn & shared) <= len(shared)
 
 
 class Fitted(NamedTuple):

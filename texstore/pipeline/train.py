@@ -15,7 +15,7 @@ from texstore.concepts.model import Model
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
 from texstore.exports.target import check_output, write_output
-from texstore.models import have_features, list_model, load_model, write_model
+from texstore.models import best_features, have_features, list_model, load_model, write_model
 from texstore.pipeline.examples import (
     FEWEST_PHOTOS,
     find_labelled,
@@ -156,7 +156,7 @@ class Training:
         self.resets = reset
         if self.out is not None:
             check_output(self.out)
-        self.current = load_current(snapshot)
+        self.current, self.best_set = load_current(snapshot), best_features(snapshot)[0]
         labels = live_labels(snapshot)
         self.fingerprint = take_fingerprint(snapshot, find_labelled(snapshot, labels, ()))
         if reset:
@@ -184,6 +184,8 @@ class Training:
 
     def _keep_method(self, former: Model) -> None:
         self.settings = former.classifier.settings
+        if former.method in ("network", "lda") and not former.training.get("features_given"):
+            self.settings = replace(self.settings, features=())
         self.extend = bool(former.training.get("base"))
         self.share, self.report.method = former.training.get("hold_out", self.share), former.method
 
@@ -197,7 +199,11 @@ class Training:
         last = _list_trained(manifest)[-1:]
         if self.current is None:
             return any(manifest.models[model].get("reset") == self.fingerprint for model in last)
-        return any(manifest.models[one].get("labels") == self.fingerprint for one in (self.current.id, *last))
+        # A store that has gained better features since then has something new to learn.
+        return any(
+            entry.get("labels") == self.fingerprint and entry.get("best_set", "scene") == self.best_set
+            for entry in (manifest.models[one] for one in (self.current.id, *last))
+        )
 
     def reset(self) -> None:
         """Go back to the starter. Readers keep the model's predictions until the starter's are complete."""
@@ -215,9 +221,10 @@ class Training:
     def fit(self) -> None:
         plan, report = self.training_plan, self.report
         model, report.read, report.updated = fit_model(
-            self.snapshot, self.taught, self.settings, self.runner, base=plan.base, former=self.current
+            self.snapshot, self.taught, plan.settings, self.runner, base=plan.base, former=self.current
         )
-        self.model = replace(model, training=model.training | {"hold_out": self.share})
+        choices = {"hold_out": self.share, "features_given": bool(self.settings.features)}
+        self.model = replace(model, training=model.training | choices)
         report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
         report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]
         report.extended, report.lacking = plan.base is not None, plan.lacking
@@ -256,7 +263,7 @@ class Training:
             wins = report.current and not (only_if_better and change.manifest.model != rival)
             if wins:
                 change.manifest.model = model.id
-            list_model(change, model, key, "trained", labels=self.fingerprint)
+            list_model(change, model, key, "trained", labels=self.fingerprint, best_set=self.best_set)
             return wins
 
         self.snapshot, report.current = commit(self.snapshot, "train", edit)
