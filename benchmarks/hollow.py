@@ -19,6 +19,7 @@ from texstore.store.manifest import Part, new_name
 from texstore.store.schema import FINGERPRINT, features_table
 
 REGIONS, PATCHES = 25, 25 * 18
+ROWS = {"image": 1, "region": REGIONS, "patch": PATCHES}
 
 
 def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[Job]) -> BatchResult:
@@ -31,7 +32,7 @@ def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[J
         )
         outcomes.append(Outcome(job.root, job.found, 0, content=digest, seen=seen, layout=layout))
     rows = {"maps": 1, "regions": REGIONS, "patches": PATCHES}
-    rows |= {features_table(name): PATCHES if feature_set(name).grid else REGIONS for name in DEFAULT_SETS}
+    rows |= {features_table(name): ROWS[feature_set(name).level] for name in DEFAULT_SETS}
     return BatchResult(
         outcomes, {table: Part(new_name(), 0, each * len(jobs), 2**24) for table, each in rows.items()}
     )
@@ -50,4 +51,5 @@ if __name__ == "__main__":
         print(firsts["Ingesting"] - started, time.process_time() - firsts["Ingesting"])
     # Or a later rescan would set out to index them.
     snapshot = texstore.open(sys.argv[2]).snapshot
-    commit(snapshot, "forget", lambda change: change.manifest.tables.pop(features_table("texture")))
+    indexed = [features_table(name) for name in DEFAULT_SETS if feature_set(name).indexed]
+    commit(snapshot, "forget", lambda change: [change.manifest.tables.pop(table) for table in indexed])

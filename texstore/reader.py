@@ -13,7 +13,8 @@ from texstore.backends import Location
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, UsageError
 from texstore.regions.maps import expand_runs
-from texstore.search.queries import Contents, Date, Hit, Photos, Query
+from texstore.search.copies import Copies
+from texstore.search.queries import Contents, Date, Hits, Photos, Query
 from texstore.search.searcher import Searcher
 from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
 from texstore.store.files import find_photo
@@ -234,6 +235,8 @@ class Store:
         vector: Any = None,
         by: str = "texture",
         k: int = 10,
+        per_photo: int | None = None,
+        other_photos: bool = False,
         concept: str | None = None,
         min_confidence: float | str | None = None,
         min_area: float | str | None = None,
@@ -241,13 +244,13 @@ class Store:
         under: Location | None = None,
         taken_from: Date | None = None,
         taken_to: Date | None = None,
-    ) -> list[Hit]:
-        """Find the regions most like an example. The filters apply before ranking.
+    ) -> Hits:
+        """Find the regions or photos most like an example. The filters apply before ranking.
 
         Parameters
         ----------
         like : path or bytes, optional
-            Search by this photo's largest region. It need not be in the store.
+            Search by this photo's largest region, or by all of it. It need not be in the store.
         region : int, optional
             Or by this stored region.
         box : sequence of float or str, optional
@@ -255,9 +258,13 @@ class Store:
         vector : array_like, optional
             Or by a row of the searched set, as the store has it.
         by : str
-            A feature set of the store, or "concept".
+            A feature set of the store, or "concept". "photo" finds copies of the whole photo.
         k : int
             How many hits to give, up to 1,000.
+        per_photo : int, optional
+            Give at most so many hits from any one photo.
+        other_photos : bool
+            Leave out the example's own photo.
         concept : str, optional
             Only regions of this concept.
         min_confidence : float, optional
@@ -279,13 +286,15 @@ class Store:
         >>> hits = store.search("beach.jpg", concept="sea", k=5)
         """
         filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
-        filters |= {
-            "min_area": min_area,
-            "max_area": max_area,
-            "taken_from": taken_from,
-            "taken_to": taken_to,
-        }
-        return self.search_many([Query(like, region, box, vector)], by=by, k=k, **filters)[0]
+        filters.update(min_area=min_area, max_area=max_area, taken_from=taken_from, taken_to=taken_to)
+        return self.search_many(
+            [Query(like, region, box, vector)],
+            by=by,
+            k=k,
+            per_photo=per_photo,
+            other_photos=other_photos,
+            **filters,
+        )[0]
 
     def search_many(
         self,
@@ -293,6 +302,8 @@ class Store:
         *,
         by: str = "texture",
         k: int = 10,
+        per_photo: int | None = None,
+        other_photos: bool = False,
         concept: str | None = None,
         min_confidence: float | str | None = None,
         min_area: float | str | None = None,
@@ -300,14 +311,14 @@ class Store:
         under: Location | None = None,
         taken_from: Date | None = None,
         taken_to: Date | None = None,
-    ) -> list[list[Hit]]:
+    ) -> list[Hits]:
         """Search for a batch of examples at once.
 
         Parameters
         ----------
         queries : list of Query
             Examples of any kinds.
-        by, k
+        by, k, per_photo, other_photos
             As in `search`.
         concept, min_confidence, min_area, max_area, under, taken_from, taken_to : optional
             The filters, as in `search`.
@@ -322,13 +333,10 @@ class Store:
         >>> found = store.search_many([texstore.Query("beach.jpg"), texstore.Query(region=region)])
         """
         filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
-        filters |= {
-            "min_area": min_area,
-            "max_area": max_area,
-            "taken_from": taken_from,
-            "taken_to": taken_to,
-        }
-        return self.searcher.search(queries, by=by, k=k, **filters)
+        filters.update(min_area=min_area, max_area=max_area, taken_from=taken_from, taken_to=taken_to)
+        return self.searcher.search(
+            queries, by=by, k=k, per_photo=per_photo, other_photos=other_photos, **filters
+        )
 
     def find_photos(
         self,
@@ -365,13 +373,29 @@ class Store:
         >>> page = store.find_photos(["sky:30%", "sea"])
         """
         filters: dict[str, Any] = {"concept": concept, "min_confidence": min_confidence, "under": under}
-        filters |= {
-            "min_area": min_area,
-            "max_area": max_area,
-            "taken_from": taken_from,
-            "taken_to": taken_to,
-        }
+        filters.update(min_area=min_area, max_area=max_area, taken_from=taken_from, taken_to=taken_to)
         return self.searcher.find_photos(contains, offset=offset, limit=limit, **filters)
+
+    def copies(self, *, under: Location | None = None, offset: int = 0, limit: int | None = None) -> Copies:
+        """List the groups of identical, resized, recompressed, retouched, mirrored or turned photos.
+
+        Parameters
+        ----------
+        under : path, optional
+            Only groups that have a photo under this folder.
+        offset, limit : int, optional
+            How many groups to pass over, and how many to give. By default, all.
+
+        Returns
+        -------
+        Copies
+            The `groups`, largest first, and their `total`. Each starts with the photo that has most pixels.
+
+        Examples
+        --------
+        >>> paths = [[photo.path for photo in group] for group in store.copies().groups]
+        """
+        return self.searcher.find_copies(under=under, offset=offset, limit=limit)
 
     def status(self) -> Status:
         """Count what the store holds, as `texstore status` does."""

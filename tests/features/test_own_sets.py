@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -147,6 +148,27 @@ def test_setup_runs_once_a_worker_and_one_photo_does_not_fail_its_batch(photos, 
     assert len(setups) == len(set(setups)) and "batch 3" in lines and "batch 4" not in lines
     with pytest.raises(texstore.TexstoreError, match="cannot start: ZeroDivisionError"):
         texstore.backfill(store, [dataclasses.replace(own, name="broken", setup=lambda: 1 / 0)], workers=1)
+
+
+def test_sets_of_any_level_are_verified_repaired_and_pruned(filled, photos, store, scheduler):
+    before = filled.images.whole.values
+    for one in make_sets():
+        for part in filled.snapshot.parts(f"features/{one.name}"):
+            for chunk in Path(store, part.key).glob("values/c.*"):
+                chunk.unlink()
+    damage = texstore.verify(store).damage
+    assert len({photo["path"] for one in damage if "whole" in one.holds for photo in one.photos}) == 6
+    report = texstore.verify(store, repair=True, scheduler=scheduler)
+    assert report.ok and any("whole is lacking for 6 images" in line for line in report.advice)
+    texstore.backfill(store, make_sets(), scheduler=scheduler)
+    np.testing.assert_array_equal(texstore.open(store).images.whole, before)
+
+    layout = filled.snapshot.layouts_of_images([filled.image_of("beach-2.jpg")])[0]
+    texstore.prune(store, forget=[photos / "beach-2.jpg"], scheduler=scheduler)
+    rows = texstore.open(store).snapshot.read("features/whole", "values", np.arange(6))
+    assert np.flatnonzero(~rows.any(axis=1)).tolist() == [layout]
+    report = texstore.verify(store)
+    assert report.ok and not report.advice
 
 
 @pytest.mark.parametrize(

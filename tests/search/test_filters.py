@@ -169,3 +169,24 @@ def test_photos_are_listed_by_what_they_contain(named):
     assert named.find_photos("sky:99%").photos == named.find_photos(offset=10**30).photos == []
     counts = {name: len(set(regions.image.values[concepts == name])) for name in set(concepts)}
     assert named.searcher.count_concepts() == counts
+
+
+@pytest.mark.parametrize(
+    "filters", [{}, {"under": "2019"}, {"min_area": 0.3}, {"concept": "sea", "max_area": 0.34}]
+)
+def test_concepts_are_counted_as_photos_are_listed(named, filters):
+    totals = {name: named.find_photos([name], **filters).total for name in named.searcher.count_concepts()}
+    assert named.searcher.count_concepts(**filters) == {
+        name: total for name, total in totals.items() if total
+    }
+
+
+def test_photos_are_counted_by_folder(named):
+    counts = named.searcher.count_folders()
+    assert counts[0, "2019/coast"] == 2 and sum(counts.values()) == named.status().files
+
+
+def test_a_box_in_a_stored_photo_can_leave_that_photo_out(named, archive):
+    asked = {"like": archive / "trips/e.jpg", "box": (0, 0, 100, 60), "k": 1000}
+    others = [hit.region for hit in named.search(**asked) if hit.path != "e.jpg"]
+    assert [hit.region for hit in named.search(**asked, other_photos=True)] == others

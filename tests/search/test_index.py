@@ -1,6 +1,7 @@
 """The FAISS index, on a store of a few thousand regions with its thresholds scaled down to match."""
 
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -203,7 +204,8 @@ def test_the_index_of_a_replaced_model_is_dropped(large, scheduler):
 
     snapshot = update_index(commit(large.snapshot, "forget", forget)[0], Runner())
     assert {role.split("/")[1] for role in snapshot.manifest.objects if role.startswith("index/")} == {
-        "texture-1"
+        "texture-1",
+        "photo-1",
     }
 
 
@@ -239,7 +241,9 @@ def test_the_cluster_builds_it(unindexed, store, scheduler, monkeypatch):
 def test_the_index_command(archive):
     report = run_command("index", "--store", archive / "plain", "--json")
     assert not report["changed"]
-    assert report["spaces"] == [{"by": "texture", "method": "exact", "indexed": 0, "built_at": None}]
+    assert report["spaces"] == [
+        {"by": by, "method": "exact", "indexed": 0, "built_at": None} for by in ("texture", "photo")
+    ]
 
 
 def test_a_segment_may_hold_no_region():
@@ -250,3 +254,22 @@ def test_a_segment_may_hold_no_region():
     segments = [cells.Segment(shared, (0, 8), empty), cells.Segment(shared, (8, 16), full)]
     regions, squares = cells.Probe(shared, segments, np.arange(16) > 9, 3).find(centres[2], 3)
     assert sorted(zip(squares, regions, strict=True)) == [(0, 13), (2, 11), (2, 15)]
+
+
+@pytest.mark.parametrize(
+    "quota", [{"per_photo": 1}, {"per_photo": 2, "other_photos": True}, {"other_photos": True}]
+)
+@pytest.mark.parametrize("k", [5, 200])
+def test_a_quota_gives_what_thinning_the_whole_ranking_does(large, monkeypatch, quota, k):
+    monkeypatch.setattr(cells, "LEAST_CELLS", 1)
+    regions = large.regions
+    images = dict(zip(regions.region.values.tolist(), regions.image.values.tolist(), strict=True))
+    distances, taken, expected = exact_distances(large, "texture", 1500), Counter(), []
+    for region in sorted(distances, key=distances.get):
+        taken[images[region]] += 1
+        is_own = quota.get("other_photos") and images[region] == images[1500]
+        if taken[images[region]] <= quota.get("per_photo", k) and not is_own:
+            expected.append(distances[region])
+    hits = large.search(region=1500, k=k, **quota)
+    assert [hit.distance for hit in hits] == pytest.approx(expected[:k], abs=2e-3)
+    assert max(Counter(hit.image for hit in hits).values()) <= quota.get("per_photo", k)

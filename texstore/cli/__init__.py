@@ -56,6 +56,7 @@ app = _Commands(
         build_command(api.evaluate),
         build_command(api.show, call=commands.show),
         build_command(commands.search, flags={"k": ["-k", "--limit"]}),
+        build_command(commands.copies),
         build_command(api.index),
         build_command(api.export),
         _Commands("labels", _LABELS, help="List, give, withdraw, rename, export and import labels."),

@@ -55,24 +55,27 @@ def search(
     taken_from: str | None = None,
     taken_to: str | None = None,
     k: int = 10,
+    per_photo: int | None = None,
+    other_photos: bool = False,
     offset: int = 0,
     store: str | None = None,
 ) -> Output:
-    """Find regions like an example, or photos by what they contain.
+    """Find regions or photos like an example, or photos by what they contain.
 
       texstore search --like beach.jpg --box 100,900,600,300 --concept sea
+      texstore search --like small.jpg --by photo
       texstore search --contains sky:30% --contains sea --taken-from 2019
 
     Parameters
     ----------
     like : file
-        Search by this photo's largest region.
+        Search by this photo's largest region, or with --by photo all of it.
     box : x,y,w,h
         Or by this box in it, in its upright pixels.
     region : id
         Search by this stored region.
     by : set
-        A feature set of the store, or concept.
+        A feature set of the store, or concept. `photo` finds copies of a whole photo.
     contains : concept[:share]
         With no example: list the photos that have this.
     concept : name
@@ -87,6 +90,10 @@ def search(
         Only photos from the start, or up to the end, of 2019, 2019-07 or 2019-07-14.
     k : int
         How many results, up to 1,000.
+    per_photo : int
+        At most so many hits from any one photo.
+    other_photos : bool
+        Leave out the example's own photo.
     offset : int
         With no example: pass over this many photos.
     store : path, optional
@@ -104,18 +111,42 @@ def search(
     if not queries:
         if not contains and all(value is None for value in filters.values()):
             raise UsageError("Say what to look for: --like FILE, --region ID or --contains CONCEPT.")
+        if per_photo is not None or other_photos:
+            raise UsageError("--per-photo and --other-photos need an example: --like FILE or --region ID.")
         page = api.open(store).find_photos(contains, offset=offset, limit=k, **filters)
         return Output(page.photos, page.summary())
     if contains or offset:
         raise UsageError(
             "--contains and --offset list photos, with no example. With one, use --concept and -k."
         )
-    found = api.open(store).search_many(queries, by=by, k=k, **filters)
+    found = api.open(store).search_many(
+        queries, by=by, k=k, per_photo=per_photo, other_photos=other_photos, **filters
+    )
     lines = []
     for example, hits in zip([*like, *(f"region {number}" for number in region)], found, strict=True):
         lines += [f"Like {example}:"] if len(found) > 1 else []
         lines += [*map(str, hits)] or ["No region passes the filters."]
     return Output(found if len(found) > 1 else found[0], lines)
+
+
+def copies(
+    *, under: str | None = None, offset: int = 0, limit: int | None = None, store: str | None = None
+) -> Output:
+    """List the groups of identical, resized, recompressed, retouched, mirrored or turned photos.
+
+    Parameters
+    ----------
+    under : folder
+        Only groups that have a photo under this folder.
+    offset : int
+        Pass over this many groups.
+    limit : int
+        List at most this many groups.
+    store : path, optional
+        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
+    """
+    found = api.open(store).copies(under=under, offset=offset, limit=limit)
+    return Output(found, found.summary())
 
 
 def list_labels(*, store: str | None = None, unplaced: bool = False, version: int | None = None) -> Output:

@@ -27,6 +27,16 @@ def planes(picture: Picture, space: str) -> np.ndarray:
     return picture.derive(_ycbcr_planes)[: 1 if space == "grey" else 3]
 
 
+def average_luma(picture: Picture, side: int) -> np.ndarray:
+    """Give the mean luma of `side` × `side` equal cells, whose borders may cut through pixels."""
+    plane = planes(picture, "grey")[0]
+    for _ in range(2):  # down the rows, then down the columns
+        strips = np.zeros((side, plane.shape[1]), np.float32)
+        _average_rows(read_only(plane), strips)
+        plane = strips.T
+    return plane
+
+
 def _check_pixels(picture: Picture) -> np.ndarray:
     pixels = picture.pixels
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
@@ -54,3 +64,17 @@ def _convert(rgb: np.ndarray, luma: np.ndarray, blue: np.ndarray, red: np.ndarra
         luma[i] = np.int32(_Y[0] * r + _Y[1] * g + _Y[2] * b + _Y[3])
         blue[i] = np.int32(_CB[0] * r + _CB[1] * g + _CB[2] * b + _CB[3])
         red[i] = np.int32(_CR[0] * r + _CR[1] * g + _CR[2] * b + _CR[3])
+
+
+@kernel
+def _average_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    """Add each row to the strips that it overlaps, so that a photo is cut at the same places at any size."""
+    count, strips = rows.shape[0], out.shape[0]
+    for strip in range(strips):
+        start, stop = strip * count, (strip + 1) * count  # in units of which a row has `strips`
+        target = out[strip]
+        for row in range(start // strips, (stop + strips - 1) // strips):
+            weight = np.float32((min(stop, (row + 1) * strips) - max(start, row * strips)) / count)
+            source = rows[row]
+            for i in range(source.size):
+                target[i] += weight * np.float32(source[i])

@@ -15,16 +15,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from texstore.descriptors import scene_layout
+from texstore.descriptors import photo, scene_layout
 from texstore.descriptors.picture import Picture, RegionMap, check_whole
 from texstore.descriptors.quantisers import QUANTISERS
 from texstore.descriptors.texture_space import WLC_WIDTH, WSD_WIDTH, spread, spread_wlc
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 
 ENTRY_POINTS = "texstore.feature_sets"
-DEFAULT_SETS = ("wsd", "wlc", "texture", "scene")
+REQUIRED_SETS = ("wsd", "wlc", "texture", "scene")  # no image of any store may lack these
+DEFAULT_SETS = (*REQUIRED_SETS, "photo")  # every ingest computes these
 IMAGE = -1  # the `grid` of a set that has one row for the whole image
-METRICS = ("euclidean", "cosine", "whitened")  # the last is learned for `texture`, and fits no other set
+METRICS = ("euclidean", "cosine")
+BUILT_IN_METRICS = ("whitened", "copies")  # each fits one set: see `search.whitening` and `search.copies`
 LARGEST_VALUE = 1e38  # leaves room for rounding up when values are stored
 
 DEFAULT_GRID = 32
@@ -70,6 +72,9 @@ class FeatureSet:
         Readers need its code too, so only an installed set may have it.
     indexed : bool, default True
         Whether a large store keeps a search index of the set without being asked.
+    semantic : bool, default False
+        Whether its rows tell what a picture shows, as a neural network's do. A search by ``photo`` ranks
+        similar photos by the store's first such set.
 
     Examples
     --------
@@ -90,6 +95,7 @@ class FeatureSet:
     metric: str = "euclidean"
     prepare: Callable[[np.ndarray], np.ndarray] | None = None
     indexed: bool = True
+    semantic: bool = False
 
     def __post_init__(self) -> None:
         if self.level == "image" and not self.grid:
@@ -104,7 +110,8 @@ class FeatureSet:
                 f"Feature set {self.name!r} has level {self.level} and grid {self.grid}. "
                 "The level is image, region or patch, and only a set of patches has a grid."
             )
-        if self.metric not in METRICS:
+        is_own = self.compute is not None and not isinstance(self.compute, _Call)
+        if self.metric not in METRICS + (() if is_own else BUILT_IN_METRICS):
             raise UsageError(
                 f"Feature set {self.name!r} has metric {self.metric!r}: use euclidean or cosine."
             )
@@ -201,7 +208,7 @@ def warm_up() -> None:
 
 def record_set(one: FeatureSet) -> dict[str, Any]:
     """Give what a store keeps of a set, which is never its code."""
-    names = ("version", "width", "grid", "meaning", "metric", "indexed")
+    names = ("version", "width", "grid", "meaning", "metric", "indexed", "semantic")
     return {name: getattr(one, name) for name in names} | {"prepared": one.prepare is not None}
 
 
@@ -240,10 +247,6 @@ def _find_installed(name: str) -> FeatureSet | None:
         ) from error
     if not isinstance(one, FeatureSet) or one.name != name:
         raise TexstoreError(f"The entry point {name} = {point.value} must be a FeatureSet named {name!r}.")
-    if one.metric == "whitened":
-        raise TexstoreError(
-            f"The feature set {name!r} of {point.value} needs the metric euclidean or cosine."
-        )
     return one
 
 
@@ -261,6 +264,11 @@ def _find_built_in(name: str) -> FeatureSet | None:
         meaning = "the region's texture, colour, position, shape and context at a fixed scene size"
         more = {"version": scene_layout.VERSION, "prepare": scene_layout.own_columns}
         return make(scene_layout.WIDTH, meaning, "scene:describe_scene", **more)
+    if name == "photo":
+        meaning = "the pattern of light and dark by which a resized or retouched copy is known"
+        return make(
+            photo.WIDTH, meaning, "photo:describe_photo", level="image", metric="copies", indexed=True
+        )
     if name == "region-energy":
         return make(12, "mean square of each luma wavelet band in the region", "extract:region_energy")
     if match := re.fullmatch(f"wsd-{_SPACE}-{_GRID}(?:-l([1-7]))?", full):

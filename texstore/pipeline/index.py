@@ -16,7 +16,15 @@ from texstore.errors import DamagedError, InputError, NotReadyError
 from texstore.models import have_features
 from texstore.pipeline.runner import Runner
 from texstore.search.index import PREFIX, Build, Span, find_build, open_built_space, read_arrays, write_arrays
-from texstore.search.spaces import CONCEPT, choose_space, is_whitened, name_space, open_space
+from texstore.search.spaces import (
+    CONCEPT,
+    SIMILAR,
+    choose_space,
+    find_semantic_set,
+    is_whitened,
+    name_space,
+    open_space,
+)
 from texstore.search.whitening import can_learn, learn_whitening
 from texstore.store.commit import Change, commit
 from texstore.store.snapshot import Handle, Snapshot
@@ -96,6 +104,8 @@ def _list_spaces(snapshot: Snapshot) -> list[str]:
     """The spaces that are to have an index."""
     manifest = snapshot.manifest
     names = [name for name, entry in manifest.sets.items() if entry["indexed"]]
+    if find_semantic_set(snapshot) in names:
+        names.append(SIMILAR)
     return names if manifest.predicted_by is None else [*names, CONCEPT]
 
 

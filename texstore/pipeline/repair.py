@@ -12,6 +12,7 @@ import numpy as np
 
 from texstore.backends import Location, open_storage
 from texstore.descriptors.picture import patch_regions
+from texstore.descriptors.sets import find_set
 from texstore.errors import DamagedError, InputError, NotReadyError, PassingError
 from texstore.models import load_model
 from texstore.pipeline.classify import classify_regions
@@ -41,7 +42,14 @@ from texstore.store.manifest import EXPIRED, Part, keep_spare, list_versions, ma
 from texstore.store.parts import forget_arrays, restore_part
 from texstore.store.recovery import recover_store, revive_newest
 from texstore.store.rewrite import write_around, write_patched
-from texstore.store.schema import LEDGER, PATCH, State, predictions_table
+from texstore.store.schema import (
+    LEDGER,
+    PATCH,
+    State,
+    features_table,
+    patch_predictions_table,
+    predictions_table,
+)
 from texstore.store.snapshot import Handle, Snapshot
 
 LOST = "its region map was lost to damage. Run `texstore ingest` again, with --masks if it has a mask."
@@ -68,7 +76,7 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
     if not repair:
         found.advice.append("Run `texstore verify --repair`, with the photos within reach.")
         return found
-    _repair(before, runner, outcome)
+    _repair(before, found.damage, runner, outcome)
     after = inspect_store(Snapshot.open(store), runner, sound=before.sound)
     report = after.report()
     remaining = {damage.key for damage in report.damage}
@@ -85,7 +93,7 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
     return report
 
 
-def _repair(inspection: Inspection, runner: Runner, outcome: VerifyReport) -> None:
+def _repair(inspection: Inspection, found: list[Damage], runner: Runner, outcome: VerifyReport) -> None:
     """Mend each thing before those that follow from it: the ledger, maps, features, predictions, index."""
     _restore_manifests(inspection, outcome)
     _restore_copies(inspection)
@@ -111,12 +119,23 @@ def _repair(inspection: Inspection, runner: Runner, outcome: VerifyReport) -> No
             snapshot = repair_maps(snapshot, rewrite, runner, outcome)
     others = [rewrite for rewrite in rewrites if rewrite.table != "maps"]
     snapshot, _ = rewrite_parts(snapshot, others, _write_repaired, runner, "repair")
-    if any(find_unfilled(snapshot)) or any(one.table.startswith("features/") for one in others):
+    lost_sets = {one.table for one in others if one.table.startswith("features/")}
+    if lost_sets or any(find_unfilled(snapshot)):
         with contextlib.suppress(DamagedError):  # a map that waits for its photo; the report lists it
-            outcome.problems += backfill_sets(snapshot.storage.url, (), runner).problems
+            known = [
+                name
+                for name in snapshot.manifest.sets
+                if features_table(name) in lost_sets and find_set(name)
+            ]
+            problems = backfill_sets(snapshot.storage.url, known, runner).problems
+            # A backfill also tries the gaps that are no damage. Those must not fail the repair.
+            damage = [*find_unfilled(snapshot.refresh()), *(one for one in found if one.holds in lost_sets)]
+            concerned = {(photo["root"], photo["path"]) for one in damage for photo in one.photos}
+            outcome.problems += [one for one in problems if (one.root, one.path) in concerned]
     tables = [rewrite.table for rewrite in others]
     predicted_by = snapshot.manifest.predicted_by
-    if predictions_table(predicted_by or "") in tables or f"model/{predicted_by}" in inspection.objects:
+    predictions = {predictions_table(predicted_by or ""), patch_predictions_table(predicted_by or "")}
+    if predictions.intersection(tables) or f"model/{predicted_by}" in inspection.objects:
         outcome.advice += _classify_again(snapshot, runner)
     if any(not role.startswith("model/") for role in inspection.objects):
         with contextlib.suppress(DamagedError):
@@ -168,6 +187,7 @@ def _drop_objects(inspection: Inspection, change: Change) -> list[str]:
             if kind == "model" and model != manifest.predicted_by:
                 manifest.models.pop(model, None)
                 manifest.tables.pop(predictions_table(model), None)
+                manifest.tables.pop(patch_predictions_table(model), None)
             if kind == "model" and model == manifest.model:
                 manifest.model = None
                 advice.append("The current model was lost; its predictions stay. Run `texstore train`.")

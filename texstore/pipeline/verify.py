@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from texstore.descriptors.sets import DEFAULT_SETS, find_set
+from texstore.descriptors.sets import DEFAULT_SETS, REQUIRED_SETS, find_set
 from texstore.errors import DamagedError
 from texstore.pipeline.compact import SMALL
 from texstore.pipeline.runner import Runner
@@ -179,8 +179,8 @@ def _name_photos(snapshot: Snapshot, images: np.ndarray) -> list[dict[str, str]]
 
 
 def find_unfilled(snapshot: Snapshot) -> Iterator[Damage]:
-    """Every ingest computes the default sets, so a gap in one is a repair that has not finished."""
-    for table in (features_table(name) for name in DEFAULT_SETS if name in snapshot.manifest.sets):
+    """Every ingest has computed the required sets, so a gap in one is an unfinished repair."""
+    for table in (features_table(name) for name in REQUIRED_SETS if name in snapshot.manifest.sets):
         gaps = [range(*gap) for gap in snapshot.gaps(table, int(layout_edges(snapshot, table)[-1]))]
         if gaps and len(images := _find_images(snapshot, table, gaps)):
             yield Damage(table, "rows to compute again", "incomplete", _name_photos(snapshot, images))
@@ -188,9 +188,15 @@ def find_unfilled(snapshot: Snapshot) -> Iterator[Damage]:
 
 def _advise_backfill(snapshot: Snapshot) -> list[str]:
     """Name the gaps in the sets that a store can do without. They are no damage."""
+    absent = [name for name in DEFAULT_SETS if name not in snapshot.manifest.sets]
+    lacking = dict.fromkeys(absent, len(snapshot.live_layouts)) | count_lacking(snapshot)
     return [
         f"The feature set {name} is lacking for {count_of(count, 'image')}. "
-        + ("Run `texstore backfill`." if find_set(name) else "Install it, or pass it to `texstore.backfill`.")
-        for name, count in count_lacking(snapshot).items()
-        if name not in DEFAULT_SETS
+        + (
+            f"Run `texstore backfill {name}`."
+            if find_set(name)
+            else "Install it, or backfill it from Python."
+        )
+        for name, count in lacking.items()
+        if count and name not in REQUIRED_SETS
     ]

@@ -1,21 +1,24 @@
-"""Turn a query into a stored region, or into a point of a space."""
+"""Turn a query into an example, and an example into points of a space."""
 
 from __future__ import annotations
 
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from texstore.concepts.classifier import Regions
+from texstore.descriptors.photo import describe_views, turn_vectors
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, recall_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.models import describe_regions
 from texstore.originals import is_elsewhere, read_named_photo, require_photo
+from texstore.regions.maps import measure_regions
+from texstore.search.index import Index
 from texstore.search.queries import Box, Query, read_box
-from texstore.search.spaces import Space
+from texstore.search.spaces import Space, pool_points
 from texstore.store.files import find_digest, find_shown_images, showing_files
 from texstore.store.schema import digest_of, image_digest
 from texstore.store.snapshot import Snapshot
@@ -23,47 +26,102 @@ from texstore.store.snapshot import Snapshot
 LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay finite
 
 
-def resolve_query(snapshot: Snapshot, space: Space, query: Query) -> int | np.ndarray:
-    """Give the id of the stored region that a query means, or else its point in the space."""
+class Example(NamedTuple):
+    """What a query means, in any space. It has a stored region, a picture, both, or a vector."""
+
+    region: int | None = None
+    layout: int = -1  # of the stored photo that it is from, if it is from one
+    picture: Picture | None = None
+    size: tuple[int, int] = (0, 0)  # the width and height of the picture's upright original
+    box: Box | None = None
+    vector: Any = None
+
+
+class Target(NamedTuple):
+    """What a search of one space is to come near."""
+
+    points: np.ndarray  # a row for each form in which the example is tried
+    own: int | None = None  # the id of its stored point, which is the first hit
+    layout: int = -1
+    box: list[int] | None = None  # the part of the photo that the points describe
+
+
+def read_example(snapshot: Snapshot, query: Query, *, with_picture: bool = False) -> Example:
+    """Find a query's photo in the store. Decode it if it is new, has a box, or `with_picture` asks."""
     if query.region is not None:
-        return int(query.region)
+        return Example(int(query.region), int(snapshot.layouts_of_rows([query.region])[0]))
     if query.like is None:
-        return _place_vector(snapshot, space, query.vector)
+        return Example(vector=query.vector)
     box = None if query.box is None else read_box(query.box)
     if isinstance(query.like, bytes | bytearray | memoryview):
-        return _resolve_photo(snapshot, space, bytes(query.like), "the example", box)
-    if not isinstance(query.like, str | os.PathLike):
+        data, name = bytes(query.like), "the example"
+    elif not isinstance(query.like, str | os.PathLike):
         raise UsageError(f"like is of type {type(query.like).__name__}; give a photo's path, URL or bytes.")
-    if os.fspath(query.like).lower().startswith(("http://", "https://")):
+    elif os.fspath(query.like).lower().startswith(("http://", "https://")):
         raise UsageError("texstore fetches nothing from the web. Save the photo, and give its path.")
-    if box is None and is_elsewhere(query.like):
-        return largest_region(snapshot, require_photo(snapshot, query.like)["image"])
-    data = read_named_photo(snapshot, query.like)
-    return _resolve_photo(snapshot, space, data, os.fspath(query.like), box)
-
-
-def _resolve_photo(
-    snapshot: Snapshot, space: Space, data: bytes, name: str, box: Box | None
-) -> int | np.ndarray:
-    if box is None:
-        rows = find_digest(snapshot, "files", "content", digest_of(data))
-        rows = rows[np.isin(rows, snapshot.derive(showing_files))]
-        if len(rows):
-            return largest_region(snapshot, snapshot.column("files", "image")[rows[0]])
+    elif box is None and is_elsewhere(query.like):
+        return _recall_image(snapshot, require_photo(snapshot, query.like)["image"])
+    else:
+        data, name = read_named_photo(snapshot, query.like), os.fspath(query.like)
+    rows = find_digest(snapshot, "files", "content", digest_of(data))
+    images = snapshot.column("files", "image")[rows[np.isin(rows, snapshot.derive(showing_files))]]
+    if len(images) and box is None and not with_picture:
+        return _recall_image(snapshot, images[0])
     from texstore.photos.decode import decode
 
     photo = decode(data, name, size=snapshot.manifest.recipe["size"])
-    if box is None:  # a copy with other metadata
-        digest = image_digest(photo.width, photo.height, photo.pixels)
-        for image in find_shown_images(snapshot, digest):
-            return largest_region(snapshot, image)
+    if not len(images):  # it may be a copy with other metadata
+        images = find_shown_images(snapshot, image_digest(photo.width, photo.height, photo.pixels))
+    stored = _recall_image(snapshot, images[0]) if len(images) else Example()
+    region = stored.region if box is None else None
+    return Example(region, stored.layout, Picture(photo.pixels), (photo.width, photo.height), box)
+
+
+def _recall_image(snapshot: Snapshot, image: int) -> Example:
+    return Example(largest_region(snapshot, image), int(snapshot.layouts_of_images([image])[0]))
+
+
+def place_example(snapshot: Snapshot, index: Index, example: Example) -> Target:
+    """Give an example's points in an index's space: its stored ones, where it has them."""
+    space, picture, box = index.space, example.picture, None
+    own = None if example.region is None else int(space.point_ids(snapshot, np.array([example.region]))[0])
+    if picture is not None and (own is None or space.finds_copies):
+        points, box = _place_picture(snapshot, space, picture, example)
+    else:
+        point = _place_vector(snapshot, space, example.vector) if own is None else index.read_point(own)
+        points = turn_vectors(point) if space.finds_copies else point[None]
+    return Target(points, own, example.layout, box)
+
+
+def _place_picture(
+    snapshot: Snapshot, space: Space, picture: Picture, example: Example
+) -> tuple[np.ndarray, list[int]]:
+    """Give the points of a picture or its box, and the box that they describe."""
     sets = [_find_code(snapshot, name) for name in space.sets]
-    picture = Picture(photo.pixels)
-    window = None if box is None else _fit_box(box, photo.width, photo.height, photo.pixels.shape)
+    window = None if example.box is None else _fit_box(example.box, *example.size, picture.pixels.shape)
+    box = [round(side) for side in example.box or (0, 0, *example.size)]
     if window is not None and space.of_images:
-        picture, window = Picture(np.ascontiguousarray(photo.pixels[window])), None
+        picture, window = Picture(np.ascontiguousarray(picture.pixels[window])), None
+    if space.finds_copies:
+        return describe_views(picture), box
     regions, row = _outline_example(snapshot, space, picture, window)
-    return space.embed(describe_regions(picture, regions, sets))[row]
+    points = space.embed(describe_regions(picture, regions, sets))
+    if window is not None:
+        return points[[row]], box
+    boxes, areas = measure_regions(regions.numbers, regions.count, *example.size)
+    if space.is_pooled:
+        return pool_points(points, areas, np.array([regions.count])), box
+    return points[[row]], box if space.of_images else boxes[row].tolist()
+
+
+def find_stored_box(snapshot: Snapshot, space: Space, example: Example) -> list[int]:
+    """Give the part of a stored photo that its point describes."""
+    if not space.of_images:
+        return snapshot.read("regions", "box", [example.region or 0])[0].tolist()
+    (image,) = snapshot.records(
+        "images", snapshot.read("layouts", "image", [example.layout]), ("width", "height")
+    )
+    return [0, 0, image["width"], image["height"]]
 
 
 def largest_region(snapshot: Snapshot, image: int) -> int:
@@ -97,7 +155,7 @@ def _outline_example(
     snapshot: Snapshot, space: Space, picture: Picture, window: tuple[slice, slice] | None
 ) -> tuple[RegionMap, int]:
     """Give a region map, and the example's row in it. A box lies over the regions that a model consults."""
-    if space.of_images or (window is not None and not space.is_model):
+    if (space.of_images and not space.is_pooled) or (window is not None and not space.is_model):
         numbers = np.zeros(picture.pixels.shape[:2], np.uint16)
         numbers[window or ...] = 1
         return RegionMap(numbers, 1), 0

@@ -10,7 +10,7 @@ from __future__ import annotations
 import io
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -220,6 +220,16 @@ class Index:
         return np.concatenate([one.read(regions[run]) for one, run in runs if run.stop > run.start])
 
 
+class Found(NamedTuple):
+    """The ids of the points that a search found, nearest first, and their distances."""
+
+    ids: np.ndarray
+    distances: np.ndarray
+
+    def take(self, which: np.ndarray | slice) -> Found:
+        return Found(self.ids[which], self.distances[which])
+
+
 class Scope:
     """An index made ready to search among the marked regions only."""
 
@@ -238,16 +248,16 @@ class Scope:
             if len(regions := regions[index.indexed[regions]]):
                 self._blocks.append(Block.of(regions, index.read_indexed(regions)))
 
-    def find(
-        self, points: np.ndarray, own: list[int | None], k: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Give each point's `k` nearest regions and their distances. Its `own` region comes first."""
+    def find(self, examples: Sequence[np.ndarray], own: Sequence[int | None], k: int) -> Iterator[Found]:
+        """Give the `k` regions nearest to any point of each example. Its `own` region comes first."""
+        points = np.vstack(examples).astype(np.float32)
         sources = [block.find(points, k) for block in self._blocks]
         if (probe := self._probe) is not None:
             sources.append(probe.find(point, k) for point in points)
-        for region, *found in zip(own, *sources, strict=True):
+        for example, region in zip(examples, own, strict=True):
             first = np.array([region] if region is not None and self.marked[region] else [], np.int64)
-            regions = np.concatenate([first, *(ids[ids != region] for ids, _ in found)])
-            squares = np.concatenate([-np.ones(len(first)), *(one[ids != region] for ids, one in found)])
-            order = np.lexsort([regions, squares])[:k]
-            yield regions[order], np.sqrt(squares[order].clip(min=0))
+            found = [(first, -np.ones(len(first))), *(next(one) for one in sources for _ in example)]
+            regions, squares = map(np.concatenate, zip(*found, strict=True))
+            order = np.lexsort([regions, squares])
+            order = order[np.sort(np.unique(regions[order], return_index=True)[1])[:k]]
+            yield Found(regions[order], np.sqrt(squares[order].clip(min=0)))

@@ -185,12 +185,21 @@ class Hit:
     confidence: float | None  # 1 for a label
     distance: float
     label: str | None
+    copy: bool | None = None  # in a search by photo: whether it is a copy or a crop of the example
 
     def __str__(self) -> str:
+        if self.copy is not None:
+            return f"{self.distance:7.3f}  {self.root}/{self.path}{'  copy' * self.copy}"
         certainty = "label" if self.label else f"{self.confidence or 0:.0%}"
         concept = f"  {self.concept} ({certainty})" if self.concept else ""
         box = ",".join(map(str, self.box))
         return f"{self.distance:7.3f}  {self.root}/{self.path}  region {self.region}  box {box}{concept}"
+
+
+class Hits(list[Hit]):
+    """One example's hits, nearest first."""
+
+    example_box: list[int] | None = None  # the part of an example photo that was searched by
 
 
 @dataclass(frozen=True)

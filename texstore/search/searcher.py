@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import logging
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,15 +12,25 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from texstore.errors import NotFoundError, UsageError
-from texstore.search.examples import largest_regions, resolve_query
-from texstore.search.index import Index, Scope, basis_key
+from texstore.backends import Location
+from texstore.errors import NotFoundError, NotReadyError, UsageError
+from texstore.search.copies import Copies, group_photos, mark_copies, read_copies
+from texstore.search.examples import (
+    Example,
+    Target,
+    find_stored_box,
+    largest_regions,
+    place_example,
+    read_example,
+)
+from texstore.search.index import Found, Index, Scope, basis_key
 from texstore.search.queries import (
     MAX_BATCH,
     MAX_K,
     Contents,
     Filters,
     Hit,
+    Hits,
     ListedPhoto,
     Photos,
     Query,
@@ -37,14 +48,19 @@ from texstore.search.selection import (
     name_regions,
     read_concept_names,
 )
-from texstore.search.spaces import choose_space
+from texstore.search.spaces import SIMILAR, choose_space, find_semantic_set
+from texstore.sources.places import Place
+from texstore.store.files import showing_files
 from texstore.store.schema import NO_TIME
 from texstore.store.snapshot import Snapshot
 
 SLACK = 1e-5  # areas are float32, so those of a whole photo may add up to just under 1
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
+SIMILAR_FROM = 1.0  # is added to the distances of similar photos, which puts them behind every copy
 KEPT_FILTERS = 8
 # What a hit is made of. A first search reads only its rows of these; later ones keep them in memory.
 _HIT_COLUMNS = (("regions", "box"), ("layouts", "image"), ("files", "root"), ("files", "path"))
@@ -60,7 +76,7 @@ class Searcher:
         self.snapshot: Snapshot = snapshot
         self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
         self._selector = Selector(snapshot, self._memory.columns)
-        self._loaded, self._filtered = _Recent(len(snapshot.manifest.sets) + 3), _Recent(KEPT_FILTERS)
+        self._loaded, self._filtered = _Recent(len(snapshot.manifest.sets) + 6), _Recent(KEPT_FILTERS)
 
     def warm(self, by: str = "texture") -> None:
         """Load now what the first searches would."""
@@ -70,11 +86,20 @@ class Searcher:
         self.snapshot.column("regions", "area")
 
     def search(
-        self, queries: Iterable[Query], *, by: str = "texture", k: int = 10, **filters: Any
-    ) -> list[list[Hit]]:
+        self,
+        queries: Iterable[Query],
+        *,
+        by: str = "texture",
+        k: int = 10,
+        per_photo: int | None = None,
+        other_photos: bool = False,
+        **filters: Any,
+    ) -> list[Hits]:
         snapshot, queries, chosen = self.snapshot, list(queries), read_filters(**filters)
         by = choose_space(snapshot, by)
         check_count("k", k, 1, MAX_K)
+        if per_photo is not None:
+            check_count("per_photo", per_photo, 1, math.inf)
         if len(queries) > MAX_BATCH:
             raise UsageError(f"There are {len(queries):,} queries; a batch may have {MAX_BATCH:,}.")
         for query in queries:
@@ -84,36 +109,80 @@ class Searcher:
         if not queries:
             return []
         index = self._index(by)
-        scope, selection = self._scope(by, chosen)
-        examples = [resolve_query(snapshot, index.space, query) for query in queries]
-        own = [
-            int(index.space.point_ids(snapshot, np.array([example]))[0]) if isinstance(example, int) else None
-            for example in examples
-        ]
-        points = [
-            point if one is None else index.read_point(one) for one, point in zip(own, examples, strict=True)
-        ]
-        found = list(scope.find(np.array(points, np.float32), own, int(k)))
+        space, (scope, selection) = index.space, self._scope(by, chosen)
+        targets, similar = [], {}
+        for at, query in enumerate(queries):  # one picture is in memory at a time
+            example = read_example(snapshot, query, with_picture=space.finds_copies)
+            target = place_example(snapshot, index, example)
+            if query.like is not None and target.box is None:
+                target = target._replace(box=find_stored_box(snapshot, space, example))
+            targets.append(target)
+            if space.finds_copies and (pooled := self._place_similar(example)) is not None:
+                similar[at] = pooled
+        quota = Quota(int(k), per_photo, other_photos)
+        found = quota.fill(snapshot, scope, targets)
+        copies: list[bool | None] = []
+        for at, one in enumerate(found if space.finds_copies else ()):
+            count = int(mark_copies(targets[at].points, one.distances).sum())
+            if at in similar and count < k:
+                (others,) = quota.fill(snapshot, self._scope(SIMILAR, chosen)[0], [similar[at]])
+                found[at] = _append_similar(one.take(slice(count)), others).take(slice(k))
+            copies += [place < count for place in range(len(found[at].ids))]
         ids, distances = map(np.concatenate, zip(*found, strict=True))
-        if index.space.of_images:
+        if space.of_images:
             ids = largest_regions(snapshot, snapshot.layouts_of_rows(ids), selection.regions)
-        hits = iter(self._make_hits(ids, distances, selection.files))
-        return [[next(hits) for _ in regions] for regions, _ in found]
+        hits = iter(self._make_hits(ids, distances, selection.files, copies or [None] * len(ids)))
+        results = [Hits(next(hits) for _ in one.ids) for one in found]
+        for result, target in zip(results, targets, strict=True):
+            result.example_box = target.box
+        return results
+
+    def find_copies(
+        self, *, under: Location | None = None, offset: int = 0, limit: int | None = None
+    ) -> Copies:
+        check_count("offset", offset, 0, math.inf)
+        if limit is not None:
+            check_count("limit", limit, 1, math.inf)
+        marked = None if under is None else self._selector.folders.find_under(self.snapshot, os.fspath(under))
+        grouping = self._loaded.get(group_photos, lambda: group_photos(self.snapshot))
+        return read_copies(self.snapshot, grouping, marked, slice(offset, limit and offset + limit))
 
     def find_photos(
         self, contains: Contents = (), *, offset: int = 0, limit: int = 50, **filters: Any
     ) -> Photos:
         check_count("offset", offset, 0, math.inf)
         check_count("limit", limit, 1, MAX_K)
-        wanted = tuple(read_contents(contains or (), self.snapshot.derive(read_concept_names).names))
-        chosen = read_filters(**filters)
-        ranking = self._filtered.get((wanted, chosen), lambda: rank_photos(self._selector, wanted, chosen))
+        ranking = self.rank_photos(contains, **filters)
         photos = read_page(self.snapshot, ranking, slice(offset, offset + limit))
         return Photos(len(ranking.images), offset, photos)
 
-    def count_concepts(self) -> dict[str, int]:
-        """How many photos contain each concept, commonest first."""
-        return dict(self._loaded.get("counts", functools.partial(count_photos, self._selector)))
+    def rank_photos(self, contains: Contents = (), **filters: Any) -> Ranking:
+        """Give all the photos that `find_photos` pages through."""
+        wanted = tuple(read_contents(contains or (), self.snapshot.derive(read_concept_names).names))
+        chosen = read_filters(**filters)
+        return self._filtered.get((wanted, chosen), lambda: rank_photos(self._selector, wanted, chosen))
+
+    def count_concepts(self, **filters: Any) -> dict[str, int]:
+        """Count the photos that contain each concept and pass the filters, commonest first."""
+        chosen = read_filters(**filters)
+        kept = self._loaded if chosen == Filters() else self._filtered
+        return dict(kept.get((count_photos, chosen), lambda: count_photos(self._selector, chosen)))
+
+    def count_folders(self) -> dict[Place, int]:
+        """Count the photos in the results that lie directly in each folder that has any."""
+        folders = self._selector.folders
+        counts = np.bincount(folders.of_file[self.snapshot.derive(showing_files)]).tolist()
+        return {place: count for place, count in zip(folders.numbers, counts, strict=False) if count}
+
+    def _place_similar(self, example: Example) -> Target | None:
+        """Place an example among similar photos, if the store can. Copies are found in any case."""
+        if example.vector is not None or find_semantic_set(self.snapshot) is None:
+            return None
+        try:
+            return place_example(self.snapshot, self._index(SIMILAR), example)
+        except NotReadyError as error:
+            log.warning("Only copies are looked for, not similar photos. %s", error)
+            return None
 
     def _check_region(self, region: int | None) -> None:
         live = self.snapshot.derive(mark_live_regions)
@@ -145,10 +214,12 @@ class Searcher:
 
     def _keep_columns(self) -> None:
         self._memory.is_warm = True
-        self._loaded.get("columns", lambda: [self.snapshot.column(*column) for column in _HIT_COLUMNS])
+        self._loaded.get(_HIT_COLUMNS, lambda: [self.snapshot.column(*column) for column in _HIT_COLUMNS])
         self._selector.predicted  # noqa: B018
 
-    def _make_hits(self, regions: np.ndarray, distances: np.ndarray, files: np.ndarray) -> list[Hit]:
+    def _make_hits(
+        self, regions: np.ndarray, distances: np.ndarray, files: np.ndarray, copies: list[bool | None]
+    ) -> list[Hit]:
         snapshot, is_warm = self.snapshot, self._memory.is_warm
         if is_warm:
             self._keep_columns()
@@ -176,11 +247,52 @@ class Searcher:
                 confidence=None if number == NAMELESS else confidence,
                 distance=distance,
                 label=names[number] if is_label else None,
+                copy=copy,
             )
-            for region, image, root, path, box, distance, number, confidence, is_label in zip(
-                *(column.tolist() for column in columns), strict=True
+            for region, image, root, path, box, distance, number, confidence, is_label, copy in zip(
+                *(column.tolist() for column in columns), copies, strict=True
             )
         ]
+
+
+class Quota(NamedTuple):
+    """How many hits a search gives: in all, from one photo, and whether any from the example's own."""
+
+    k: int
+    per_photo: int | None
+    other_photos: bool
+
+    def fill(self, snapshot: Snapshot, scope: Scope, targets: list[Target]) -> list[Found]:
+        """Search deeper until `k` hits are within the quota, or no more regions pass the filters."""
+        is_plain = self.per_photo is None and not self.other_photos
+        depth, waiting, results = self.k if is_plain else 4 * self.k, list(range(len(targets))), {}
+        while waiting:
+            found = scope.find(
+                [targets[at].points for at in waiting], [targets[at].own for at in waiting], depth
+            )
+            unfilled = []
+            for at, one in zip(waiting, found, strict=True):
+                results[at] = (
+                    one if is_plain else one.take(self._allow(snapshot, one.ids, targets[at].layout))
+                )
+                if len(results[at].ids) < self.k and len(one.ids) == depth:
+                    unfilled.append(at)
+            depth, waiting = 4 * depth, unfilled
+        return list(results.values())
+
+    def _allow(self, snapshot: Snapshot, regions: np.ndarray, own_layout: int) -> np.ndarray:
+        """Give the places of the first `k` regions that are within the quota."""
+        layouts = snapshot.layouts_of_rows(regions)
+        order = np.argsort(layouts, kind="stable")
+        ranks = np.empty_like(order)  # each region's place among those of its photo
+        ranks[order] = np.arange(len(order)) - np.searchsorted(layouts[order], layouts[order])
+        is_left_out = self.other_photos & (layouts == own_layout)
+        return np.flatnonzero((ranks < min(self.per_photo or self.k, self.k)) & ~is_left_out)[: self.k]
+
+
+def _append_similar(copies: Found, similar: Found) -> Found:
+    similar = similar.take(~np.isin(similar.ids, copies.ids))
+    return Found(np.r_[copies.ids, similar.ids], np.r_[copies.distances, SIMILAR_FROM + similar.distances])
 
 
 @dataclass
@@ -265,10 +377,11 @@ def read_page(snapshot: Snapshot, ranking: Ranking, page: slice) -> list[ListedP
     ]
 
 
-def count_photos(selector: Selector) -> dict[str, int]:
+def count_photos(selector: Selector, filters: Filters) -> dict[str, int]:
     """How many photos contain each concept, commonest first. Concepts that none contains are left out."""
     snapshot = selector.snapshot
     names = snapshot.derive(read_concept_names).names
+    keep = selector.select(filters._replace(concept=None)).regions
     layouts = np.arange(snapshot.rows("layouts"))
     sizes = snapshot.count_rows(slice(0, len(layouts)), training=True)
     counts = np.zeros(len(names) + 1, np.int64)
@@ -277,6 +390,8 @@ def count_photos(selector: Selector) -> dict[str, int]:
         owners = np.repeat(layouts[:step][: len(layouts) - start], sizes[start : start + step])
         rows = slice(snapshot.first_rows()[start], snapshot.first_rows()[start] + len(owners))
         seen = np.zeros((step, len(counts)), bool)  # the last column takes the nameless and the removed
-        seen[owners, np.where(snapshot.derive(mark_live_regions)[rows], selector.concepts[rows], -1)] = True
+        seen[owners, np.where(keep[rows], selector.concepts[rows], -1)] = True
+        if filters.concept is not None:
+            seen = seen[seen[:, find_concept(snapshot, filters.concept)]]
         counts += seen.sum(axis=0)
     return {names[at]: int(counts[at]) for at in np.argsort(-counts[:-1], kind="stable") if counts[at]}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from texstore.concepts.classifier import Regions
-from texstore.descriptors.sets import IMAGE, FeatureSet, recall_set
+from texstore.descriptors.sets import DEFAULT_SETS, IMAGE, FeatureSet, recall_set
 from texstore.errors import UsageError
-from texstore.models import gather_regions, load_model, load_stored_model
+from texstore.models import gather_regions, load_model, load_stored_model, require_sets
 from texstore.search.whitening import Whitening, load_default, normalise
 from texstore.store.snapshot import Snapshot
 
 CONCEPT = "concept"  # what `by` calls the model's space
+SIMILAR = "similar photos"  # the space of whole photos by what they show; no set can have this name
 LAYOUTS_AT_ONCE = 512
 
 
@@ -26,6 +27,8 @@ class Space:
     embed: Callable[[Regions], np.ndarray]
     is_model: bool = False  # a model's point for a region also depends on the others in its map
     of_images: bool = False  # then an image has one point, which is kept under its first region's id
+    is_pooled: bool = False  # that point is the mean of its regions' points, weighted by their areas
+    finds_copies: bool = False  # an example is then also tried mirrored, turned and cropped
 
     def point_ids(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
         """Give the id under which each region's point is kept."""
@@ -47,11 +50,25 @@ class Space:
             some = layouts[start : start + LAYOUTS_AT_ONCE]
             ids = snapshot.row_ids(some)
             placed = self.embed(gather_regions(snapshot, some, self.sets))
+            if self.is_pooled:
+                counts = snapshot.count_rows(some)
+                placed = pool_points(placed, snapshot.read("regions", "area", ids), counts).repeat(counts, 0)
             if not start:
                 points = np.empty((len(regions), placed.shape[1]), np.float32)
             rows = slice(*np.searchsorted(regions, [ids[0], ids[-1] + 1]))
             points[rows] = placed[np.searchsorted(ids, regions[rows])]
         return points
+
+
+def pool_points(points: np.ndarray, areas: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Give one point of length 1 for each image, which has `counts` of the regions in turn."""
+    sums = np.add.reduceat(points * areas[:, None], np.cumsum(counts) - counts)
+    return normalise(sums).astype(np.float32)
+
+
+def find_semantic_set(snapshot: Snapshot) -> str | None:
+    """Name the set that the space of similar photos is made from, if the store has one."""
+    return next((name for name, entry in snapshot.manifest.sets.items() if entry.get("semantic")), None)
 
 
 def choose_space(snapshot: Snapshot, by: str) -> str:
@@ -60,6 +77,8 @@ def choose_space(snapshot: Snapshot, by: str) -> str:
     for name in sorted(names, key=lambda name: name != by):
         if name.lower() == str(by).strip().lower():
             return name
+    if by in DEFAULT_SETS:
+        require_sets(snapshot, [by])
     raise UsageError(
         f"by is {by!r}; this store can be searched by {', '.join(names)}. `texstore backfill SET` adds a set."
     )
@@ -70,11 +89,14 @@ def name_space(snapshot: Snapshot, by: str) -> str:
     manifest = snapshot.manifest
     if by == CONCEPT:
         return f"{by}-{manifest.predicted_by or manifest.model or 'starter'}"
+    if by == SIMILAR:  # under its set's name, so that it is dropped with the set
+        return f"{name_space(snapshot, find_semantic_set(snapshot) or '')}/photos"
     return f"{by}-{manifest.sets.get(by, {}).get('version', 0)}"
 
 
 def searched_set(snapshot: Snapshot, by: str) -> FeatureSet | None:
-    return None if by == CONCEPT else recall_set(by, snapshot.manifest.sets[by])
+    name = find_semantic_set(snapshot) if by == SIMILAR else by
+    return None if name is None or name == CONCEPT else recall_set(name, snapshot.manifest.sets[name])
 
 
 def is_whitened(snapshot: Snapshot, by: str) -> bool:
@@ -90,9 +112,11 @@ def open_space(snapshot: Snapshot, by: str, whitening: Whitening | None = None) 
         return Space(tuple(model.sets), model.classifier.embed, is_model=True)
 
     def embed(regions: Regions) -> np.ndarray:
-        vectors = regions.vectors([by])
+        vectors = regions.vectors([one.name])
         if one.metric == "whitened":
             return (whitening or load_default()).apply(vectors)
         return normalise(vectors) if one.metric == "cosine" else vectors
 
-    return Space((by,), embed, of_images=one.grid == IMAGE)
+    if by == SIMILAR:
+        return Space((one.name,), embed, of_images=True, is_pooled=True)
+    return Space((by,), embed, of_images=one.grid == IMAGE, finds_copies=one.metric == "copies")

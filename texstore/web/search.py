@@ -1,18 +1,22 @@
-"""Routes: search for similar regions, and list photos by what they contain."""
+"""Routes: search for similar regions and photos, and list copies and photos."""
 
 from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import UsageError
 from texstore.originals import list_copies, read_original
 from texstore.reader import Store
 from texstore.search import queries
+from texstore.search.copies import Copies
 from texstore.search.examples import largest_region
-from texstore.search.queries import Hit, ListedPhoto
+from texstore.search.queries import Hit, Hits, ListedPhoto
+from texstore.search.spaces import CONCEPT
+from texstore.store.fields import name_dimension
+from texstore.store.status import count_lacking
 from texstore.web.service import (
     BATCH,
     BATCH_BOXES,
@@ -52,6 +56,8 @@ _FILTERS = tuple(Filters.model_fields)
 class Ranking(Filters):
     by: Text = Field("texture", description="A feature set of the store, or concept for what regions are")
     k: int = Field(10, ge=1, le=HITS, description="How many hits")
+    per_photo: int | None = Field(None, ge=1, le=HITS, description="At most so many hits from one photo")
+    other_photos: bool = Field(False, description="Leave out the example's own photo")
 
 
 class Example(Asked):
@@ -77,6 +83,17 @@ class UploadSearch(Ranking):
     box: str | None = Field(None, pattern="^[0-9]{1,9}(,[0-9]{1,9}){3}$", description=_BOX)
 
 
+class CopiesQuery(Paged):
+    under: Text | None = Field(None, description="Only groups that have a photo in this folder")
+
+
+class SearchableSet(BaseModel):
+    name: str = Field(description="What to give as `by`")
+    level: str = Field(description="What a row describes: image, region or patch")
+    meaning: str = Field(description="What the set holds")
+    lacking: int = Field(description="How many images lack it, and so cannot be found by it")
+
+
 class PhotoQuery(Paged, Filters):
     contains: list[Text] = Field([], max_length=32, description="Repeat it: contains=sky:30%25&contains=sea")
 
@@ -99,8 +116,9 @@ def _as_query(store: Store, example: Example) -> queries.Query:
     return queries.Query(like=data, box=example.box)
 
 
-def _rank(store: Store, asked: list[queries.Query], ranking: Ranking) -> list[list[Hit]]:
-    return store.search_many(asked, by=ranking.by, k=ranking.k, **ranking.filters())
+def _rank(store: Store, asked: list[queries.Query], ranking: Ranking) -> list[Hits]:
+    options = {name: getattr(ranking, name) for name in ("by", "k", "per_photo", "other_photos")}
+    return store.search_many(asked, **options, **ranking.filters())
 
 
 @router.post("/search")
@@ -120,20 +138,51 @@ def search_batch(batch: Batch, service: Served) -> list[list[Hit]]:
             f"{BATCH_HITS:,} and {BATCH_BOXES}. Split it."
         )
     store = service.live.newest()
-    return _rank(store, [_as_query(store, example) for example in batch.queries], batch)
+    return [*_rank(store, [_as_query(store, example) for example in batch.queries], batch)]
 
 
 @router.post("/search/photo", openapi_extra=PHOTO_BODY)
 async def search_by_photo(
-    asked: Annotated[UploadSearch, Query()], request: Request, service: Served
+    asked: Annotated[UploadSearch, Query()], request: Request, response: Response, service: Served
 ) -> list[Hit]:
-    """The regions most like an uploaded photo, or a box in it. Nothing is stored."""
+    """The regions most like an uploaded photo, or a box in it. Nothing is stored.
+
+    The header `Texstore-Example-Box` has the x, y, width and height of the part that was searched by.
+    """
     box = None if asked.box is None else [int(number) for number in asked.box.split(",")]
-    return await read_upload(
+    hits = await read_upload(
         request,
         service,
         lambda data: _rank(service.live.newest(), [queries.Query(like=data, box=box)], asked)[0],
     )
+    response.headers["Texstore-Example-Box"] = ",".join(map(str, hits.example_box or ()))
+    return hits
+
+
+@router.get("/search/sets")
+def list_sets(service: Served) -> list[SearchableSet]:
+    """What `by` can be in this store."""
+    snapshot = service.live.newest().snapshot
+    lacking = snapshot.derive(count_lacking)
+    sets = [
+        SearchableSet(
+            name=name,
+            level=name_dimension(entry["grid"]),
+            meaning=entry["meaning"],
+            lacking=lacking.get(name, 0),
+        )
+        for name, entry in snapshot.manifest.sets.items()
+    ]
+    return [
+        *sets,
+        SearchableSet(name=CONCEPT, level="region", meaning="what the model takes it for", lacking=0),
+    ]
+
+
+@router.get("/copies")
+def list_copy_groups(asked: Annotated[CopiesQuery, Query()], service: Served) -> Copies:
+    """Groups of identical, resized, recompressed, retouched, mirrored or turned photos, largest first."""
+    return service.live.newest().copies(under=asked.under, offset=asked.offset, limit=asked.limit)
 
 
 @router.get("/photos")
