@@ -98,24 +98,19 @@ class Backlog:
             self._again.extend(singles)
 
 
-def _run_batch(needs: Needs | None, work: Callable[[Any], R], batch: Any) -> R:
-    # A worker that joined in mid-run has missed the check at the start.
-    if needs is not None and (fault := find_fault(needs)):
-        from distributed import get_worker
-
-        raise TexstoreError(f"Worker {get_worker().address} {fault}\n{REMEDY}")
-    return work(batch)
-
-
 class _PickledTask:
     """A task whose arguments only its worker unpacks. Dask would search them, and so would its scheduler."""
 
-    def __init__(self, common: bytes, batch: Any) -> None:
-        self.common, self.batch = common, pickle.dumps(batch)
+    def __init__(self, needs: bytes, work: bytes, batch: Any) -> None:
+        self.needs, self.work, self.batch = needs, work, pickle.dumps(batch)
 
     def __call__(self) -> Any:
-        needs, work = pickle.loads(self.common)
-        return _run_batch(needs, work, pickle.loads(self.batch))
+        # A worker that joined in mid-run has missed the check at the start.
+        if (needs := pickle.loads(self.needs)) and (fault := find_fault(needs)):
+            from distributed import get_worker
+
+            raise TexstoreError(f"Worker {get_worker().address} {fault}\n{REMEDY}")
+        return pickle.loads(self.work)(pickle.loads(self.batch))
 
 
 def check_address(address: str | None) -> str | None:
@@ -160,7 +155,9 @@ class Cluster:
     def start(self, needs: Needs, *, most: int | None = None, preload: Sequence[str] = ()) -> None:
         """Connect if need be, and check the workers. `most` is how many the job can keep busy."""
         if self._address is None:
-            wanted = min(self._workers or count_cores(), most or 2**31)
+            from dask.system import cpu_count  # which heeds a container's quota
+
+            wanted = min(self._workers or cpu_count(), most or 2**31)
             if self._local is None:
                 self._local, self.threads = LocalCluster(wanted, preload), wanted
             elif wanted > self.threads:
@@ -236,14 +233,14 @@ class Cluster:
         from distributed import KilledWorker
 
         assert self._client is not None
-        common, backlog = cloudpickle.dumps((self._needs, work)), Backlog(batches, on_crash)
+        common, backlog = (pickle.dumps(self._needs), cloudpickle.dumps(work)), Backlog(batches, on_crash)
         running: dict[Future, Slot] = {}
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         watch = self._watch()
         try:
             while True:
                 while slot := backlog.take(len(running), IN_FLIGHT * self.threads):
-                    task = _PickledTask(common, slot.batch)
+                    task = _PickledTask(*common, slot.batch)
                     future = self._client.submit(task, key=f"texstore-{uuid.uuid4().hex}")
                     running[future] = slot
                     future.add_done_callback(finished.put)
@@ -297,9 +294,3 @@ class Cluster:
                     if self._await_workers(seen, NO_WORKER_SECONDS):
                         seen, joined = counted, True
             yield
-
-
-def count_cores() -> int:
-    from dask.system import cpu_count  # which heeds a container's quota
-
-    return cpu_count()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import importlib.metadata
 import itertools
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from texstore.backends import open_storage
@@ -63,16 +62,14 @@ def _compare_version(version: object, needs: Needs) -> str | None:
     return f"has texstore {version}, not {needs.version}." if isinstance(version, str) else "has no texstore."
 
 
-async def _examine(needs: Needs, mark: str | None) -> str | None:
+async def _examine(needs: Needs, mark: str) -> str | None:
     """Look afresh, in a thread: Dask runs this where it also sends the worker's heartbeats."""
     _met.discard(needs)
-    return await asyncio.to_thread(lambda: find_fault(needs) or _try_store(needs.store.url, mark))
+    return await asyncio.to_thread(lambda: find_fault(needs) or (mark and _try_store(needs.store.url, mark)))
 
 
-def _try_store(url: str, mark: str | None) -> str | None:
+def _try_store(url: str, mark: str) -> str | None:
     """A copy of the store opens as well as the store itself, but lacks what the driver has just written."""
-    if mark is None:
-        return None
     storage = open_storage(url)
     try:
         storage.replace(mark, storage.read(mark))
@@ -83,28 +80,22 @@ def _try_store(url: str, mark: str | None) -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def _marking(url: str) -> Iterator[str | None]:
-    storage, mark = open_storage(url), f"drafts/{uuid.uuid4().hex}"
-    try:
-        storage.write({mark: b"mark"})
-    except StoreError:
-        yield None  # a run that may not write to the store needs no worker that may
-        return
-    try:
-        yield mark
-    finally:
-        storage.delete(mark)
-
-
 def check_workers(client: Client, needs: Needs) -> None:
     """Refuse to start with a worker that cannot do the work, naming each one."""
     # This first question is one that a worker without texstore can answer too.
     versions = _ask(client, importlib.metadata.version, "texstore")
     faults = {worker: _compare_version(version, needs) for worker, version in versions.items()}
     if not any(faults.values()):
-        with _marking(needs.store.url) as mark:
+        storage, mark = open_storage(needs.store.url), f"drafts/{uuid.uuid4().hex}"
+        try:
+            storage.write({mark: b"mark"})
+        except StoreError:
+            mark = ""  # a run that may not write to the store needs no worker that may
+        try:
             faults = _ask(client, _examine, needs, mark)
+        finally:
+            if mark:
+                storage.delete(mark)
     lines = sorted(
         f"Worker {worker} {fault if isinstance(fault, str) else f'cannot run texstore ({fault!r}).'}"
         for worker, fault in faults.items()

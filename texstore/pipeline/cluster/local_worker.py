@@ -17,14 +17,11 @@ import shutil
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
 from texstore.photos import silence_decoders
-
-if TYPE_CHECKING:
-    from distributed import Security
 
 STUCK_SECONDS = 300
 # Dask's measuring for its dashboard takes a few percent of a core in each process. There is no dashboard.
@@ -44,12 +41,6 @@ class WorkerSettings(NamedTuple):
     key: str
     scratch: str  # the cluster's private folder
     driver: int  # its process id
-
-    def security(self) -> Security:
-        from distributed import Security
-
-        pem = self.certificate
-        return Security(True, tls_ca_file=pem, tls_worker_cert=pem, tls_worker_key=self.key)
 
 
 def without_http(server: type[Any]) -> type[Any]:
@@ -84,12 +75,13 @@ def _watch(settings: WorkerSettings) -> None:
 
 async def _work(settings: WorkerSettings) -> None:
     import dask
-    from distributed import Worker
+    from distributed import Security, Worker
 
     dask.config.set(QUIET)
+    pem = settings.certificate
     async with without_http(Worker)(
         settings.address,
-        security=settings.security(),
+        security=Security(True, tls_ca_file=pem, tls_worker_cert=pem, tls_worker_key=settings.key),
         local_directory=settings.scratch,
         nthreads=1,
         host="127.0.0.1",
