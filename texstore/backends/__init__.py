@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from texstore.errors import UsageError
 
-if TYPE_CHECKING:
-    from texstore.backends.folder import ObjectInfo
-
 Location = str | os.PathLike[str]
+
+
+class ObjectInfo(NamedTuple):
+    """What a listing tells of an object, in a folder or in a bucket."""
+
+    key: str
+    size: int
+    modified: float  # seconds from 1970
 
 
 class Storage(Protocol):

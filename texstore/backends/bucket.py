@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from texstore.backends.folder import ObjectInfo
+from texstore.backends import ObjectInfo
 from texstore.errors import StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -91,17 +91,13 @@ def is_addressable(key: str) -> bool:
     return not _UNADDRESSABLE.search(key)
 
 
-def list_objects(url: str, folder: str = "") -> Iterator[ObjectMeta]:
+def list_objects(url: str, folder: str = "", bucket: S3Store | None = None) -> Iterator[ObjectMeta]:
     """List all objects under a folder in the server's order, those that are not addressable too."""
-    return _list_objects(open_bucket(url), url, folder)
-
-
-def _list_objects(bucket: S3Store, url: str, folder: str) -> Iterator[ObjectMeta]:
     from obstore.exceptions import BaseError
 
     page: Sequence[ObjectMeta] = []
     try:
-        for page in bucket.list(folder or None, chunk_size=1000):
+        for page in (bucket or open_bucket(url)).list(folder or None, chunk_size=1000):
             yield from page
     except BaseError as error:
         if not _is_about_a_key(error):
@@ -266,7 +262,7 @@ class BucketStorage:
 
     def walk(self, folder: str) -> Iterator[ObjectInfo]:
         with self._explained():
-            for entry in _list_objects(self._bucket, self.url, folder):
+            for entry in list_objects(self.url, folder, self._bucket):
                 if is_addressable(entry["path"]):  # any other key is not the store's
                     yield ObjectInfo(entry["path"], entry["size"], entry["last_modified"].timestamp())
 

@@ -8,19 +8,11 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
+from texstore.backends import ObjectInfo
 from texstore.errors import StoreError
-
-
-class ObjectInfo(NamedTuple):
-    """What a listing tells of an object, in a folder or in a bucket."""
-
-    key: str
-    size: int
-    modified: float  # seconds from 1970
 
 
 class FolderStorage:
@@ -124,26 +116,23 @@ class FolderStorage:
 def flush(*paths: str) -> None:
     """Make files and folders of one drive survive a power cut."""
     with ThreadPoolExecutor(16) as pool:  # flushes that wait together share the journal's commits
-        list(pool.map(_flush, paths))
+        list(pool.map(lambda path: _flush(path, os.fsync), paths))
     if sys.platform == "darwin":
         import fcntl
 
         # There fsync stops at the drive's cache. This empties the whole cache, so one call serves all paths.
-        descriptor = os.open(paths[0], os.O_RDONLY)
         try:
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            _flush(paths[0], lambda descriptor: fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC))
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as network drives answer
                 raise
-        finally:
-            os.close(descriptor)
 
 
-def _flush(path: str) -> None:
+def _flush(path: str, sync: Callable[[int], object]) -> None:
     if os.name == "nt" and os.path.isdir(path):
         return  # Windows cannot open a folder
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
