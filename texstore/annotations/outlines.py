@@ -134,19 +134,16 @@ def read_yolo(text: str, location: str, classes: ClassList, *, outlines: bool | 
     instances = []
     for number, line in _split_lines(text):
         try:
-            instances.append(_take_line(line, classes, outlines))
+            instance = _take_line(line, classes, outlines)
         except ValueError as error:
             return Unusable(f"line {number} of {location} is not valid YOLO: {error}. Correct it.")
-        except _AmbiguousError:
+        if instance is None:
             return Unusable(
                 f"line {number} of {location} may be an outline, or a box with key points or scores. "
                 "Say which in the data set's YAML file, with `task: segment` or `task: detect`."
             )
+        instances.append(instance)
     return Shapes(tuple(dict.fromkeys(instances)), relative=True)
-
-
-class _AmbiguousError(Exception):
-    """A line can be read in two ways."""
 
 
 def _split_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -162,7 +159,8 @@ def _read_numbers(line: str) -> list[float]:
     return [float(word) for word in words]
 
 
-def _take_line(line: str, classes: ClassList, outlines: bool | None) -> Instance:
+def _take_line(line: str, classes: ClassList, outlines: bool | None) -> Instance | None:
+    """None if the line can be read in two ways."""
     value, *numbers = _read_numbers(line)
     if not value.is_integer() or int(value) not in classes.by_value:
         raise ValueError(f"the class list does not name {value:g}")
@@ -178,7 +176,7 @@ def _take_line(line: str, classes: ClassList, outlines: bool | None) -> Instance
     elif outlines:
         figure = Figure("polygon", pack(numbers))
     else:
-        raise _AmbiguousError
+        return None
     return Instance(classes.by_value[int(value)], (figure,))
 
 

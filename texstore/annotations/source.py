@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import xxhash
@@ -92,30 +94,24 @@ def open_annotations(
             listings.append(listing)
         else:
             concept_root = normalise_folder(absolute(annotations))
-    return Annotations(listings, catalog, folders=folders, concept_root=concept_root, exclude=exclude)
+    return Annotations(listings, catalog, folders, concept_root, tuple(exclude))
 
 
+@dataclass
 class Annotations:
     """Everything that people drew for one run. `find` gives each photo its own."""
 
-    def __init__(
-        self,
-        listings: Sequence[Listing],
-        catalog: Catalog | None,
-        *,
-        folders: bool,
-        concept_root: str | None,
-        exclude: Iterable[str],
-    ) -> None:
-        self.catalog = catalog
-        self.skip = tuple(place for listing in listings for place in listing.skip)
-        self._listings = listings
-        self._masks = frozenset[str]().union(*(listing.masks for listing in listings))
-        self._folders = folders
-        self._concept_root = concept_root
-        self._exclude = tuple(exclude)
-        self._prefixes: dict[str, str] = {}
-        self._matches: dict[str, dict[str, list[Entry]]] = {}
+    listings: Sequence[Listing]
+    catalog: Catalog | None
+    folders: bool  # whether a photo's top folder names its concept
+    concept_root: str | None  # a folder in which it does so in any case
+    exclude: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.skip = tuple(place for listing in self.listings for place in listing.skip)
+        self._masks = frozenset[str]().union(*(listing.masks for listing in self.listings))
+        self._spell, self._matches = functools.cache(normalise_folder), functools.cache(self._match)
+        catalog = self.catalog
         # A catalog's name and colours change no drawing.
         self._seed = _hash(catalog and (catalog.concepts, catalog.classes, catalog.ignore))
         self._last_classes: tuple[ClassList | None, int] = (None, 0)
@@ -126,7 +122,7 @@ class Annotations:
         The first call for a root lists it: only the other photos' names show whether a match is in doubt.
         """
         content: Content
-        if entries := self._match(root).get(path):
+        if entries := self._matches(root).get(path):
             source, content = entries[0].source, combine(entries)
         elif concept := self._find_concept_folder(root, path):
             whole = Instance(concept, (Figure("polygon", pack(WHOLE_PHOTO)),))
@@ -137,33 +133,21 @@ class Annotations:
 
     def is_mask(self, root: str, path: str) -> bool:
         """Whether a file that lies among the photos is the mask of one."""
-        return bool(self._masks) and self._spell(root, path) in self._masks
-
-    def _spell(self, root: str, path: str) -> str:
-        if root not in self._prefixes:
-            self._prefixes[root] = normalise_folder(root)
-        return f"{self._prefixes[root]}/{path}"
+        return bool(self._masks) and f"{self._spell(root)}/{path}" in self._masks
 
     def _match(self, root: str) -> dict[str, list[Entry]]:
-        if root not in self._matches:
-            matches: dict[str, list[Entry]] = {}
-            for listing in reversed(self._listings):
-                found = scan(root, skip=self.skip, exclude=self._exclude)
-                paths = (
-                    one.path for one in found if isinstance(one, Found) and not self.is_mask(root, one.path)
-                )
-                matches |= match_entries(listing.entries, root, paths)
-            self._matches[root] = matches
-        return self._matches[root]
+        matches: dict[str, list[Entry]] = {}
+        for listing in reversed(self.listings):
+            found = scan(root, skip=self.skip, exclude=self.exclude)
+            paths = (one.path for one in found if isinstance(one, Found) and not self.is_mask(root, one.path))
+            matches |= match_entries(listing.entries, root, paths)
+        return matches
 
     def _find_concept_folder(self, root: str, path: str) -> str:
-        if self._concept_root is not None:
-            place = self._spell(root, path)
-            if place.startswith(self._concept_root + "/"):
-                path = place[len(self._concept_root) + 1 :]
-            elif not self._folders:
-                return ""
-        elif not self._folders:
+        home = self.concept_root
+        if home is not None and (place := f"{self._spell(root)}/{path}").startswith(f"{home}/"):
+            path = place.removeprefix(f"{home}/")
+        elif not self.folders:
             return ""
         return path.partition("/")[0] if "/" in path else ""
 
