@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
@@ -122,11 +122,6 @@ class LabelRecord(BaseModel):
         names = ("", "") if self.withdrawn else (self.concept, self.name)
         firm, said = self.confirmed or self.source != DRAWN, max(seconds * SECOND + delay, 1)
         return Statement(firm, said, *names, self.source, seconds, self.shape.encode(), image=-1)
-
-
-class Entry(NamedTuple):
-    photo: PhotoRecord
-    statement: Statement
 
 
 def export_label_file(snapshot: Snapshot, out: Location) -> ExportReport:
@@ -269,9 +264,9 @@ def import_label_file(file: Location, store: Location) -> ImportReport:
     return report
 
 
-def read_labels(path: str) -> list[Entry]:
+def read_labels(path: str) -> list[tuple[PhotoRecord, Statement]]:
     """Read the whole file, so that a fault in any line is found before anything is imported."""
-    entries: list[Entry] = []
+    entries = []
     photos: dict[PhotoRecord, PhotoRecord] = {}
     has_header = False
     try:
@@ -284,7 +279,7 @@ def read_labels(path: str) -> list[Entry]:
                     has_header = True
                     continue
                 line = _parse_line(path, number, text)
-                entries.append(Entry(photos.setdefault(line.photo, line.photo), line.to_statement(number)))
+                entries.append((photos.setdefault(line.photo, line.photo), line.to_statement(number)))
     except UnicodeDecodeError:
         raise InputError(path, "this is not UTF-8 text. Save it as UTF-8, or export it again.") from None
     if not has_header:
@@ -325,9 +320,9 @@ def _parse_line(path: str, number: int, text: str) -> LabelRecord:
         ) from None
 
 
-def _import(entries: Sequence[Entry], change: Change) -> ImportReport:
+def _import(entries: Sequence[tuple[PhotoRecord, Statement]], change: Change) -> ImportReport:
     base, report, histories = change.base, ImportReport(), Histories(change)
-    matches, reasons = _match_photos(histories, list(dict.fromkeys(entry.photo for entry in entries)))
+    matches, reasons = _match_photos(histories, list(dict.fromkeys(photo for photo, _ in entries)))
     unmatched = Counter(photo for photo, one in entries if photo in reasons and one.name)
     report.unmatched = unmatched.total()
     report.problems = [Problem(photo.root, photo.path, "unmatched", reasons[photo]) for photo in unmatched]

@@ -38,9 +38,7 @@ def read_looks(tables: Tables, images: Sequence[int]) -> dict[int, Look]:
     cells = zip(*(tables.read("fingerprints", name, rows) for name in ("image", "cells")), strict=True)
     fingerprints = {int(image): values.tobytes() for image, values in cells if values.any()}
     rows = np.flatnonzero(np.isin(tables.column("files", "image"), images))
-    taken = dict(
-        zip(*(tables.read("files", name, rows).tolist() for name in ("image", "taken")), strict=True)
-    )
+    taken = {row["image"]: row["taken"] for row in tables.records("files", rows, ("image", "taken"))}
     return {
         row["id"]: Look(
             row["width"],

@@ -11,7 +11,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -225,19 +225,6 @@ class _StrictStore(MemoryStore):
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 
 
-@contextlib.contextmanager
-def _damage_explained(storage: Storage, part: Part, name: str) -> Iterator[None]:
-    try:
-        yield
-    except TexstoreError:
-        raise
-    except _UNREADABLE as error:
-        cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error})"
-        raise DamagedError(
-            f"{storage.url}/{part.key}/{name}", f"stored data {cause}. Run `texstore verify`."
-        ) from error
-
-
 class _BatchedShards(ShardingCodec):
     """Decodes 16 chunks at a time. Zarr's default of one spends a fifth of a long read on scheduling."""
 
@@ -256,21 +243,23 @@ def _open_array(storage: Storage, path: str) -> zarr.Array:
     return zarr.Array(zarr.AsyncArray(dataclasses.replace(metadata, codecs=[codec]), array.store_path))
 
 
-def open_column(storage: Storage, part: Part, name: str) -> zarr.Array:
-    with _damage_explained(storage, part, name):
-        return _open_array(storage, f"{part.key}/{name}")
-
-
 def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray) -> np.ndarray:
     """Read some of a part's rows, ascending and counted from its first."""
-    array = open_column(storage, part, name)
-    with _damage_explained(storage, part, name):
+    try:
+        array = _open_array(storage, f"{part.key}/{name}")
         if isinstance(rows, slice):
             values = np.asarray(array[rows])
         elif rows[-1] - rows[0] < DENSE * len(rows):  # Zarr reads a slice much faster
             values = np.asarray(array[rows[0] : rows[-1] + 1])[rows - rows[0]]
         else:
             values = np.asarray(array.oindex[rows])
+    except TexstoreError:
+        raise
+    except _UNREADABLE as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error})"
+        raise DamagedError(
+            f"{storage.url}/{part.key}/{name}", f"stored data {cause}. Run `texstore verify`."
+        ) from error
     return values.astype(object) if values.dtype.kind == "T" else values
 
 

@@ -83,33 +83,23 @@ def _own_id(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
     return ids
 
 
-def _view(
-    snapshot: Snapshot, dimension: str, fields: dict[str, Field], runs: IdRanges, *, listed: bool
-) -> xr.Dataset:
+def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
+    """The images, regions or patches, by `grid`: all that are in the results, or those given."""
+    runs, dimension = list_live(snapshot, grid) if ids is None else IdRanges.of(ids), name_dimension(grid)
+
     def variable(field: Field) -> xr.Variable:
         data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs))
         dimensions = (dimension, field.axis) if field.axis else (dimension,)
         encoding = {"preferred_chunks": {dimension: DASK_ROWS}} if len(runs) > DASK_ROWS else {}
         return xr.Variable(dimensions, data, {"long_name": field.meaning}, encoding)
 
-    if listed:
+    if ids is not None or grid == IMAGE or len(runs) <= LISTED:
         coordinates = xr.Coordinates({dimension: runs.ids()})
     else:
-        ids = variable(Field("int64", "id", _own_id))
-        coordinates = xr.Coordinates({dimension: ids}, {dimension: _RunIndex(runs, dimension, ids)})
-    variables = {name: variable(field) for name, field in fields.items()}
+        lazy = variable(Field("int64", "id", _own_id))
+        coordinates = xr.Coordinates({dimension: lazy}, {dimension: _RunIndex(runs, dimension, lazy)})
+    variables = {name: variable(field) for name, field in row_fields(snapshot.manifest, grid).items()}
     return xr.Dataset(variables, coordinates, {"version": snapshot.version})
-
-
-def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) -> xr.Dataset:
-    """The images, regions or patches, by `grid`: all that are in the results, or those given."""
-    runs = list_live(snapshot, grid) if ids is None else IdRanges.of(ids)
-    listed = ids is not None or grid == IMAGE or len(runs) <= LISTED
-    return _view(snapshot, name_dimension(grid), row_fields(snapshot.manifest, grid), runs, listed=listed)
-
-
-def view_all(snapshot: Snapshot) -> dict[str, xr.Dataset]:
-    return {name: view_rows(snapshot, grid) for name, grid in list_tables(snapshot).items()}
 
 
 class TexstoreBackend(BackendEntrypoint):
@@ -124,9 +114,9 @@ class TexstoreBackend(BackendEntrypoint):
         version: int | None = None,
     ) -> dict[str, xr.Dataset]:
         snapshot = Snapshot.open(filename_or_obj, version)
-        dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())
         groups = {
-            f"/{name}": view.drop_vars(dropped, errors="ignore") for name, view in view_all(snapshot).items()
+            f"/{name}": view_rows(snapshot, grid).drop_vars(drop_variables or (), errors="ignore")
+            for name, grid in list_tables(snapshot).items()
         }
         return {"/": xr.Dataset(attrs={"version": snapshot.version, **snapshot.manifest.recipe}), **groups}
 
