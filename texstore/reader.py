@@ -16,15 +16,14 @@ from texstore.regions.maps import expand_runs
 from texstore.search.copies import Copies
 from texstore.search.queries import Contents, Date, Hits, Photos, Query
 from texstore.search.searcher import Searcher
+from texstore.store.changes import Changes, find_changes
 from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
 from texstore.store.files import find_photo
 from texstore.store.label_history import label_regions, rename_concept
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
 from texstore.store.status import (
-    Changes,
     Status,
-    find_changes,
     list_failures,
     pin_version,
     read_status,
@@ -406,17 +405,18 @@ class Store:
         return list_failures(self.snapshot)
 
     def changes(self, since: int) -> Changes:
-        """Find what entered or left the results after a version.
+        """Find every row that was added, changed or removed after a version.
 
         Parameters
         ----------
         since : int
-            The version that you saw last. It may have expired.
+            The version that you saw last, or 0. If it has expired, every row counts as changed.
 
         Returns
         -------
         Changes
-            The ids of the added and removed images and regions, and the `version` to ask from next.
+            The ids of the added, removed and changed images and regions, `upserts(table)` and
+            `deletes(table)` for any table, and the `version` to ask from next.
 
         Examples
         --------

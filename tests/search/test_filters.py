@@ -122,9 +122,9 @@ def test_before_classify_only_labels_name_regions(archive):
 def test_a_label_outweighs_the_prediction_and_leaves_it_as_it_was(copy):
     store = copy("named")
     region = store.search(region=0, concept="sea", under="trips")[0].region
-    taught = store.label(region, "Snow")
-    assert [(hit.region, hit.concept) for hit in taught.search(region=0, concept="snow")] == [
-        (region, "Snow")
+    taught = store.label(region, "Shingle")
+    assert [(hit.region, hit.concept) for hit in taught.search(region=0, concept="shingle")] == [
+        (region, "Shingle")
     ]
     assert region not in [hit.region for hit in taught.search(region=region, concept="sea")]
     assert taught.features(regions=region)["concept"] == ["sea"]

@@ -269,7 +269,7 @@ def status(*, store: str | None = None, failed: bool = False) -> Any:
 
 
 def changes(since: int, *, store: str | None = None) -> Any:
-    """Show what was added or removed since a version.
+    """Show what was added, changed or removed since a version.
 
     Parameters
     ----------

@@ -63,6 +63,8 @@ class FeatureSet:
         What a row describes. Default: patch if there is a `grid`, and else region.
     setup : callable, optional
         Called once in each process, for example to load a model. Its result is `compute`'s first argument.
+    fetch : callable, optional
+        Called by the command that asks for the set, before workers start, for example to download a model.
     batch : int, optional
         If given, `compute` gets lists of up to this many pictures (and maps), and gives a result for each.
     metric : {"euclidean", "cosine"}, default "euclidean"
@@ -91,6 +93,7 @@ class FeatureSet:
     _: KW_ONLY
     level: Literal["image", "region", "patch"] | None = None
     setup: Callable[[], Any] | None = None
+    fetch: Callable[[], Any] | None = None
     batch: int = 0
     metric: str = "euclidean"
     prepare: Callable[[np.ndarray], np.ndarray] | None = None
@@ -130,6 +133,13 @@ class FeatureSet:
                 except Exception as error:
                     raise TexstoreError(f"Feature set {self.name!r} cannot start: {error!r}.") from error
         return (_states[self.name, self.version],)
+
+
+def fetch_sets(sets: Sequence[FeatureSet]) -> None:
+    """Get what the sets need, so that one process downloads it and a failure changes no store."""
+    for one in sets:
+        if one.fetch is not None:
+            one.fetch()
 
 
 def start_sets(sets: Sequence[FeatureSet]) -> None:
@@ -184,7 +194,8 @@ def feature_set(name: str) -> FeatureSet:
     if one := find_set(name):
         return one
     raise UsageError(
-        f"There is no feature set {name!r}. Choose from {', '.join([*DEFAULT_SETS, *_list_installed()])}, "
+        f"There is no feature set {name!r}. "
+        f"Choose from {', '.join([*DEFAULT_SETS, 'dinov2', *_list_installed()])}, "
         "wsd-SPACE-GRID, wsd-SPACE-GRID-lK (K levels, with 2^K at most GRID), wlc-QUANTISER-GRID, "
         f"max-square-SPACE, region-wlc-QUANTISER and region-energy, where SPACE is {_SPACE}, GRID is {_GRID} "
         f"and QUANTISER is {_QUANTISER}."
@@ -268,6 +279,21 @@ def _find_built_in(name: str) -> FeatureSet | None:
         meaning = "the pattern of light and dark by which a resized or retouched copy is known"
         return make(
             photo.WIDTH, meaning, "photo:describe_photo", level="image", metric="copies", indexed=True
+        )
+    if name == "dinov2":
+        from texstore.descriptors.dinov2 import VERSION, WIDTH
+
+        meaning = "the patch tokens of DINOv2-small, averaged over the region"
+        steps = {"setup": _Call("dinov2:load_network", ()), "fetch": _Call("dinov2:fetch_weights", ())}
+        return make(
+            WIDTH,
+            meaning,
+            "dinov2:describe_regions",
+            version=VERSION,
+            metric="cosine",
+            semantic=True,
+            indexed=True,
+            **steps,
         )
     if name == "region-energy":
         return make(12, "mean square of each luma wavelet band in the region", "extract:region_energy")

@@ -341,10 +341,10 @@ def rank_photos(selector: Selector, wanted: tuple[tuple[str, float], ...], filte
         wanted = (*wanted, (filters.concept, 0))
     shares = {}
     for concept, least in wanted:
-        number = find_concept(snapshot, concept)
-        share = _cover(snapshot, keep & (selector.concepts == number))[live]
+        numbers = find_concept(snapshot, concept)
+        share = _cover(snapshot, keep & selector.mark_concepts(numbers))[live]
         passes &= (share > 0) & (share >= least - SLACK)
-        shares[snapshot.derive(read_concept_names).names[number]] = share
+        shares[snapshot.derive(read_concept_names).names[numbers[0]]] = share
     if not wanted and filters._replace(under=None, taken=None) != Filters():
         passes &= _cover(snapshot, keep)[live] > 0
     chosen = np.flatnonzero(passes)
@@ -392,6 +392,6 @@ def count_photos(selector: Selector, filters: Filters) -> dict[str, int]:
         seen = np.zeros((step, len(counts)), bool)  # the last column takes the nameless and the removed
         seen[owners, np.where(keep[rows], selector.concepts[rows], -1)] = True
         if filters.concept is not None:
-            seen = seen[seen[:, find_concept(snapshot, filters.concept)]]
+            seen = seen[seen[:, find_concept(snapshot, filters.concept)].any(axis=1)]
         counts += seen.sum(axis=0)
     return {names[at]: int(counts[at]) for at in np.argsort(-counts[:-1], kind="stable") if counts[at]}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.catalogs import Catalog
+from texstore.catalogs import FORMER_NAMES, Catalog
 from texstore.errors import NotFoundError, NotReadyError
 from texstore.names import fold_name
 from texstore.search.queries import Filters
@@ -152,16 +152,21 @@ def require_names(snapshot: Snapshot) -> None:
         raise NotReadyError("No region has a concept yet. Run `texstore classify` first, or label some.")
 
 
-def find_concept(snapshot: Snapshot, concept: str) -> int:
-    """Give a concept's place in `ConceptNames.names`, in any case. A class name stands for its concept."""
+def find_concept(snapshot: Snapshot, concept: str) -> list[int]:
+    """Give a concept's places in `ConceptNames.names`, in any case. A class name stands for its concept.
+
+    A former name, such as sea, also stands for the present one, unless the model has a concept of that name.
+    """
     require_names(snapshot)
     names = snapshot.derive(read_concept_names).names
     folded = [fold_name(name) for name in names]
     wanted = fold_name(concept)
     if wanted not in folded and snapshot.manifest.catalog is not None:
         wanted = fold_name(Catalog.from_dict(snapshot.manifest.catalog).concept_of(concept) or concept)
-    if wanted in folded:
-        return folded.index(wanted)
+    is_predicted = wanted in map(fold_name, predicted_concepts(snapshot))
+    synonyms = (wanted, None if is_predicted else FORMER_NAMES.get(wanted))
+    if places := [folded.index(name) for name in synonyms if name in folded]:
+        return places
     close = difflib.get_close_matches(wanted, folded, 1, 0.65)  # one wrong letter in three
     hint = f"Did you mean {names[folded.index(close[0])]!r}? " if close else ""
     listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
@@ -221,6 +226,9 @@ class Selector:
     def concepts(self) -> np.ndarray:
         return name_all_regions(self.snapshot, self.predicted)
 
+    def mark_concepts(self, numbers: list[int]) -> np.ndarray:
+        return functools.reduce(np.logical_or, (self.concepts == number for number in numbers))
+
     def select(self, filters: Filters) -> Selection:
         snapshot = self.snapshot
         files = self.select_files(filters)
@@ -230,7 +238,7 @@ class Selector:
             live = snapshot.live_layouts
             keep = mark_regions(snapshot, live[files[snapshot.column("layouts", "image")[live]] >= 0])
         if filters.concept is not None:
-            keep = keep & (self.concepts == find_concept(snapshot, filters.concept))
+            keep = keep & self.mark_concepts(find_concept(snapshot, filters.concept))
         if filters.min_confidence is not None:
             require_names(snapshot)
             sure = self.predicted.confidence >= filters.min_confidence
