@@ -5,7 +5,7 @@ import importlib
 from benchmarks.report import main
 
 TOPICS = ["kernels", "ingest", "rescan", "growth", "scale", "interfaces", "search", "clients"]
-TOPICS += ["similarity", "accuracy", "papers", "faults", "clusters", "labels", "labelling", "feed"]
+TOPICS += ["similarity", "copies", "accuracy", "papers", "faults", "clusters", "labels", "labelling", "feed"]
 
 if __name__ == "__main__":
     main(*(importlib.import_module(f"benchmarks.{topic}").measure for topic in TOPICS))

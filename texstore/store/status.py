@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import NotFoundError
-from texstore.store.changes import Changes as Changes
-from texstore.store.changes import find_changes as find_changes
 from texstore.store.commit import Change, commit
 from texstore.store.fields import threshold
 from texstore.store.files import current_files
