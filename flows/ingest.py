@@ -28,8 +28,11 @@ def ingest(
     folders: bool = False,
     catalog: Location | None = None,
     exclude: Sequence[str] = (),
-    size: int | None = None,
+    size: int | str | None = None,
     segmenter: str | None = None,
+    range: str | tuple[float, float] | None = None,
+    bands: str | int | tuple[int, ...] | None = None,
+    page: int | None = None,
     sets: Sequence[str | texstore.FeatureSet] = (),
     retry_failed: bool = False,
     timeout: float = 300,
@@ -38,7 +41,7 @@ def ingest(
 ) -> texstore.IngestReport:
     """Take in the photos that are new or changed.
 
-    The first run makes the store and fixes its recipe: `size` and `segmenter`.
+    The first run makes the store and fixes its recipe: `size`, `segmenter`, `range`, `bands` and `page`.
 
     Parameters
     ----------
@@ -60,10 +63,17 @@ def ingest(
         Maps class names to concepts. One comes with texstore: holiday.
     exclude : list of glob
         Leave out the files and folders that match.
-    size : int, optional
-        The long side that photos are described at. By default the store's, or 800.
+    size : 'full' or pixels, optional
+        The long side that photos are described at, or "full" to keep their resolution. By default the
+        store's, or 800; a store that is made with `folders` gets "full".
     segmenter : {'graph', 'whole'}, optional
         How a photo without a mask is cut into regions. By default the store's, or graph.
+    range : low,high, optional
+        The values that are black and white in every image. By default each image's are judged from its data.
+    bands : band or r,g,b, optional
+        The one band to take as grey, or the three to take as red, green and blue. They count from 1.
+    page : int, optional
+        The page of each TIFF to take. By default the store's, or 1.
     sets : list of FeatureSet or name
         Feature sets to compute besides the store's.
     retry_failed : bool
@@ -89,7 +99,7 @@ def ingest(
     from texstore.pipeline.runner import running
 
     store = choose_store(store)
-    recipe = {"size": size, "segmenter": segmenter}
+    recipe = {"size": size, "segmenter": segmenter, "range": range, "bands": bands, "page": page}
     labels = {"masks": masks, "classes": classes, "annotations": annotations, "folders": folders}
     with running(workers, scheduler) as runner:
         run = Ingestion(store, runner, as_list(photos), from_file, sets, timeout)
@@ -101,8 +111,10 @@ def ingest(
         if found["gone"]:
             record_deleted(run, photos=found["gone"])
         filling = Backfill(store, runner, timeout)
-        # A photo that comes back may have missed a backfill.
-        if (sets or found["to read"]) and (lacking := filling.add_sets(sets)):
+        # A photo that comes back may have missed a backfill, and a large image gets its patches this way.
+        if (sets or found["to read"] or run.recipe.size == "full") and (
+            lacking := filling.add_sets(sets, upgrade=False)
+        ):
             fill_sets(filling, lacking)
         update_index(filling)  # even with nothing new: the last run may have been killed just before it
         return run.finish(filling.report)

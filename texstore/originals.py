@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import base64
+import dataclasses
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from texstore.backends import Location, absolute
-from texstore.errors import InputError, NotFoundError, PathError
-from texstore.sources import Found, locate, open_source, read_file
+from texstore.errors import InputError, NotFoundError, PassingError, PathError
+from texstore.photos.names import TIFF_SUFFIXES, split_suffix
+from texstore.sources import Found, locate, open_file, open_source, read_file
 from texstore.store.files import find_photo, rank_files
-from texstore.store.schema import digest_of, image_digest
+from texstore.store.schema import digest_of
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
+
+if TYPE_CHECKING:
+    from texstore.photos.planes import Decoded
 
 
 def read_named_photo(tables: Tables | None, photo: Location) -> bytes:
@@ -85,6 +91,60 @@ def _has_pixels(snapshot: Snapshot, image: int, data: bytes, path: str) -> bool:
     """A new keyword or rating changes a file's bytes, but not its image."""
     from texstore.photos.decode import decode  # a search by a stored photo loads no decoder
 
-    decoded = decode(data, path, size=snapshot.manifest.recipe["size"])
-    digest = image_digest(decoded.width, decoded.height, decoded.pixels)
+    digest = decode(data, path, snapshot.manifest.recipe).digest
     return list(digest) == snapshot.read("images", "digest", [image])[0].tolist()
+
+
+def has_reduction(snapshot: Snapshot, image: int) -> bool:
+    """Tell whether the store keeps a reduction of an image, so that showing it needs no original."""
+    return bool(_read_reduction(snapshot, image))
+
+
+def _read_reduction(snapshot: Snapshot, image: int) -> str:
+    if snapshot.manifest.recipe["size"] != "full":
+        return ""
+    return snapshot.read("maps", "reduction", snapshot.layouts_of_images([image]))[0]
+
+
+def decode_image(
+    snapshot: Snapshot, image: int, size: int | None = None, copies: tuple[Copy, ...] | None = None
+) -> Decoded:
+    """Decode a stored image by the store's recipe, with a long side of at most `size` if that is given.
+
+    A large TIFF is not read: its stored reduction gives the `pixels`, and there is no `plane`.
+    """
+    from texstore.photos.decode import decode
+
+    if reduction := _read_reduction(snapshot, image):
+        decoded = decode(base64.b64decode(reduction), "the stored reduction", size=size or "full")
+        (row,) = snapshot.records("images", [image], ("width", "height"))
+        return dataclasses.replace(decoded, width=row["width"], height=row["height"])
+    data, path = read_original(snapshot, image, copies or list_copies(snapshot, image))
+    return decode(data, path, snapshot.manifest.recipe, size=size)
+
+
+def read_picture(
+    snapshot: Snapshot, image: int, size: int, copies: tuple[Copy, ...] | None = None
+) -> np.ndarray:
+    """Give the uint8 RGB pixels of `decode_image`."""
+    return decode_image(snapshot, image, size, copies).pixels
+
+
+def read_geotags(snapshot: Snapshot, image: int) -> list[tuple[int, int, int, Any, bool]]:
+    """Give a GeoTIFF's georeferencing as tifffile's `extratags`. Only a TIFF is opened for it."""
+    from texstore.photos.planes import Selection
+    from texstore.photos.tiff import Tiff
+
+    fault = None
+    for copy in list_copies(snapshot, image):
+        if split_suffix(copy.path)[1] in TIFF_SUFFIXES:
+            try:
+                with open_file(copy.root, copy.path) as file:
+                    return Tiff(file, copy.path, Selection.of(snapshot.manifest.recipe)).read_geotags()
+            except PassingError as error:
+                fault = error
+            except InputError:  # it is named like a TIFF, but is none
+                return []
+    if fault:
+        raise fault
+    return []

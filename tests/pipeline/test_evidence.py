@@ -44,8 +44,8 @@ def drive(tmp_path, ingest, decoded):
 @pytest.fixture
 def sampled(monkeypatch):
     """The paths that the scan hashed."""
-    paths, read = [], evidence.read_photo
-    monkeypatch.setattr(evidence, "read_photo", lambda root, one: paths.append(one.path) or read(root, one))
+    paths, read = [], evidence.open_photo
+    monkeypatch.setattr(evidence, "open_photo", lambda root, one: paths.append(one.path) or read(root, one))
     return paths
 
 

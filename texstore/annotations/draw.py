@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -13,21 +15,23 @@ from texstore.catalogs import Catalog
 from texstore.descriptors.picture import RegionMap, sample_positions
 from texstore.errors import InputError, PassingError
 from texstore.names import tidy_name
-from texstore.photos.decode import Decoded
+from texstore.photos.exif import TIFF_STARTS
 from texstore.photos.formats import TURNS, cut_strips, explain_damage, find_format, open_picture
+from texstore.photos.planes import Decoded, Selection
 from texstore.regions.drawn import (
     MAX_REGIONS,
     Drawing,
     DrawingError,
     RunLengths,
     Stencil,
+    clear_missing,
     make_speckle_error,
     number_pieces,
     overlay,
     read_runs,
     reduce_runs,
 )
-from texstore.sources import read_file
+from texstore.sources import open_file, read_whole
 
 _VOC_BORDER = 0xE0E0C0
 _CLEAR = -1  # the value of transparent pixels
@@ -55,8 +59,8 @@ def draw_annotation(annotation: Annotation, decoded: Decoded) -> Drawing:
         raise type(error)(annotation.photo, f"{annotation.source}: {error.reason}") from error
     if turned:
         numbers = np.array(Image.fromarray(numbers).transpose(TURNS[decoded.orientation]))
-    concepts, classes = zip(*labels, strict=True) if labels else ((), ())
-    return Drawing(RegionMap(numbers, len(labels)), concepts, classes)
+    regions, kept = clear_missing(RegionMap(numbers, len(labels)), decoded.missing)
+    return Drawing(regions, tuple(labels[at][0] for at in kept), tuple(labels[at][1] for at in kept))
 
 
 def _fit(size: Size, decoded: Decoded, what: str) -> tuple[tuple[int, int], bool]:
@@ -106,21 +110,11 @@ def _draw_shapes(
 
 
 def _draw_mask(mask: Mask, decoded: Decoded, catalog: Catalog | None) -> tuple[np.ndarray, list[Label], bool]:
-    data = read_file(mask.folder, mask.path)
-    kind = find_format(data, mask.path)
-    if kind == "JPEG":
-        raise DrawingError("the mask is a JPEG, which blurs its values. Export it again as PNG.")
-    with explain_damage(mask.path):
-        if kind == "TIFF":
-            from texstore.photos.tiff import read_tiff_mask
-
-            image = read_tiff_mask(data, mask.path)
-        else:
-            image = open_picture(data, mask.path)
-    shape, turned = _fit(image.size, decoded, "mask")
-    with explain_damage(mask.path):
-        image.load()
-    runs = read_runs(map(_read_values, cut_strips(image)), (image.height, image.width))
+    with open_file(mask.folder, mask.path) as file, explain_damage(mask.path):
+        size, strips = _open_mask(file, mask.path)
+        shape, turned = _fit(size, decoded, "mask")
+        image = next(strips)  # it shows the mode and the palette of all
+        runs = read_runs(map(_read_values, itertools.chain([image], strips)), size[::-1])
     values, which = np.unique(runs.values, return_inverse=True)
     if len(values) > MAX_REGIONS + 2:
         raise make_speckle_error(
@@ -142,6 +136,22 @@ def _draw_mask(mask: Mask, decoded: Decoded, catalog: Catalog | None) -> tuple[n
     else:
         numbers, found = _cut_pieces(runs._replace(values=which), labels)
     return reduce_runs(runs._replace(values=numbers), len(found), shape), found, turned
+
+
+def _open_mask(file: IO[bytes], path: str) -> tuple[Size, Iterator[Image.Image]]:
+    """Give a mask's size, and its strips. A large TIFF is never held whole."""
+    if file.read(4) in TIFF_STARTS:
+        from texstore.photos.tiff import Tiff
+
+        file.seek(0)
+        if (tiff := Tiff(file, path, Selection())).is_large:
+            return tiff.shape[::-1], tiff.read_mask_strips()
+        image = tiff.read_mask(read_whole(file, path))
+    elif find_format(data := read_whole(file, path), path) == "JPEG":
+        raise DrawingError("the mask is a JPEG, which blurs its values. Export it again as PNG.")
+    else:
+        image = open_picture(data, path)
+    return image.size, cut_strips(image)
 
 
 def _cut_pieces(runs: RunLengths, labels: list[Label | None]) -> tuple[np.ndarray, list[Label]]:

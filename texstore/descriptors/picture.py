@@ -130,34 +130,62 @@ def check_wavelet(wavelet: str) -> None:
         )
 
 
-def patch_regions(numbers: np.ndarray, patch: int) -> np.ndarray:
-    """The number of the region that wholly holds each patch, or 0: uint16, (rows, columns)."""
-    rows, columns = numbers.shape[0] // patch, numbers.shape[1] // patch
-    strips = numbers[: rows * patch, : columns * patch].reshape(rows, patch, columns * patch)
-    # Reducing down the columns first runs along whole rows, which is several times faster.
-    low = strips.min(axis=1).reshape(rows, columns, patch).min(axis=2)
-    high = strips.max(axis=1).reshape(rows, columns, patch).max(axis=2)
+def patch_regions(numbers: np.ndarray, patch: int, shape: tuple[int, int] | None = None) -> np.ndarray:
+    """The number of the region that wholly holds each patch, or 0: uint16, (rows, columns).
+
+    `shape` is that of the pixels that the patches divide, if the map is a reduction of them.
+    """
+    rows, columns = (side // patch for side in shape or numbers.shape)
+    if shape in (None, numbers.shape) or not rows * columns:
+        strips = numbers[: rows * patch, : columns * patch].reshape(rows, patch, columns * patch)
+        # Reducing down the columns first runs along whole rows, which is several times faster.
+        low = strips.min(axis=1).reshape(rows, columns, patch).min(axis=2)
+        high = strips.max(axis=1).reshape(rows, columns, patch).max(axis=2)
+    else:
+        low = high = numbers
+        for reduced, full in zip(numbers.shape, shape or (), strict=True):
+            edges = np.arange(full // patch + 1) * patch * reduced
+            first, last = edges[:-1] // full, (edges[1:] - 1) // full
+            low, high = (
+                extreme(extreme.reduceat(values[: last[-1] + 1], first), values[last]).T
+                for extreme, values in ((np.minimum, low), (np.maximum, high))
+            )
     return np.where(low == high, low, 0).astype(np.uint16)
 
 
-def pool_patches(values: np.ndarray, numbers: np.ndarray, patch: int) -> np.ndarray:
+def pool_patches(
+    values: np.ndarray, numbers: np.ndarray, patch: int, shape: tuple[int, int] | None = None
+) -> np.ndarray:
     """Give each region the mean of the patches' rows, weighted by their overlap with it.
 
-    Pixels left over count for the nearest patch. An image that is smaller than a patch gives zeros.
+    Pixels left over count for the nearest patch. Rows of NaN count for nothing, and a region that overlaps no
+    others gets zeros. `shape` is as for `patch_regions`.
     """
-    count, (rows, columns) = int(numbers.max()), np.array(numbers.shape) // patch
+    full = np.array(shape or numbers.shape)
+    count, (rows, columns) = int(numbers.max()), full // patch
+    pooled = np.zeros((count, values.shape[1]), np.float32)
     if not len(values):
-        return np.zeros((count, values.shape[1]), np.float32)
-    for step in (max(patch // 8, 1), 1):  # a sample of the pixels will do, unless it misses a region
-        ys, xs = (np.arange(step // 2, side, step) for side in numbers.shape)
+        return pooled
+    # A sample of the pixels will do, unless it misses a region.
+    for step in (max(patch * len(numbers) // full[0] // 8, 1), 1):
+        ys, xs = (
+            sample_positions(side, reduced)[step // 2 :: step]
+            for side, reduced in zip(full, numbers.shape, strict=True)
+        )
         cells = np.minimum(ys // patch, rows - 1)[:, None] * columns + np.minimum(xs // patch, columns - 1)
         pairs = numbers[step // 2 :: step, step // 2 :: step].astype(np.int64) * len(values) + cells
         pairs, weights = np.unique(pairs[pairs >= len(values)], return_counts=True)
-        firsts = np.flatnonzero(np.diff(pairs // len(values), prepend=0))
-        if len(firsts) == count:
+        if np.count_nonzero(np.diff(pairs // len(values), prepend=0)) == count:
             break
-    sums = np.add.reduceat(values[pairs % len(values)] * weights[:, None], firsts)
-    return (sums / np.add.reduceat(weights, firsts)[:, None]).astype(np.float32)
+    owners, cells = np.divmod(pairs, len(values))
+    totals, valid = np.zeros((count + 1, values.shape[1])), ~np.isnan(values[cells, 0])
+    owners, cells, weights = owners[valid], cells[valid], weights[valid]
+    for start in range(0, len(cells), 2**16):
+        some = np.s_[start : start + 2**16]
+        held, firsts = np.unique(owners[some], return_index=True)
+        totals[held] += np.add.reduceat(values[cells[some]] * weights[some, None], firsts)
+    pooled[:] = totals[1:] / np.bincount(owners, weights, count + 1)[1:, None].clip(min=1)
+    return pooled
 
 
 def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -33,8 +33,13 @@ def convert_samples(
     mode: str | None = None,
     inverted: bool = False,
     premultiplied: bool = False,
+    limits: tuple[float, float] | None = None,
+    no_data: float | None = None,
 ) -> Image.Image:
-    """Make an opaque picture. Its ``info["scaled_from"]`` is set if the data's own range was used.
+    """Make an opaque picture.
+
+    Its `info` has the ``limits`` that became black and white, the same as ``scaled_from`` if they are the
+    data's own range, and a ``missing`` mask if any pixel has no data.
 
     Parameters
     ----------
@@ -48,54 +53,79 @@ def convert_samples(
         Whether zero is white.
     premultiplied
         Whether the colours have been multiplied by alpha.
+    limits
+        The values of black and white. By default they are chosen from the type and the data.
+    no_data
+        The value that marks a pixel as missing, as NaN and the infinities always do.
     """
     samples = np.atleast_3d(np.abs(samples) if samples.dtype.kind == "c" else samples)
     mode = mode or ("L" if samples.shape[2] < 3 else "RGB")
     colours = len(mode)
     bits = bits or 8 * samples.dtype.itemsize
     full = {"f": 1, "b": 1, "u": 2**bits - 1, "i": 2 ** (bits - 1) - 1}[samples.dtype.kind]
-    black, white, is_own = 0.0, float(full), False
-    if mode != "CMYK" and samples.dtype.kind != "b" and (samples.dtype.kind != "u" or bits > 8):
-        black, white, is_own = _choose_range(samples[..., :colours], full)
+    missing = _find_missing(samples[..., :colours], no_data)
+    black, white, is_own = *(limits or (0.0, float(full))), False
+    is_deep = samples.dtype.kind != "b" and (samples.dtype.kind != "u" or bits > 8)
+    if limits is None and mode != "CMYK" and is_deep:
+        black, white, is_own = _choose_range(samples[..., :colours], missing, full)
+
+    def scale(strip: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = strip.astype(np.float32 if strip.itemsize <= 2 else np.float64)
+            values = np.nan_to_num((values - black) * (255 / (white - black))).clip(0, 255)
+        return 255 - values if inverted else values
 
     pixels = np.empty((*samples.shape[:2], colours), np.uint8)
     step = max(1, _STRIP_PIXELS // samples.shape[1])
     for top in range(0, len(samples), step):
-        strip = samples[top : top + step]
-        if (
-            colours > 1
-            and strip.shape[2] == colours
-            and strip.dtype == np.uint16
-            and (black, white) == (0, 65535)
-        ):
-            pixels[top : top + step] = strip >> 8  # as Pillow does, and much faster
-            continue
-        with np.errstate(all="ignore"):
-            values: np.ndarray = strip[..., :colours].astype(
-                np.float32 if strip.itemsize <= 2 else np.float64
-            )
-            values = np.nan_to_num((values - black) * (255 / (white - black))).clip(0, 255)
-        if inverted:
-            values = 255 - values
+        strip, out = samples[top : top + step], pixels[top : top + step]
         if strip.shape[2] > colours:
+            values = scale(strip[..., :colours])
             alpha = np.nan_to_num(strip[..., colours, None] / np.float32(full)).clip(0, 1)
             paper = 0 if mode == "CMYK" else 255
-            values = ((values if premultiplied else values * alpha) + paper * (1 - alpha)).clip(0, 255)
-        pixels[top : top + step] = np.rint(values)
+            out[:] = np.rint(
+                ((values if premultiplied else values * alpha) + paper * (1 - alpha)).clip(0, 255)
+            )
+        elif strip.dtype == np.uint8 and (black, white) == (0, 255) and not inverted:
+            out[:] = strip
+        elif colours > 1 and strip.dtype == np.uint16 and (black, white) == (0, 65535):
+            out[:] = strip >> 8  # as Pillow does, and much faster
+        elif strip.dtype in (np.uint8, np.uint16) and strip.size > 2**17:  # a table is several times faster
+            table = np.rint(scale(np.arange(2**16, dtype=np.uint16))).astype(np.uint8)
+            table.take(strip, out=out, mode="wrap")
+        else:
+            out[:] = np.rint(scale(strip))
+    if missing is not None:
+        pixels[missing] = 0
     image = Image.frombuffer(mode, (pixels.shape[1], pixels.shape[0]), pixels, "raw", mode, 0, 1)
+    image.info["limits"] = (black, white)
     if is_own:
         image.info["scaled_from"] = (black, white)
+    if missing is not None:
+        image.info["missing"] = missing
     return image
 
 
-def _choose_range(colours: np.ndarray, full: int) -> tuple[float, float, bool]:
+def _find_missing(colours: np.ndarray, no_data: float | None) -> np.ndarray | None:
+    """Among 8-bit colours the marking value is an ordinary one too, so there all channels must have it."""
+    marks = []
+    if colours.dtype.kind == "f":
+        marks.append(~np.isfinite(colours).all(axis=2))
+    if no_data is not None:
+        with np.errstate(over="ignore"):
+            marks.append((np.all if colours.itemsize == 1 else np.any)(colours == no_data, axis=2))
+    missing = np.any(marks, axis=0)
+    return missing if missing.any() else None
+
+
+def _choose_range(colours: np.ndarray, missing: np.ndarray | None, full: int) -> tuple[float, float, bool]:
     """The values of black and white, and whether they are the data's own rather than a usual pair.
 
     A usual range keeps a photo's brightness, so it is taken whenever the data make fair use of it.
     """
     step = math.ceil(math.sqrt(colours.shape[0] * colours.shape[1] / _SAMPLE_PIXELS))
-    values = colours[::step, ::step].astype(np.float64).ravel()
-    values = values[np.isfinite(values)]
+    present = ... if missing is None else ~missing[::step, ::step]
+    values = colours[::step, ::step][present].astype(np.float64).ravel()
     if not len(values) or (full == 65535 and not (values % 257).any()):  # 8 bits, saved as 16
         return 0, full, False
     low, high = _find_used_range(values)

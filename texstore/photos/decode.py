@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import io
 import struct
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -21,7 +24,7 @@ from texstore.photos.colour import (
     is_flat,
     make_adobe_rgb_profile,
 )
-from texstore.photos.exif import TIFF_STARTS, read_metadata, read_tags
+from texstore.photos.exif import TIFF_STARTS, Metadata, read_metadata, read_tags
 from texstore.photos.formats import (
     TURNS,
     check_pixels,
@@ -33,31 +36,43 @@ from texstore.photos.formats import (
 )
 from texstore.photos.jpeg import read_header, read_jpeg
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
+from texstore.photos.planes import FULL, Decoded, Selection, fill_missing, reduce_plane, reduction_of
+
+if TYPE_CHECKING:
+    from texstore.photos.tiff import Tiff
 
 RAW_NEEDS_EXTRA = "camera RAW needs the rawpy package. Install it with: pip install rawpy"
 
 _ORIENTATION_OF_LIBRAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
-    pixels: np.ndarray  # uint8, (rows, columns, 3), upright, sRGB
-    width: int  # of the upright original
-    height: int
-    orientation: int = 1  # the EXIF orientation that was undone
-    taken: datetime | None = None  # on the camera's clock, with no time zone
-    scaled_from: tuple[float, float] | None = None  # black and white, if the data's own range set them
-
-
-def decode(data: bytes, name: str, *, size: int = 800) -> Decoded:
-    """Decode a file so that its long side is at most `size`.
+def decode(
+    data: bytes, name: str, recipe: Mapping[str, Any] | None = None, *, size: int | str | None = None
+) -> Decoded:
+    """Decode a file as a store's recipe says, or with a long side of at most `size` (800 by default).
 
     A fault in the file is an `InputError` about `name`, and a lack of memory is a `PassingError`.
     """
+    size, selection = size or (recipe or {}).get("size", 800), Selection.of(recipe or {})
+    side = size if isinstance(size, int) else sys.maxsize
     with explain_damage(name):
-        if _is_raw(data, name):
-            return _decode_raw(data, name, size)
-        return _decode_picture(data, name, size)
+        kind = "RAW" if _is_raw(data, name) else find_format(data, name)
+        if kind == "TIFF":
+            from texstore.photos.tiff import open_tiff
+
+            tiff = open_tiff(data, name, selection)
+            if size == FULL and tiff.is_large:
+                return Decoded(**tiff.describe(), **reduce_plane(tiff))
+            decoded = _decode_tiff(tiff, data, side)
+        elif selection.page > 1 or max(selection.bands, default=1) > 3:
+            raise InputError(name, "it lacks the recipe's page or bands, which only a TIFF can have.")
+        elif kind == "RAW":
+            decoded = _select(_decode_raw(data, name, side), selection)
+        else:
+            decoded = _decode_picture(data, name, kind, side, selection)
+        if size == FULL and reduction_of(decoded.shape) > 1:
+            return replace(decoded, **reduce_plane(decoded.plane))
+        return decoded
 
 
 def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
@@ -66,8 +81,15 @@ def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _decode_picture(data: bytes, name: str, size: int) -> Decoded:
-    kind = find_format(data, name)
+def _decode_tiff(tiff: Tiff, data: bytes, size: int) -> Decoded:
+    metadata = read_metadata(data)
+    image = tiff.read_whole(data, metadata.orientation)
+    pixels, missing = _make_working_pixels(image, image.size, fit_size(*image.size, size), metadata, data)
+    notes = image.info.get("scaled_from"), missing, tiff.count_unread_pages()
+    return Decoded(np.array(pixels), *image.size, metadata.orientation, metadata.taken, *notes)
+
+
+def _decode_picture(data: bytes, name: str, kind: str, size: int, selection: Selection) -> Decoded:
     if kind == "JPEG XL":
         from texstore.photos.jpegxl import restore_jpeg
 
@@ -76,49 +98,68 @@ def _decode_picture(data: bytes, name: str, size: int) -> Decoded:
     if kind == "JPEG":
         header = read_header(data)
         width, height = header.size
-        image, divisor = read_jpeg(data, header, name, fit_size(width, height, size))
+        image, divisor = read_jpeg(data, header, name, fit_size(width, height, size), selection.limits)
     else:
-        image, divisor = _read_whole(data, name, kind), 1
+        image, divisor = _read_whole(data, name, kind, selection.limits), 1
         width, height = image.size
     info = image.info
-    exif = data if kind == "TIFF" else info.get("exif") or b""
-    orientation, taken, is_adobe_rgb = read_metadata(exif, b"" if kind == "TIFF" else info.get("xmp") or b"")
+    metadata = read_metadata(info.get("exif") or b"", info.get("xmp") or b"")
+    extent, target = (width / divisor, height / divisor), fit_size(width, height, size)
+    small, missing = _make_working_pixels(image, extent, target, metadata, data)
+    if kind in ("HEIF", "JPEG XL"):  # their decoders have turned the pixels already
+        orientation = info.get("original_orientation") or metadata.orientation
+        orientation = orientation if orientation in TURNS else 1
+        decoded = Decoded(np.array(small), width, height, orientation, metadata.taken, missing=missing)
+    else:
+        decoded = _turn_upright(small, width, height, metadata.orientation, metadata.taken)
+    decoded = replace(decoded, scaled_from=info.get("scaled_from"))
+    return _select(decoded, selection._replace(limits=None) if "limits" in info else selection)
 
-    small = _shrink(image, (width / divisor, height / divisor), fit_size(width, height, size))
-    if profile := info.get("icc_profile"):
+
+def _make_working_pixels(
+    image: Image.Image, extent: tuple[float, float], target: tuple[int, int], metadata: Metadata, data: bytes
+) -> tuple[Image.Image, np.ndarray | None]:
+    """Shrink a picture and convert it to sRGB. Give too which of the pixels then lack most of their data."""
+    source, missing = image, image.info.get("missing")
+    if missing is not None:
+        pixels = np.array(image)
+        fill_missing(pixels, missing)
+        source = Image.frombytes(image.mode, image.size, pixels)
+        missing = np.asarray(Image.fromarray(missing).convert("L").resize(target, Image.Resampling.BOX)) > 127
+    small = _shrink(source, extent, target)
+    if profile := image.info.get("icc_profile"):
         small = convert_to_srgb(small, profile)
     elif codes := _find_colour_codes(image, data):
         small = convert_coded_colours(convert_to_srgb(small, None), *codes)
     else:
-        small = convert_to_srgb(small, make_adobe_rgb_profile() if is_adobe_rgb else None)
-
-    if kind in ("HEIF", "TIFF", "JPEG XL"):  # their decoders have turned the pixels already
-        orientation = info.get("original_orientation") or orientation
-        decoded = Decoded(np.array(small), width, height, orientation if orientation in TURNS else 1, taken)
-    else:
-        decoded = _turn_upright(small, width, height, orientation, taken)
-    return replace(decoded, scaled_from=info.get("scaled_from"))
+        small = convert_to_srgb(small, make_adobe_rgb_profile() if metadata.is_adobe_rgb else None)
+    return small, missing if missing is not None and missing.any() else None
 
 
-def _read_whole(data: bytes, name: str, kind: str) -> Image.Image:
+def _select(decoded: Decoded, selection: Selection) -> Decoded:
+    """Take a recipe's bands and range from 8-bit RGB."""
+    pixels = decoded.pixels
+    if selection.bands:
+        pixels = pixels.take(np.resize(selection.bands, 3) - 1, axis=2)
+    if selection.limits:
+        pixels = np.array(convert_samples(pixels, limits=selection.limits))
+    return replace(decoded, pixels=pixels)
+
+
+def _read_whole(data: bytes, name: str, kind: str, limits: tuple[float, float] | None) -> Image.Image:
     """Decode at full size, to 8 bits. The libraries for rarer formats are loaded when one is met."""
-    if kind == "TIFF":
-        from texstore.photos.tiff import read_tiff
-
-        return read_tiff(data, name, read_metadata(data).orientation)
     if kind == "JPEG XL":
         from texstore.photos.jpegxl import read_jpegxl
 
-        return read_jpegxl(data, name)
+        return read_jpegxl(data, name, limits)
     if kind == "JPEG 2000":
-        return read_jpeg2000(data, name)
+        return read_jpeg2000(data, name, limits)
     image = open_picture(data, name)
-    if (
-        kind == "PNG" and data[24] == 16
-    ):  # Pillow would drop the low byte of colours, which may be all they use
+    # Pillow would drop the low byte of 16-bit colours, which may be all they use.
+    if kind == "PNG" and data[24] == 16:
         import imagecodecs
 
-        deep = convert_samples(imagecodecs.png_decode(data))
+        deep = convert_samples(imagecodecs.png_decode(data), limits=limits)
         deep.info |= {key: value for key, value in image.info.items() if key != "transparency"}
         return deep
     return image
@@ -154,6 +195,8 @@ def _shrink(image: Image.Image, extent: tuple[float, float], target: tuple[int, 
         image = Image.fromarray(np.concatenate(strips))
     elif factor > 1:
         image = image.reduce(factor)
+    if image.size == target == extent:
+        return image
     # Pillow widens the bilinear filter by the scale, so it does not alias; the box filter would.
     return image.resize(target, Image.Resampling.BILINEAR, box=(0, 0, extent[0] / factor, extent[1] / factor))
 

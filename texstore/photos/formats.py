@@ -7,6 +7,7 @@ each format's class leaves that limit in place for everyone else, and exposes no
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import pkgutil
 import re
@@ -110,12 +111,14 @@ def open_picture(data: bytes, name: str) -> ImageFile.ImageFile:
     return image
 
 
-def check_pixels(size: tuple[int, int], name: str, limit: int = MAX_PIXELS) -> None:
+def check_pixels(
+    size: tuple[int, int], name: str, limit: int = MAX_PIXELS, *, remedy: str = "Save a smaller copy."
+) -> None:
     if size[0] * size[1] > limit:
         raise InputError(
             name,
             f"the picture is {size[0]}×{size[1]}, past the limit of {limit // 10**6} megapixels "
-            "for its format. Save a smaller copy.",
+            f"for its format. {remedy}",
         )
 
 
@@ -140,6 +143,8 @@ def explain_damage(name: str) -> Iterator[None]:
             raise InputError(name, "the picture is too large to decode. Save a smaller copy.") from error
         if isinstance(error, MemoryError) or _tells_of_no_memory(detail):
             raise PassingError(name, "memory ran out while decoding it. Try again with more free.") from error
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT):
+            raise PassingError(name, f"cannot read the file ({error.strerror}). Try again.") from error
         if isinstance(error, ImportError):
             raise PassingError(name, f"its decoder did not load ({detail}). Install it again.") from error
         if isinstance(error, NotImplementedError) or _NOT_SUPPORTED.search(detail):
@@ -190,7 +195,7 @@ def _one_thread(module: ModuleType, setting: str) -> Iterator[None]:
             setattr(module, setting, before)
 
 
-def read_jpeg2000(data: bytes, name: str) -> Image.Image:
+def read_jpeg2000(data: bytes, name: str, limits: tuple[float, float] | None) -> Image.Image:
     """Pillow knows more of the colour spaces, but cuts deep samples short. Call inside `explain_damage`."""
     boxes = memoryview(b"" if data.startswith(b"\xff") else data)
     stream = find_box(boxes, b"jp2c") if boxes else memoryview(data)
@@ -198,12 +203,14 @@ def read_jpeg2000(data: bytes, name: str) -> Image.Image:
         raise EOFError("its header is not whole")
     bands, (is_signed, depth) = int.from_bytes(stream[40:42]), divmod(stream[42], 128)
     if bands > 4:
-        raise NotImplementedError(f"a JPEG 2000 of {bands} bands, among which it cannot yet choose")
+        raise NotImplementedError(f"a JPEG 2000 of {bands} bands, where --bands needs a TIFF")
     image: Image.Image = open_picture(data, name)
     if (is_signed or depth + 1 > 8) and image.mode not in ("CMYK", "P", "PA"):
         import imagecodecs
 
-        image = convert_samples(imagecodecs.jpeg2k_decode(data, planar=False, numthreads=1), bits=depth + 1)
+        image = convert_samples(
+            imagecodecs.jpeg2k_decode(data, planar=False, numthreads=1), bits=depth + 1, limits=limits
+        )
     colour = find_box(find_box(boxes, b"jp2h"), b"colr")
     if colour[:1] in (b"\2", b"\3"):
         image.info["icc_profile"] = bytes(colour[3:])

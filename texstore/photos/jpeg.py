@@ -67,11 +67,14 @@ def read_header(data: bytes) -> Header:
     raise EOFError("its header is not whole")
 
 
-def read_jpeg(data: bytes, header: Header, name: str, target: tuple[int, int]) -> tuple[Image.Image, int]:
+def read_jpeg(
+    data: bytes, header: Header, name: str, target: tuple[int, int], limits: tuple[float, float] | None
+) -> tuple[Image.Image, int]:
     """Decode at 1/8, 1/4, 1/2 or full size, the smallest that covers `target`. Gives the divisor too."""
     is_sequential = header.process in (_BASELINE, _EXTENDED, _ARITHMETIC)
     is_usual = (is_sequential or header.is_progressive) and header.bits == 8
-    check_pixels(header.size, name, MAX_BASELINE_JPEG_PIXELS if is_usual and is_sequential else MAX_PIXELS)
+    is_reduced = is_usual and is_sequential and target != header.size
+    check_pixels(header.size, name, MAX_BASELINE_JPEG_PIXELS if is_reduced else MAX_PIXELS)
     if len(header.components) not in _MODES:
         raise NotImplementedError(f"a JPEG of {len(header.components)} channels")
     if is_usual:
@@ -79,7 +82,7 @@ def read_jpeg(data: bytes, header: Header, name: str, target: tuple[int, int]) -
         divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= room)
         image = _decode_checked(data, header, divisor)
     else:
-        image, divisor = _decode_deep(data, header), 1
+        image, divisor = _decode_deep(data, header, limits), 1
     info: dict[Any, bytes] = {
         "exif": b"".join(header.find(_APP1, b"Exif\0\0")),
         "xmp": b"".join(header.find(_APP1, b"http://ns.adobe.com/xap/1.0/\0")),
@@ -210,7 +213,7 @@ def _check_scans(data: bytes, header: Header) -> None:
         raise EOFError("some of its scans are missing")
 
 
-def _decode_deep(data: bytes, header: Header) -> Image.Image:
+def _decode_deep(data: bytes, header: Header, limits: tuple[float, float] | None) -> Image.Image:
     """Decode the 12-bit and lossless kinds, which instruments write."""
     import imagecodecs
 
@@ -219,4 +222,4 @@ def _decode_deep(data: bytes, header: Header) -> Image.Image:
     if data.find(_END_MARKER, header.end) < 0:
         raise EOFError("its end is missing")
     decode = imagecodecs.jpegls_decode if header.process == _JPEG_LS else imagecodecs.jpeg8_decode
-    return convert_samples(decode(data), bits=header.bits)
+    return convert_samples(decode(data), bits=header.bits, limits=limits)

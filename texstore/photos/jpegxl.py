@@ -52,7 +52,7 @@ def restore_jpeg(data: bytes) -> bytes | None:
     return None
 
 
-def read_jpegxl(data: bytes, name: str) -> Image.Image:
+def read_jpegxl(data: bytes, name: str, limits: tuple[float, float] | None) -> Image.Image:
     """Decode one frame to upright pixels. Call it inside `explain_damage`."""
     boxes: dict[bytes, bytes | memoryview] = {}
     for kind, content in walk_boxes(memoryview(data if data.startswith(b"\0") else b"")):
@@ -68,8 +68,8 @@ def read_jpegxl(data: bytes, name: str) -> Image.Image:
     check_pixels(header.size, name)
     samples = imagecodecs.jpegxl_decode(data, index=0, numthreads=1)
     if samples.ndim == 3 and samples.shape[1:] in (header.size, header.size[::-1]) and samples.shape[2] > 4:
-        raise NotImplementedError(f"a JPEG XL of {len(samples)} bands, among which it cannot yet choose")
-    image = convert_samples(samples, bits=header.bits)
+        raise NotImplementedError(f"a JPEG XL of {len(samples)} bands, where --bands needs a TIFF")
+    image = convert_samples(samples, bits=header.bits, limits=limits)
     image.info["original_orientation"], image.info["colour_codes"] = header.orientation, header.codes
     image.info["exif"], image.info["xmp"] = bytes(boxes.get(b"Exif", b"")), bytes(boxes.get(b"xml ", b""))
     return image

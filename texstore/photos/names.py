@@ -10,6 +10,7 @@ PICTURE_SUFFIXES = frozenset(
 RAW_SUFFIXES = frozenset(
     "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f".split()  # noqa: SIM905, E501
 )
+TIFF_SUFFIXES = frozenset({"tif", "tiff", "btf", "tf8"})
 PHOTO_SUFFIXES = PICTURE_SUFFIXES | RAW_SUFFIXES
 # Videos and other pictures. An ingest counts them, so that no one takes them for included.
 UNSUPPORTED_SUFFIXES = frozenset(

@@ -15,13 +15,14 @@ from texstore.descriptors.picture import patch_regions
 from texstore.descriptors.sets import find_set
 from texstore.errors import DamagedError, InputError, NotReadyError, PassingError
 from texstore.models import load_model
+from texstore.photos.planes import FULL, LARGE_PIXELS, reduction_of
 from texstore.pipeline.classify import classify_regions
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.compact import Rewrite, rewrite_parts
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import explain_failure
-from texstore.pipeline.ingest.jobs import cut_batches
+from texstore.pipeline.ingest.jobs import StoredPhoto, cut_batches
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.verify import (
     Damage,
@@ -32,7 +33,6 @@ from texstore.pipeline.verify import (
     inspect_store,
 )
 from texstore.regions.maps import decode_map, encode_map, measure_regions
-from texstore.regions.segment import find_regions
 from texstore.reports import Problem
 from texstore.store.check import DAMAGED, MISSING
 from texstore.store.commit import Change, commit
@@ -210,7 +210,11 @@ def _measure(snapshot: Snapshot, layout: int) -> dict[str, np.ndarray] | None:
         return None
     maps = {name: decode_map(coded[name]) for name in ("regions", "training") if coded[name]}
     box, area = measure_maps(snapshot, row, maps)
-    return {"box": box, "area": area, "number": patch_regions(maps["regions"], PATCH).ravel()}
+    return {
+        "box": box,
+        "area": area,
+        "number": patch_regions(maps["regions"], PATCH, (row["height"], row["width"])).ravel(),
+    }
 
 
 class RemadeMaps(NamedTuple):
@@ -274,7 +278,9 @@ def _remake(snapshot: Snapshot, layout: Mapping[str, Any]) -> RemadeMaps:
     path = photo["path"] if photo else ""
     drawn = _draw_labels(snapshot, layout)
     try:
-        automatic = _segment(snapshot, photo) if drawn is None or layout["training"] else None
+        automatic, reduction = None, ""
+        if drawn is None or layout["training"] or layout["height"] * layout["width"] > LARGE_PIXELS:
+            automatic, reduction = _segment(snapshot, photo, layout["id"])
         maps = {"regions": automatic if drawn is None else drawn}
         if layout["training"]:
             maps["training"] = automatic
@@ -284,7 +290,9 @@ def _remake(snapshot: Snapshot, layout: Mapping[str, Any]) -> RemadeMaps:
     except (InputError, PassingError) as error:
         waits = drawn is not None and isinstance(error, PassingError)
         return RemadeMaps(layout["id"], None, explain_failure(error, path)[1], waits)
-    coded = {"training": ""} | {name: encode_map(one) for name, one in maps.items() if one is not None}
+    coded = {"training": "", "reduction": reduction} | {
+        name: encode_map(one) for name, one in maps.items() if one is not None
+    }
     return RemadeMaps(layout["id"], {name: np.array([text], object) for name, text in coded.items()})
 
 
@@ -297,7 +305,9 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
     ids = ids[np.argsort(snapshot.read("labels", "source", ids) != DRAWN, kind="stable")]
     ids = ids[snapshot.read("labels", "name", ids) != ""]
     ids = ids[np.unique(numbers[ids], return_index=True)[1]]
-    drawn = np.zeros((layout["height"], layout["width"]), np.uint16)
+    sides = layout["height"], layout["width"]
+    factor = reduction_of(sides) if snapshot.manifest.recipe["size"] == FULL else 1
+    drawn = np.zeros([-(-side // factor) for side in sides], np.uint16)
     for number, shape in zip(
         numbers[ids], map(decode_map, snapshot.read("labels", "shape", ids)), strict=True
     ):
@@ -306,15 +316,12 @@ def _draw_labels(snapshot: Snapshot, layout: Mapping[str, Any]) -> np.ndarray | 
     return drawn if len(ids) == layout["regions"] else None
 
 
-def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None) -> np.ndarray:
-    from texstore.pipeline.ingest.extract import decode_source, load_kernels, read_source
-    from texstore.pipeline.ingest.jobs import StoredPhoto
+def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None, layout: int) -> tuple[np.ndarray, str]:
+    from texstore.pipeline.ingest.extract import segment_again  # the driver never loads the kernels
 
     if photo is None:
         raise InputError("", "its photo is gone.")
-    load_kernels()
-    picture = decode_source(snapshot, read_source(snapshot, StoredPhoto.of(photo)), photo["path"])
-    return find_regions(picture, snapshot.manifest.recipe["segmenter"]).numbers
+    return segment_again(snapshot, StoredPhoto.of(photo), layout)
 
 
 def measure_maps(

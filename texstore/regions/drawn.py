@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.descriptors.picture import RegionMap, find_runs, sample_positions
+from texstore.errors import TexstoreError
 from texstore.regions.maps import expand_runs
 
 MAX_REGIONS = 4096
@@ -28,7 +29,7 @@ class Drawing:
     classes: tuple[str, ...]
 
 
-class DrawingError(ValueError):
+class DrawingError(TexstoreError):
     """A drawing cannot be used. The caller knows, and adds, which photo it belongs to."""
 
 
@@ -64,6 +65,16 @@ def read_runs(strips: Iterable[np.ndarray], shape: tuple[int, int]) -> RunLength
         values.append(held)
         offset += strip.size
     return RunLengths(np.concatenate(starts), np.concatenate(values), shape)
+
+
+def clear_missing(regions: RegionMap, missing: np.ndarray | None) -> tuple[RegionMap, np.ndarray]:
+    """Take the pixels that have no data out of their regions. Give too the positions of those that remain."""
+    if missing is None:
+        return regions, np.arange(regions.count)
+    numbers = np.where(missing, 0, regions.numbers)
+    remain = np.bincount(numbers.ravel(), minlength=regions.count + 1)[1:] > 0
+    renumbered = np.r_[0, remain.cumsum()].astype(np.uint16)[numbers]
+    return RegionMap(renumbered, int(remain.sum())), np.flatnonzero(remain)
 
 
 def make_speckle_error(symptom: str) -> DrawingError:

@@ -6,7 +6,10 @@ escaped so that it can be stored (see `names.escape`).
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Collection, Iterable, Iterator
+from typing import IO
 
 from texstore.backends import is_url
 from texstore.errors import ChangingError, PassingError
@@ -50,9 +53,7 @@ def read_photo(root: str, found: Found) -> bytes:
         data, before, after = _read(root, found.path)
     except FileNotFoundError:
         raise ChangingError(found.path, "the file vanished after it was listed.") from None
-    # Another machine may see other inodes. A newer change time is noticed by the next scan.
-    if not (before[:3] == after[:3] == found[:3] and len(data) == found.size):
-        raise ChangingError(found.path, "the file is still being written. The next run will take it.")
+    _check_unchanged(found, before, after, found._replace(size=len(data)))
     return data
 
 
@@ -62,6 +63,42 @@ def read_file(root: str, path: str) -> bytes:
         return _read(root, path)[0]
     except FileNotFoundError:
         raise PassingError(locate(root, path), "the file is missing. Is its drive mounted?") from None
+
+
+@contextlib.contextmanager
+def open_file(root: str, path: str) -> Iterator[IO[bytes]]:
+    """Open a file as it is now, to read parts of it."""
+    try:
+        with open_source(root).open(path) as (file, _):
+            yield file
+    except FileNotFoundError:
+        raise PassingError(locate(root, path), "the file is missing. Is its drive mounted?") from None
+
+
+@contextlib.contextmanager
+def open_photo(root: str, found: Found) -> Iterator[IO[bytes]]:
+    """Do as `read_photo` does, for a photo of any size, of which only parts are read at a time."""
+    source = open_source(root)
+    try:
+        with source.open(found.path) as (file, before):
+            _check_unchanged(found, before)
+            yield file
+        _check_unchanged(found, source.stamp(found.path) or before)
+    except FileNotFoundError:
+        raise ChangingError(found.path, "the file vanished after it was listed.") from None
+
+
+def read_whole(file: IO[bytes], path: str) -> bytes:
+    """Read all of an open file, unless it is too large for that."""
+    check_size(path, size := file.seek(0, os.SEEK_END))
+    file.seek(0)
+    return file.read(size)
+
+
+def _check_unchanged(found: Found, *states: Found) -> None:
+    # Another machine may see other inodes. A newer change time is noticed by the next scan.
+    if any(state[:3] != found[:3] for state in states):
+        raise ChangingError(found.path, "the file is still being written. The next run will take it.")
 
 
 def _read(root: str, path: str) -> tuple[bytes, Found, Found]:

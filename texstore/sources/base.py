@@ -19,8 +19,9 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 from texstore.errors import InputError, PassingError, UsageError
 from texstore.photos.names import PHOTO_SUFFIXES, escape
@@ -189,6 +190,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, path: str) -> tuple[bytes, Found, Found]:
         """Give a file's bytes, and its state before and after reading. May raise `FileNotFoundError`."""
+
+    @abstractmethod
+    def open(self, path: str) -> AbstractContextManager[tuple[IO[bytes], Found]]:
+        """Open a file to read parts of it, and give its state too. May raise `FileNotFoundError`."""
 
     @abstractmethod
     def exists(self, path: str = "") -> bool:

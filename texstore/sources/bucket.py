@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import xxhash
 
@@ -84,17 +86,17 @@ class Bucket(Source):
             ) from None
 
     def read(self, path: str) -> tuple[bytes, Found, Found]:
-        from obstore.exceptions import BaseError
-
-        try:
+        with _downloading(path):
             reply = self._connect().get(unescape(path))
             found = _describe(path, reply.meta)
             check_size(path, found.size)
             return bytes(reply.bytes()), found, found
-        except FileNotFoundError:
-            raise
-        except (BaseError, OSError) as error:
-            raise PassingError(path, f"cannot download the file. {explain_bucket_error(error)}") from None
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[tuple[IO[bytes], Found]]:
+        with _downloading(path):
+            entry = self._connect().head(unescape(path))
+        yield io.BufferedReader(_Object(self._connect(), path, entry), 2**16), _describe(path, entry)
 
     def _connect(self) -> S3Store:
         return _connect(
@@ -120,6 +122,47 @@ class Bucket(Source):
     def split(self) -> tuple[str, str]:
         folder, _, name = self.location.rpartition("/")
         return (self.location, "") if folder == "s3:/" else (folder, escape(name))
+
+
+class _Object(io.RawIOBase):
+    """An object as a file. Each read downloads a range, and fails if the object was replaced."""
+
+    def __init__(self, bucket: S3Store, path: str, entry: Mapping[str, Any]) -> None:
+        self._bucket, self._path, self._entry, self._position = bucket, path, entry, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._entry["size"])[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, stop = self._position, min(self._position + len(buffer), self._entry["size"])
+        if start >= stop:
+            return 0
+        with _downloading(self._path):
+            options: Any = {"range": (start, stop), "if_match": self._entry["e_tag"]}
+            buffer[: stop - start] = memoryview(
+                self._bucket.get(unescape(self._path), options=options).bytes()
+            )
+        self._position = stop
+        return stop - start
+
+
+@contextlib.contextmanager
+def _downloading(path: str) -> Iterator[None]:
+    from obstore.exceptions import BaseError
+
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except (BaseError, OSError) as error:
+        raise PassingError(path, f"cannot download the file. {explain_bucket_error(error)}") from None
 
 
 @functools.lru_cache(maxsize=16)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import operator
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import IO
 
 from texstore.errors import InputError, PassingError
 from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix, unescape
@@ -38,23 +40,26 @@ class Folder(Source):
         return _FolderWalk(self.location, compile_patterns(tuple(exclude)), skip, suffixes).start(under)
 
     def read(self, path: str) -> tuple[bytes, Found, Found]:
-        place = self.join(path)
+        with self.open(path) as (file, before):
+            check_size(path, before.size)
+            # By name, which also notices a file that was replaced.
+            return file.read(before.size), before, _describe(path, os.stat(self.join(path)))
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[tuple[IO[bytes], Found]]:
         try:
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             flag = getattr(os, "O_NONBLOCK", 0)
-            with open(place, "rb", opener=lambda name, flags: os.open(name, flags | flag)) as file:
-                before = os.fstat(file.fileno())
-                if not stat.S_ISREG(before.st_mode):
+            with open(self.join(path), "rb", opener=lambda name, flags: os.open(name, flags | flag)) as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode):
                     raise InputError(path, "this is a pipe or a device, not a file.")
-                check_size(path, before.st_size)
-                data = file.read(before.st_size)
-            after = os.stat(place)  # by name, which also notices a file that was replaced
+                yield file, _describe(path, status)
         except FileNotFoundError:
             raise
         except OSError as error:
             remedy = "Check its permissions." if isinstance(error, PermissionError) else "Try again."
             raise PassingError(path, f"cannot read the file ({error.strerror}). {remedy}") from error
-        return data, _describe(path, before), _describe(path, after)
 
     def exists(self, path: str = "") -> bool:
         try:

@@ -7,7 +7,7 @@ All of this, meanings included, is part of the format: `verify` compares each ar
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import xxhash
@@ -125,6 +125,9 @@ TABLES = {
         {
             "regions": Column("str", "the region map, run-length coded", chunk=8),
             "training": Column("str", "the map of the regions for training only, or empty", chunk=8),
+            "reduction": Column(
+                "str", "a large TIFF's reduction as a Base64 PNG, or empty", chunk=8, since=2
+            ),
         },
     ),
     "regions": Table(
@@ -209,6 +212,15 @@ def digest_of(*pieces: bytes | np.ndarray) -> tuple[int, int]:
     hasher = xxhash.xxh3_128()
     for piece in pieces:
         hasher.update(piece.data if isinstance(piece, np.ndarray) else piece)
+    return divmod(hasher.intdigest(), 2**64)
+
+
+def digest_of_file(file: IO[bytes]) -> tuple[int, int]:
+    """Give the `digest_of` a file's bytes, without holding them."""
+    hasher = xxhash.xxh3_128()
+    file.seek(0)
+    while piece := file.read(2**22):
+        hasher.update(piece)
     return divmod(hasher.intdigest(), 2**64)
 
 

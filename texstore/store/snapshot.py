@@ -181,10 +181,33 @@ class Snapshot(Tables):
         return counts + self.read("layouts", "training", layouts) if training else counts
 
     def have_rows(self, table: str, layouts: np.ndarray, grid: int = 0) -> np.ndarray:
-        """Tell which layouts have their rows of a table of features or predictions."""
-        if not self.gaps(table, self.next_row(grid)):
+        """Tell which layouts have all their rows of a table of features or predictions."""
+        if not (gaps := self.gaps(table, self.next_row(grid))):
             return np.ones(len(layouts), bool)
-        return self.covers(table, self.first_rows(grid)[layouts]) | (self.count_rows(layouts, grid) == 0)
+        starts, counts = self.first_rows(grid)[layouts], self.count_rows(layouts, grid)
+        # A large image's patches come band by band, so any gap that starts before their end counts.
+        gap_starts, gap_stops = np.array([*gaps, (2**62, 2**62)]).T
+        return (gap_starts[np.searchsorted(gap_stops, starts, side="right")] >= starts + counts) | (
+            counts == 0
+        )
+
+    def working_shape(self, layout: int) -> tuple[int, int]:
+        """The rows and columns of pixels that a layout's patches divide. Its region map may be smaller."""
+        (row,) = self.records("layouts", [layout], ("height", "width"))
+        return row["height"], row["width"]
+
+    def patch_shape(self, layout: int, grid: int = PATCH) -> tuple[int, int]:
+        height, width = self.working_shape(layout)
+        return height // grid, width // grid
+
+    def scales(self, layouts: Ids) -> np.ndarray:
+        """Each layout's working pixels to one of its original's: 1 where the image kept its resolution."""
+        images = self.read("layouts", "image", layouts)
+        working, original = (
+            np.maximum(self.read(table, "width", ids), self.read(table, "height", ids))
+            for table, ids in (("layouts", layouts), ("images", images))
+        )
+        return working / original
 
     def next_row(self, grid: int = 0) -> int:
         """The id that the next layout's first region or patch will get."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from texstore.backends import Location
-from texstore.descriptors.sets import FeatureSet
+from texstore.descriptors.sets import DEFAULT_SETS, REQUIRED_SETS, FeatureSet, fetch_sets
+from texstore.descriptors.tiles import find_margin
 from texstore.models import load_model
+from texstore.photos.planes import LARGE_PIXELS, cut_bands
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED, PHOTO_SECONDS
-from texstore.pipeline.ingest.jobs import BackfillResult, Gap, StoredPhoto, cut_batches
+from texstore.pipeline.ingest.jobs import BackfillResult, Gap, StoredPhoto, cut_batches, split_heavy
 from texstore.pipeline.ingest.recipe import computable_sets, drop_sets, register_sets, resolve_sets
 from texstore.pipeline.ingest.reports import BackfillReport
 from texstore.pipeline.runner import Batcher, Runner
@@ -23,6 +25,9 @@ from texstore.store.files import file_of_each_image
 from texstore.store.schema import features_table
 from texstore.store.snapshot import Handle, Snapshot
 from texstore.store.status import count_lacking
+
+BATCH_PIXELS = 2**26
+_WORKER_MODULE = "texstore.pipeline.ingest.extract"
 
 
 class Backfill:
@@ -39,9 +44,15 @@ class Backfill:
             self.snapshot, "drop feature sets", lambda change: drop_sets(change, drop, needed)
         )
 
-    def add_sets(self, sets: Sequence[str | FeatureSet]) -> list[str]:
-        """Add sets to the store. Name those of them, and of its installed ones, that lack rows."""
-        wanted = self.sets = computable_sets(self.snapshot.manifest, resolve_sets(sets))
+    def add_sets(self, sets: Sequence[str | FeatureSet], *, upgrade: bool = True) -> list[str]:
+        """Add sets to the store. Name those of them, and of its installed ones, that lack rows.
+
+        Without `upgrade`, an older archive is not read again for a default set that nobody has asked for.
+        """
+        fetch_sets(given := resolve_sets(sets))
+        spared = set() if upgrade else set(DEFAULT_SETS) - set(REQUIRED_SETS) - {one.name for one in given}
+        wanted = [one for one in computable_sets(self.snapshot.manifest, given) if one.name not in spared]
+        self.sets = wanted
         snapshot, _ = commit(self.snapshot, "add feature sets", lambda change: register_sets(change, wanted))
         self.snapshot = snapshot
         return [
@@ -59,7 +70,7 @@ class Backfill:
 def backfill_sets(store: Location, sets: Sequence[str | FeatureSet], runner: Runner) -> BackfillReport:
     """Fill the gaps in the store's features, as a repair must."""
     run = Backfill(store, runner)
-    if run.add_sets(sets):
+    if run.add_sets(sets, upgrade=False):
         run.fill()
     run.index()
     return run.report
@@ -73,7 +84,12 @@ def _fill(
         return
     roots, handle = snapshot.manifest.roots, snapshot.handle
     samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
-    runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=-(-len(gaps) // 4))
+    pixels = snapshot.count_rows([gap.layout for gap in gaps], 1) / BATCH_PIXELS
+    weights = {gap.layout: weight for gap, weight in zip(gaps, pixels.tolist(), strict=True)}
+    most = len(gaps) if pixels.max() > 1 / 16 else -(-len(gaps) // 4)
+    runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=most, preload=[_WORKER_MODULE])
+    filled: set[int] = set()
+    failed: set[StoredPhoto] = set()
 
     def attach(results: list[BackfillResult], change: Change) -> None:
         register_sets(change, sets)  # refuses if another run has raised a set's version since
@@ -84,18 +100,23 @@ def _fill(
         nonlocal snapshot
         snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, results))
         for result in results:
-            report.images += result.images
-            report.problems += [
-                Problem(roots[photo.root]["name"], photo.path, "failed", reason)
-                for photo, reason in result.failures
-            ]
+            # The bands of a large image count as one image, and as one problem.
+            report.images += len(set(result.layouts) - filled)
+            filled.update(result.layouts)
+            for photo, reason in result.failures:
+                if photo not in failed:
+                    failed.add(photo)
+                    report.problems.append(Problem(roots[photo.root]["name"], photo.path, "failed", reason))
 
     work = functools.partial(_fill_on_worker, handle, sets, timeout)
-    batches = cut_batches(gaps, runner.cluster.threads, len(gaps))
+    batches = split_heavy(
+        cut_batches(gaps, runner.cluster.threads, len(gaps)),
+        lambda gap: 1 if gap.band else weights[gap.layout],
+    )
     done, total = 0, sum(gap.photo is not None for gap in gaps)
     with Batcher(record) as batcher:
         for result in runner.cluster.map(work, batches, on_crash=_crashed):
-            done += result.images + len(result.failures)
+            done += len(result.layouts) + len(result.failures)
             runner.progress("Backfilling", done, total)
             batcher.add(result)
 
@@ -122,7 +143,7 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
                 snapshot.first_rows(one.grid),
                 snapshot.count_rows(everything, one.grid, training=True),
             )
-            lacking[one.name] = (starts, counts, (counts > 0) & ~snapshot.covers(table, starts))
+            lacking[one.name] = (starts, counts, ~snapshot.have_rows(table, np.arange(len(starts)), one.grid))
     if not lacking:
         return []
     layouts = np.flatnonzero(np.any([lacks for _, _, lacks in lacking.values()], axis=0))
@@ -131,16 +152,36 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
     # A deleted photo may come back, so its gap stays open. A replaced layout's is closed with zeros.
     rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], StoredPhoto._fields)
     photos = dict(zip(layouts[live].tolist(), map(StoredPhoto.of, rows), strict=True))
-    gaps = [
-        Gap(
-            layout,
-            {
-                name: (int(starts[layout]), int(counts[layout]))
-                for name, (starts, counts, lacks) in lacking.items()
-                if lacks[layout]
-            },
-            photos.get(layout),
-        )
-        for layout in layouts[live | ~current].tolist()
-    ]
+    areas, gaps = snapshot.count_rows(everything, 1), []
+    for layout in layouts[live | ~current].tolist():
+        spans = {
+            name: (int(starts[layout]), int(counts[layout]))
+            for name, (starts, counts, lacks) in lacking.items()
+            if lacks[layout]
+        }
+        gap = Gap(layout, spans, photos.get(layout))
+        if areas[layout] > LARGE_PIXELS and (
+            not gap.photo or snapshot.read("maps", "reduction", [layout])[0]
+        ):
+            gaps += _cut_large_gap(snapshot, gap._replace(is_reduced=True), sets)
+        else:
+            gaps.append(gap)
     return gaps if photos else []
+
+
+def _cut_large_gap(snapshot: Snapshot, gap: Gap, sets: list[FeatureSet]) -> Iterator[Gap]:
+    """Give one gap for the sets that the reduction serves, and one for each band that lacks rows."""
+    tiled = [one for one in sets if one.grid > 0 and one.name in gap.rows]
+    if others := {one.name: gap.rows[one.name] for one in sets if one.grid <= 0 and one.name in gap.rows}:
+        yield gap._replace(rows=others)
+    shape, margin = snapshot.working_shape(gap.layout), find_margin(tiled)
+    holes = {one.name: snapshot.gaps(features_table(one.name), sum(gap.rows[one.name])) for one in tiled}
+    for band in cut_bands(shape, margin, margin=margin):
+        runs = {}
+        for one in tiled:
+            low, high = (gap.rows[one.name][0] + y // one.grid * (shape[1] // one.grid) for y in band)
+            overlaps = ((max(start, low), min(stop, high)) for start, stop in holes[one.name])
+            runs[one.name] = [(start, stop - start) for start, stop in overlaps if start < stop]
+        # A band has several runs of one set only if an earlier run had cut other bands.
+        for at in range(max(map(len, runs.values()), default=0)):
+            yield gap._replace(rows={name: own[at] for name, own in runs.items() if at < len(own)}, band=band)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import calendar
 import contextlib
 import functools
+import io
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -18,8 +21,11 @@ from PIL import Image
 from texstore.backends import open_storage
 from texstore.descriptors.picture import Picture, RegionMap, patch_regions
 from texstore.descriptors.sets import FeatureSet, compute_rows, start_sets, warm_up
-from texstore.errors import InputError, UsageError
-from texstore.photos.decode import Decoded, decode
+from texstore.descriptors.tiles import compute_patches
+from texstore.errors import ChangingError, InputError, PassingError, UsageError
+from texstore.photos.decode import decode
+from texstore.photos.names import TIFF_SUFFIXES, split_suffix
+from texstore.photos.planes import FULL, LARGE_PIXELS, Decoded, Plane, Selection, WholePlane, reduce_plane
 from texstore.pipeline.ingest.guard import explain_failure, finish_reading, read_ahead, run_in_time
 from texstore.pipeline.ingest.jobs import (
     BackfillResult,
@@ -31,11 +37,12 @@ from texstore.pipeline.ingest.jobs import (
     Outcome,
     StoredPhoto,
 )
+from texstore.pipeline.ingest.large import open_large
 from texstore.pipeline.ingest.recipe import Recipe
-from texstore.regions.drawn import Drawing
+from texstore.regions.drawn import Drawing, clear_missing
 from texstore.regions.maps import decode_map, encode_map, encode_shapes, measure_regions
 from texstore.regions.segment import find_regions, segment
-from texstore.sources import read_file, read_photo
+from texstore.sources import Found, read_file, read_photo
 from texstore.store.parts import write_part
 from texstore.store.schema import (
     FINGERPRINT,
@@ -44,14 +51,16 @@ from texstore.store.schema import (
     THUMBNAIL,
     digest_of,
     features_table,
-    image_digest,
 )
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from texstore.annotations.annotation import Annotation
+    from texstore.photos.tiff import Tiff
 
 T = TypeVar("T")
+
+CHANGED = "it has changed since it was ingested. Run `texstore ingest` first."
 
 Rows = dict[str, dict[str, np.ndarray]]  # by table and column
 
@@ -76,15 +85,27 @@ def load_kernels() -> None:
 
 
 def describe(
-    path: str, picture: Picture, maps: Sequence[RegionMap], sets: Sequence[FeatureSet]
+    path: str, decoded: Decoded, picture: Picture, maps: Sequence[RegionMap], sets: Sequence[FeatureSet]
 ) -> Description:
     """Compute the sets that take one picture at a time. `finish_batches` does the others."""
-    description = Description(path, picture, maps, [one for one in sets if one.batch])
+    tiled = [one for one in sets if one.grid > 0 and (decoded.band_hashes or decoded.missing is not None)]
+    description = Description(path, picture, maps, [one for one in sets if one.batch and one not in tiled])
     for one in sets:
-        if not one.batch:
+        if not one.batch and one not in tiled:
             _compute(one, [description])
     description.picture = Picture(picture.pixels)  # without its planes and transforms, which are large
+    if tiled and (decoded.full or not decoded.band_hashes):  # else the backfill does them, band by band
+        description.rows |= _compute_tiles(path, decoded.plane, tiled)
     return description
+
+
+def _compute_tiles(
+    path: str, plane: Plane, sets: Sequence[FeatureSet], band: tuple[int, int] | None = None
+) -> dict[str, np.ndarray]:
+    try:
+        return compute_patches(plane, sets, band)
+    except UsageError as error:
+        raise InputError(path, str(error)) from error
 
 
 def finish_batches(
@@ -128,7 +149,10 @@ def extract_batch(
     start_sets(sets)
     outcomes = []
     tables: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
-    reads = ((job.found.size, functools.partial(read_photo, job.root, job.found)) for job in jobs)
+    reads = (
+        (job.found.size, bytes if job.reduced else functools.partial(read_photo, job.root, job.found))
+        for job in jobs
+    )
     pairs = zip(jobs, read_ahead(reads), strict=True)
     extracted = (_extract(job, reading, recipe, sets, timeout) for job, reading in pairs)
     for (outcome, rows), description in finish_batches(extracted, sets, timeout):
@@ -157,7 +181,7 @@ def _extract(
     outcome = Outcome(job.root, job.found, job.stamp)
     try:
         data = finish_reading(reading, path, timeout)
-        outcome.content = digest_of(data)
+        outcome.content = job.reduced[0] if job.reduced else digest_of(data)
         if outcome.content in job.known:
             return (outcome, {}), None
         hung = InputError(path, f"it hung its worker for {timeout:.0f} s. The file is probably damaged.")
@@ -172,8 +196,10 @@ def _extract(
 def _decode_and_describe(
     data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
 ) -> tuple[tuple[Outcome, Rows], Description | None]:
-    decoded = decode(data, job.found.path, size=recipe.size)
-    digest = image_digest(decoded.width, decoded.height, decoded.pixels)
+    decoded = job.reduced[1] if job.reduced else decode(data, job.found.path, recipe.to_dict())
+    if decoded.missing is not None and decoded.missing.all():
+        raise InputError(job.found.path, "it holds no data: its pixels are NaN, or its no-data value.")
+    digest, outcome.unread_pages = decoded.digest, decoded.unread_pages
     outcome.seen = DecodedImage(digest, decoded.width, decoded.height, *take_reductions(decoded.pixels))
     outcome.scaled = decoded.scaled_from is not None
     outcome.taken = NO_TIME if decoded.taken is None else calendar.timegm(decoded.taken.timetuple())
@@ -185,7 +211,7 @@ def _decode_and_describe(
         return (outcome, {}), None
     picture = Picture(decoded.pixels)
     outcome.layout, rows, maps = _lay_out(decoded, picture, drawing, recipe)
-    return (outcome, rows), describe(job.found.path, picture, maps, sets)
+    return (outcome, rows), describe(job.found.path, decoded, picture, maps, sets)
 
 
 def _draw(annotation: Annotation, decoded: Decoded) -> Drawing:
@@ -210,12 +236,16 @@ def _weigh_pixels(length: int) -> np.ndarray:
     return (np.diff(covered, axis=0) * FINGERPRINT / length).astype(np.float32)
 
 
+def _find_regions(decoded: Decoded, picture: Picture, segmenter: str) -> RegionMap:
+    return clear_missing(find_regions(picture, segmenter), decoded.missing)[0]
+
+
 def _lay_out(
     decoded: Decoded, picture: Picture, drawing: Drawing | None, recipe: Recipe
 ) -> tuple[Layout, Rows, list[RegionMap]]:
     labels = []
     if drawing is None or not drawing.regions.count:
-        maps = [find_regions(picture, recipe.segmenter)]
+        maps = [_find_regions(decoded, picture, recipe.segmenter)]
     else:
         maps = [drawing.regions]
         named = [number for number, name in enumerate(drawing.classes, 1) if name]
@@ -225,15 +255,16 @@ def _lay_out(
             for n, shape in zip(named, shapes, strict=True)
         ]
         if labels:  # a model must learn from the kind of region that it will meet
-            maps.append(find_regions(picture, recipe.segmenter))
+            maps.append(_find_regions(decoded, picture, recipe.segmenter))
     measured = [measure_regions(one.numbers, one.count, decoded.width, decoded.height) for one in maps]
     coded = [*(encode_map(one.numbers) for one in maps), ""]
+    texts = {"regions": coded[0], "training": coded[1], "reduction": encode_reduction(decoded)}
     rows: Rows = {
-        "maps": {"regions": np.array(coded[:1], object), "training": np.array(coded[1:2], object)},
+        "maps": {name: np.array([text], object) for name, text in texts.items()},
         "regions": dict(zip(("box", "area"), map(np.concatenate, zip(*measured, strict=True)), strict=True)),
-        "patches": {"number": patch_regions(maps[0].numbers, PATCH).ravel()},
+        "patches": {"number": patch_regions(maps[0].numbers, PATCH, decoded.shape).ravel()},
     }
-    height, width = decoded.pixels.shape[:2]
+    height, width = decoded.shape
     return Layout(width, height, maps[0].count, sum(one.count for one in maps[1:]), labels), rows, maps
 
 
@@ -244,8 +275,8 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
     result = BackfillResult()
     runs: dict[str, list[tuple[int, list[np.ndarray]]]] = defaultdict(list)
     stops: dict[str, int] = {}
-    photos = (gap.photo for gap in gaps if gap.photo)
-    readings = read_ahead((photo.size, functools.partial(read_source, snapshot, photo)) for photo in photos)
+    photos = (gap.photo for gap in gaps if gap.photo and not gap.is_reduced)
+    readings = read_ahead((photo.size, functools.partial(_read_stored, snapshot, photo)) for photo in photos)
 
     def start_gap(gap: Gap, maps: dict[str, str]) -> Description | None:
         if gap.photo is None:
@@ -253,12 +284,14 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
         path, wanted = gap.photo.path, [by_name[name] for name in gap.rows]
         hung = InputError(path, f"it hung its worker for {timeout:.0f} s.")
         try:
-            data = finish_reading(next(readings), path, timeout)
-            return run_in_time(lambda: _describe(snapshot, data, path, maps, wanted), timeout, hung)
+            data = b"" if gap.is_reduced else finish_reading(next(readings), path, timeout)
+            return run_in_time(lambda: _describe_gap(snapshot, gap, data, maps, wanted), timeout, hung)
         except Exception as error:
             return Description(path, Picture(np.zeros(0)), [], [], error=error)
 
-    started = map(start_gap, gaps, snapshot.records("maps", [gap.layout for gap in gaps]))
+    layouts = [gap.layout for gap in gaps if not gap.band]
+    maps = iter(snapshot.records("maps", layouts))
+    started = (start_gap(gap, {} if gap.band else next(maps)) for gap in gaps)
     for gap, description in finish_batches(zip(gaps, started, strict=True), sets, timeout):
         if description is None or gap.photo is None:
             blocks = {
@@ -270,7 +303,7 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
             continue
         else:
             blocks = description.rows
-            result.images += 1
+            result.layouts.append(gap.layout)
         for name, (start, rows) in gap.rows.items():
             if stops.get(name) != start:  # a part has no holes
                 runs[name].append((start, []))
@@ -284,21 +317,77 @@ def fill_gaps(snapshot: Snapshot, sets: list[FeatureSet], timeout: float, gaps: 
     return result
 
 
-def _describe(
-    snapshot: Snapshot, data: bytes, path: str, row: dict[str, str], sets: list[FeatureSet]
+def _describe_gap(
+    snapshot: Snapshot, gap: Gap, data: bytes, row: dict[str, str], sets: list[FeatureSet]
 ) -> Description:
-    picture, coded = decode_source(snapshot, data, path), filter(None, [row["regions"], row["training"]])
+    assert gap.photo is not None
+    if gap.band:
+        return Description(gap.photo.path, Picture(np.zeros(0)), [], [], _describe_band(snapshot, gap, sets))
+    path, recipe = gap.photo.path, snapshot.manifest.recipe
+    decoded = (
+        decode(base64.b64decode(row["reduction"]), path, size=FULL)
+        if gap.is_reduced
+        else decode(data, path, recipe)
+    )
+    coded = filter(None, [row["regions"], row["training"]])
     maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, coded)]
-    return describe(path, picture, maps, sets)
+    return describe(path, decoded, Picture(decoded.pixels), maps, sets)
 
 
-def read_source(snapshot: Snapshot, photo: StoredPhoto) -> bytes:
+def _describe_band(snapshot: Snapshot, gap: Gap, sets: list[FeatureSet]) -> dict[str, np.ndarray]:
+    """Compute a band of a large TIFF, and give those of its rows that are lacking."""
+    assert gap.photo is not None and gap.band is not None
+    with _open_stored(snapshot, gap.photo) as tiff:
+        blocks = _compute_tiles(gap.photo.path, tiff, sets, gap.band)
+    for one in sets:
+        start, count = gap.rows[one.name]
+        first = snapshot.start_rows([gap.layout], one.grid)[0] + gap.band[0] // one.grid * (
+            tiff.shape[1] // one.grid
+        )
+        blocks[one.name] = blocks[one.name][start - first :][:count]
+    return blocks
+
+
+def _read_stored(snapshot: Snapshot, photo: StoredPhoto) -> bytes:
     """Read a photo, if it is still the one that was ingested."""
     data = read_file(snapshot.manifest.roots[photo.root]["location"], photo.path)
     if digest_of(data) != photo.content:
-        raise InputError(photo.path, "it has changed since it was ingested. Run `texstore ingest` first.")
+        raise InputError(photo.path, CHANGED)
     return data
 
 
-def decode_source(snapshot: Snapshot, data: bytes, path: str) -> Picture:
-    return Picture(decode(data, path, size=snapshot.manifest.recipe["size"]).pixels)
+@contextlib.contextmanager
+def _open_stored(snapshot: Snapshot, photo: StoredPhoto) -> Iterator[Tiff]:
+    """Open a large TIFF, if its size and time are those that were ingested. Each band cannot hash it."""
+    root, found = snapshot.manifest.roots[photo.root]["location"], Found(*photo[1:4])
+    try:
+        with open_large(root, found, Selection.of(snapshot.manifest.recipe)) as tiff:
+            yield tiff
+    except ChangingError as error:
+        raise PassingError(photo.path, f"{CHANGED} If it is missing, is its drive mounted?") from error
+
+
+def segment_again(snapshot: Snapshot, photo: StoredPhoto, layout: int) -> tuple[np.ndarray, str]:
+    """Give the automatic region map of a stored photo, and its reduction as that is stored."""
+    load_kernels()
+    recipe, decoded = snapshot.manifest.recipe, None
+    if (
+        math.prod(snapshot.working_shape(layout)) > LARGE_PIXELS
+        and split_suffix(photo.path)[1] in TIFF_SUFFIXES
+    ):
+        with _open_stored(snapshot, photo) as tiff:
+            decoded = Decoded(**tiff.describe(), **reduce_plane(tiff)) if tiff.is_large else None
+    decoded = decoded or decode(_read_stored(snapshot, photo), photo.path, recipe)
+    return _find_regions(decoded, Picture(decoded.pixels), recipe["segmenter"]).numbers, encode_reduction(
+        decoded
+    )
+
+
+def encode_reduction(decoded: Decoded) -> str:
+    """Give a large TIFF's reduction as it is stored. Any other photo is quick to decode again."""
+    if not decoded.band_hashes or isinstance(decoded.full, WholePlane):
+        return ""
+    pixels, file = decoded.pixels, io.BytesIO()
+    is_grey = (pixels[..., :2] == pixels[..., 1:]).all()
+    Image.fromarray(pixels[..., 0] if is_grey else pixels).save(file, "PNG", compress_level=1)
+    return base64.b64encode(file.getvalue()).decode()

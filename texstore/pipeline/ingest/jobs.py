@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from texstore.photos.formats import DECODER
+from texstore.photos.planes import Decoded
 from texstore.sources import Found
 from texstore.store.files import find_files
 from texstore.store.manifest import Part
@@ -35,6 +36,7 @@ class Job(NamedTuple):
     annotation: Annotation | None = None
     known: frozenset[Digest] = frozenset()  # file contents that the store has, with this very annotation
     former: tuple[Digest, int] | None = None  # the pixels and drawing that this path had
+    reduced: tuple[Digest, Decoded] | None = None  # a large TIFF's content, and its reduction
 
     @property
     def stamp(self) -> int:
@@ -76,6 +78,7 @@ class Outcome:
     seen: DecodedImage | None = None  # None if the content was known
     layout: Layout | None = None  # None if the pixels and the drawing were known
     scaled: bool = False  # whether its values were scaled from the range that they use
+    unread_pages: int = 0
 
     def __reduce__(self) -> tuple[type[Outcome], tuple[Any, ...]]:
         """The driver unpacks one for every photo, and by position that takes half the time."""
@@ -100,6 +103,18 @@ def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T
         size = max(min((len(items) - start) // (2 * threads), largest), smallest)
         yield list(items[start : start + size])
         start += size
+
+
+def split_heavy(batches: Iterable[list[T]], weigh: Callable[[T], float]) -> Iterator[list[T]]:
+    """Cut batches until each weighs 1 at most, or has one item. Its worker holds all its rows."""
+    for batch in batches:
+        start, weight = 0, 0.0
+        for at, own in enumerate(map(weigh, batch)):
+            if at > start and weight + own > 1:
+                yield batch[start:at]
+                start, weight = at, 0
+            weight += own
+        yield batch[start:]
 
 
 def cut_waves(jobs: Sequence[Job], size: int) -> Iterator[list[Job]]:
@@ -168,23 +183,26 @@ class StoredPhoto(NamedTuple):
     root: int
     path: str
     size: int
+    mtime: int
     content: Digest
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> StoredPhoto:
-        return cls(row["root"], row["path"], row["size"], tuple(row["content"]))
+        return cls(row["root"], row["path"], row["size"], row["mtime"], tuple(row["content"]))
 
 
 class Gap(NamedTuple):
-    """A layout that lacks some sets."""
+    """A layout that lacks some sets, or one band of a large layout that does."""
 
     layout: int
     rows: dict[str, tuple[int, int]]  # by set: the first id, and how many
     photo: StoredPhoto | None  # None for a layout that is never shown again
+    band: tuple[int, int] | None = None  # its top and bottom, in pixels
+    is_reduced: bool = False  # whether the stored reduction serves, so that the photo is not read whole
 
 
 @dataclass
 class BackfillResult:
     parts: list[tuple[str, Part]] = field(default_factory=list)  # by set, each with its start
-    images: int = 0
+    layouts: list[int] = field(default_factory=list)  # one for each gap that was computed
     failures: list[tuple[StoredPhoto, str]] = field(default_factory=list)

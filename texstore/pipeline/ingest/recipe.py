@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+import contextlib
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet, feature_set, find_set, record_set
 from texstore.errors import StoreError, UsageError
+from texstore.photos.planes import FULL
 from texstore.regions.segment import SEGMENTERS
 from texstore.store.commit import Change
 from texstore.store.fields import RESERVED_NAMES
@@ -19,16 +24,47 @@ SIZES = range(64, 4097)
 
 @dataclass(frozen=True)
 class Recipe:
-    size: int = 800  # the long side of the working size
+    """How a store turns files into pixels and regions. Each value may be given as the command line has it."""
+
+    size: Any = 800  # the long side of the working size, or "full"
     segmenter: str = "graph"
+    range: Any = None  # the values of black and white
+    bands: Any = None  # one as grey or three as RGB, counted from 1
+    page: int = 1
 
     def __post_init__(self) -> None:
-        if self.size not in SIZES:
-            raise UsageError(f"size is {self.size}; it must be from {SIZES[0]} to {SIZES[-1]} pixels.")
+        def read(name: str, kind: type, is_valid: Callable[[list[Any]], bool], wanted: str) -> list[Any]:
+            given = getattr(self, name)
+            words = given.split(",") if isinstance(given, str) else np.ravel(given).tolist()
+            with contextlib.suppress(ValueError):
+                if is_valid(numbers := [kind(str(word)) for word in words]):
+                    return numbers
+            raise UsageError(f"{name} is {given}; it must be {wanted}.")
+
+        values: dict[str, Any] = {}
+        if self.size != FULL:
+            wanted = f"from {SIZES[0]} to {SIZES[-1]} pixels, or {FULL}"
+            (values["size"],) = read("size", int, lambda n: len(n) == 1 and n[0] in SIZES, wanted)
+        if self.range is not None:
+            wanted = "the values of black and white, the lower first, such as 0,4095"
+            values["range"] = read(
+                "range", float, lambda n: len(n) == 2 and 0 < n[1] - n[0] < math.inf, wanted
+            )
+        if self.bands is not None:
+            wanted = "one band or three, counted from 1, such as 4,3,2"
+            values["bands"] = read("bands", int, lambda n: len(n) in (1, 3) and min(n) > 0, wanted)
+        (values["page"],) = read("page", int, lambda n: len(n) == 1 and n[0] > 0, "a number from 1")
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
         if self.segmenter not in SEGMENTERS:
             raise UsageError(
                 f"There is no segmenter {self.segmenter!r}. Choose from: {', '.join(SEGMENTERS)}."
             )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give what a manifest and a model record: the size, the segmenter, and the rest where it is set."""
+        defaults = {"range": None, "bands": None, "page": 1}
+        return {name: value for name, value in asdict(self).items() if value != defaults.get(name)}
 
 
 def choose_recipe(url: str, stored: Mapping[str, Any] | None, **asked: Any) -> Recipe:
@@ -36,12 +72,13 @@ def choose_recipe(url: str, stored: Mapping[str, Any] | None, **asked: Any) -> R
     recipe = Recipe(
         **{**(stored or {}), **{name: value for name, value in asked.items() if value is not None}}
     )
-    for name, value in asdict(recipe).items():
-        if stored is not None and stored[name] != value:
+    for name, had in asdict(Recipe(**stored) if stored is not None else recipe).items():
+        if had != (value := getattr(recipe, name)):
             raise StoreError(
                 url,
-                f"the store's recipe has {name} {stored[name]}, not {value}, and features of two recipes "
-                f"cannot be compared. Leave out --{name}, or ingest into another store.",
+                f"the store's recipe has {f'no {name}' if had is None else f'{name} {had}'}, not {value}, "
+                "and features of two recipes cannot be compared. "
+                f"Leave out --{name}, or ingest into another store.",
             )
     return recipe
 

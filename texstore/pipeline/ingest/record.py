@@ -38,6 +38,7 @@ class Tally:
     unmatched: Counter[str] = field(default_factory=Counter)  # class names that no concept matches
     unplaced: int = 0  # labels that could not carry over
     scaled: int = 0
+    stacks: list[Outcome] = field(default_factory=list)  # photos with pages that were not read
 
 
 def record_batches(
@@ -198,6 +199,8 @@ class _Recorder:
                 verb = "moved" if outcome.root in self.moved_roots else "unchanged"
         self.tally.counts[verb] += 1
         self.tally.scaled += outcome.scaled and image is not None
+        if outcome.unread_pages and image is not None:
+            self.tally.stacks.append(outcome)
         if former is None or {**row, "content": list(row["content"])} != former:
             self.outdated += [former] if former else []
             self.added.append(row)

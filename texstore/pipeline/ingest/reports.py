@@ -25,6 +25,7 @@ class IngestReport:
     waiting: int = 0
     reread: int = 0  # unchanged photos that an earlier texstore had decoded by other rules
     scaled: int = 0  # photos whose values were scaled from the range that they use
+    unread_pages: dict[str, int] = field(default_factory=dict)  # by ROOT/PATH of each stack that was read
     unsupported: dict[str, int] = field(default_factory=dict)  # other pictures and videos, by suffix
     regions: int = 0  # new ones
     annotated: int | None = None  # photos that have a mask or annotation, if any were given
@@ -42,6 +43,7 @@ class IngestReport:
             (tally.unmatched + type(tally.unmatched)(self.unmatched_classes)).most_common()
         )
         self.scaled += tally.scaled
+        self.unread_pages |= {f"{roots[one.root]}/{one.found.path}": one.unread_pages for one in tally.stacks}
         self.unplaced_labels += tally.unplaced
         self.problems += [
             Problem(roots[one.root], one.found.path, one.state.counted_as, one.reason)
@@ -62,7 +64,14 @@ class IngestReport:
         if self.scaled:
             lines.append(
                 "Scaled to 8 bits from the range of values that each uses: "
-                f"{count_of(self.scaled, 'photo')}. Their brightness cannot be compared."
+                f"{count_of(self.scaled, 'photo')}. Their brightness cannot be compared, "
+                "unless --range fixes the scale."
+            )
+        if self.unread_pages:
+            lines.append(
+                f"Not read: {count_of(sum(self.unread_pages.values()), 'further page')} of "
+                f"{count_of(len(self.unread_pages), 'TIFF')}, such as {next(iter(self.unread_pages))}. "
+                "A store takes one page of each, which --page and --bands choose."
             )
         if self.unsupported:
             kinds = ", ".join(f"{count:,} .{suffix}" for suffix, count in self.unsupported.items())
@@ -101,7 +110,5 @@ class BackfillReport:
 
 def _describe_gaps(lacking: dict[str, int]) -> list[str]:
     sets = ", ".join(f"{name} ({count_of(count, 'image')})" for name, count in lacking.items())
-    advice = (
-        "Backfill once the photos can be read, with the set installed or passed; or `backfill --drop` it."
-    )
+    advice = "Run `texstore backfill` with the photos within reach, and any set of your own installed."
     return [f"Still lacking: {sets}. {advice}"] if lacking else []

@@ -16,9 +16,9 @@ import numpy as np
 from texstore.backends import Location, absolute
 from texstore.errors import InputError, PathError
 from texstore.photos.names import PHOTO_SUFFIXES, escape, split_suffix
-from texstore.sources import Found, open_source, read_photo
+from texstore.sources import Found, open_photo, open_source
 from texstore.sources.base import lineage
-from texstore.store.schema import State, digest_of
+from texstore.store.schema import State, digest_of_file
 from texstore.store.tables import Tables
 
 Roots = list[dict[str, str]]
@@ -77,10 +77,14 @@ def samples_agree(tables: Tables, root: str, rows: np.ndarray, photos: Sequence[
     latest = sorted(indexed, key=lambda at: photos[at].ctime)[-count:]
     sample = sorted({*indexed[step // 2 :: step], *latest})
     contents = tables.read("files", "content", rows[sample]).tolist()
+
+    def hash_photo(photo: Found) -> list[int]:
+        with open_photo(root, photo) as file:
+            return list(digest_of_file(file))
+
     try:
         return bool(sample) and all(
-            list(digest_of(read_photo(root, photos[at]))) == content
-            for at, content in zip(sample, contents, strict=True)
+            hash_photo(photos[at]) == content for at, content in zip(sample, contents, strict=True)
         )
     except PathError:
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +14,23 @@ import numpy as np
 
 from texstore.backends import Location, open_storage
 from texstore.catalogs import load_catalog
-from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet
+from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet, fetch_sets
 from texstore.errors import NotReadyError, UsageError
+from texstore.photos.planes import FULL, Selection
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED
-from texstore.pipeline.ingest.jobs import BatchResult, Job, Outcome, add_hints, cut_batches, cut_waves
+from texstore.pipeline.ingest.jobs import (
+    BatchResult,
+    Job,
+    Outcome,
+    add_hints,
+    cut_batches,
+    cut_waves,
+    split_heavy,
+)
+from texstore.pipeline.ingest.large import LEAST_BYTES, LargeImages
 from texstore.pipeline.ingest.recipe import (
     Recipe,
     choose_recipe,
@@ -45,6 +56,7 @@ from texstore.store.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 WAVE = 10_000  # photos for each worker thread
+FULL_BATCH_BYTES = 2**24  # of the files in a batch, at full size
 COPIES_A_COMMIT = 50_000
 
 
@@ -90,12 +102,16 @@ class Ingestion:
             snapshot = Snapshot.open(url)
         except NotReadyError:
             snapshot = Snapshot(self.storage, Manifest("", {}))
+        if labels["folders"] and not snapshot.version and asked["size"] is None:
+            # A texture that is reduced is another texture, and samples are smaller than what they will map.
+            asked = asked | {"size": FULL}
         recipe = choose_recipe(url, snapshot.manifest.recipe or None, **asked)
         given = resolve_sets([*DEFAULT_SETS, *resolve_sets(self.asked_sets)])
         look = functools.partial(self._survey, snapshot, labels, catalog_name, exclude, retry_failed)
         catalog, survey = run_watched(look, self.timeout)
+        fetch_sets(given)
         if not snapshot.version:
-            create_store(self.storage, asdict(recipe))
+            create_store(self.storage, recipe.to_dict())
             snapshot = Snapshot.open(url)
         self.recipe = choose_recipe(url, snapshot.manifest.recipe, **asdict(recipe))
 
@@ -163,9 +179,9 @@ class Ingestion:
 
     def _start_cluster(self) -> None:
         self.runner.progress("Ingesting", self.done, self.total)
-        self.runner.cluster.start(
-            self.needs, most=-(-self.total // 4), preload=["texstore.pipeline.ingest.extract"]
-        )
+        is_heavy = self.recipe.size == FULL and any(job.found.size >= LEAST_BYTES for job in self.jobs)
+        most = None if is_heavy else -(-self.total // 4)
+        self.runner.cluster.start(self.needs, most=most, preload=["texstore.pipeline.ingest.extract"])
 
     def tidy(self) -> None:
         """Merge the small parts of earlier runs."""
@@ -182,8 +198,6 @@ class Ingestion:
         """Extract a wave. What is committed is taken off it, so that a retry does only the rest."""
         self._start_cluster()
         cluster = self.runner.cluster
-        work = functools.partial(_extract_on_worker, self.storage.url, self.recipe, self.sets, self.timeout)
-        batches = cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total)
         arrived = self.done
 
         def record(results: list[BatchResult]) -> None:
@@ -202,13 +216,28 @@ class Ingestion:
             self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
 
         with Batcher(record) as batcher:
-            for result in cluster.map(work, batches, on_crash=_crashed):
+            for result in self._compute(wave):
                 arrived += len(result.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
                 batcher.add(result)
         # Searches during a long run then have little to compare exactly.
         if self.total > WAVE * cluster.threads:
             self.snapshot = update_index(self.snapshot, self.runner)
+
+    def _compute(self, wave: list[Job]) -> Iterator[BatchResult]:
+        """Give the results in the order of the wave, after moving any large TIFFs to its end."""
+        cluster = self.runner.cluster
+        work = functools.partial(_extract_on_worker, self.storage.url, self.recipe, self.sets, self.timeout)
+        extract = functools.partial(cluster.map, work, on_crash=_crashed)
+        if self.recipe.size != FULL:
+            return extract(cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total))
+        large = LargeImages(cluster, Selection.of(self.recipe.to_dict()), self.timeout)
+        marks = large.find(wave)
+        wave[:] = [wave[at] for at in np.argsort(marks, kind="stable")]
+        jobs, ordinary = add_hints(self.snapshot, wave), marks.count(False)
+        batches = cut_batches(jobs[:ordinary], cluster.threads, self.total)
+        batches = split_heavy(batches, lambda job: job.found.size / FULL_BATCH_BYTES)
+        return itertools.chain(extract(batches), large.extract(jobs[ordinary:], extract))
 
     def record_deleted(self) -> None:
         self.snapshot, self.report.missing = commit(
@@ -249,9 +278,8 @@ def _record_copies(copies: Mapping[int, Job], change: Change) -> None:
 def _extract_on_worker(
     url: str, recipe: Recipe, sets: list[FeatureSet], timeout: float, jobs: list[Job]
 ) -> BatchResult:
-    from texstore.pipeline.ingest.extract import (
-        extract_batch,
-    )  # the driver never loads the decoders and kernels
+    # The driver never loads the decoders and kernels.
+    from texstore.pipeline.ingest.extract import extract_batch
 
     return extract_batch(jobs, url, recipe, sets, timeout)
 
