@@ -9,13 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from texstore.backends import open_storage
 from texstore.descriptors import tiles
 from texstore.descriptors.picture import patch_regions, pool_patches
 from texstore.descriptors.sets import feature_set
-from texstore.errors import InputError
+from texstore.errors import InputError, PassingError
 from texstore.photos import tiff
 from texstore.photos.decode import decode
 from texstore.photos.planes import Selection, WholePlane
+from texstore.sources import open_photo, scan
 
 RANDOM = np.random.default_rng(0)
 GREY, RGB, BANDS = (RANDOM.integers(0, 2**16, (150, 210, *more), np.uint16) for more in [(), (3,), (6,)])
@@ -125,3 +127,22 @@ def test_a_reduced_map_serves_as_its_enlargement_would(factor, rows, columns):
     values = np.full((holders.size, 2), 3, np.float32)
     values[1:2] = np.nan
     assert set(pool_patches(values, numbers, 8, enlarged.shape).ravel()) <= {0, 3}
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint16])
+def test_a_mask_has_the_same_values_in_strips(small_pieces, dtype):
+    data = write((GREY % 3).astype(dtype), tile=(32, 32))
+    mask = tiff.open_tiff(data, "a.tif")
+    whole = np.asarray(mask.read_mask(data))
+    assert np.array_equal(np.vstack([np.asarray(strip) for strip in mask.read_mask_strips()]), whole)
+
+
+def test_a_tiff_in_a_bucket_is_read_by_ranges(small_pieces, s3):
+    open_storage(s3).write({"a.tif": write(RGB, tile=(32, 32), compression="zlib")})
+    (found,) = scan(s3)
+    with open_photo(s3, found) as file:
+        plane = tiff.Tiff(file, "a.tif", Selection())
+        assert np.array_equal(plane.read(40, 150)[0], RGB[40:] >> 8)
+        open_storage(s3).replace("a.tif", write(GREY))
+        with pytest.raises(PassingError):
+            plane.read(0, 40)

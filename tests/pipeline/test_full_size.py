@@ -12,6 +12,7 @@ from texstore.errors import StoreError, UsageError
 from texstore.originals import read_geotags, read_picture
 from texstore.photos.planes import LARGE_PIXELS
 from texstore.pipeline.ingest import backfill
+from texstore.store.grids import view_grid
 from texstore.store.parts import round_features
 
 SHAPE = (3100, 5430)  # four bands, three tiles wide, and a reduction by three
@@ -110,6 +111,17 @@ def test_a_large_tiff_is_shown_from_the_store(large, copy, monkeypatch):
     assert (picture[:, :190].mean().round(), picture[:, 210:].mean().round()) == pytest.approx(
         (127, 63), abs=2
     )
+
+
+def test_an_images_patches_as_a_grid(large):
+    store = texstore.open(large[0] / "store")
+    grid, values = view_grid(store.snapshot, 0, 32), read_patches(large[0] / "store").reshape(96, 169, 96)
+    assert grid.wlc.dims == ("row", "column", "wlc_feature")
+    for key in [np.s_[:, :, 3], np.s_[5, 7], np.s_[90:, ::-3], np.s_[5, 7, 9], np.s_[:0]]:
+        assert np.array_equal(grid.wlc[key].values, values[key])
+    assert (grid.region[0, -1], grid.y[1], grid.x[-1]) == (1, 48, 169 * 32 - 16)
+    with pytest.raises(UsageError, match="no patches of 16 pixels"):
+        view_grid(store.snapshot, 0, 16)
 
 
 def test_backfill_adds_a_finer_grid_and_a_region_set(large, copy, scheduler):

@@ -128,6 +128,8 @@ class Tiff:
 
     def _make_mask(self, values: np.ndarray) -> Image.Image:
         """The values may be NumPy's usual 64 bits."""
+        if self.page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype in (bool, np.uint8):
+            values = ~values  # as Pillow reads a smaller mask
         if values.shape[2] < 5 and values.dtype == np.uint8:
             image = Image.fromarray(values if values.shape[2] > 1 else values[..., 0])
             if self.page.photometric == PHOTOMETRIC.PALETTE:
