@@ -1,15 +1,16 @@
 """The change feed of a large store, for 100 changed photos.
 
-The store is synthetic (see `benchmarks.synthetic`). Its files, images and layouts are a row of their own for
-each photo, and each region has its own `texture` vector, which is the set that is exported. Its other tables
-list one part many times, which flatters the disk cache. Of the changed photos, 25 are real new ones that are
-ingested and classified, and 25 are labelled. 25 are moved and 25 deleted by committing the rows that an
-ingest would, as their files do not exist. Those 75 are spread evenly over the store.
+The store is synthetic (see `benchmarks.synthetic`). Each photo has its own rows of files, images and layouts.
+The features, regions and predictions list one part of real values many times, which flatters the disk cache,
+and there is no search index. Of the changed photos, 25 are real new ones that are ingested and classified,
+and 25 are labelled. 25 are moved and 25 deleted by committing the rows that an ingest would, as their files
+do not exist. Those 75 are spread evenly over the store. The export has all the regions' feature sets.
 """
 
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -36,8 +37,9 @@ def change_photos(store: Path, new_photos: Path) -> None:
     opened.label(opened.snapshot.start_rows(labelled), "fog")
     commit(opened.snapshot, "move", move)
     commit(opened.snapshot, "delete", lambda change: record_gone(change, deleted))
-    texstore.ingest(new_photos, store)
-    texstore.classify(store)
+    with mock.patch("texstore.pipeline.index._list_spaces", return_value=[]):  # indexing would take minutes
+        texstore.ingest(new_photos, store)
+        texstore.classify(store)
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
@@ -45,10 +47,10 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     write_variants(camera_photos(data, 320), scratch / "new", 25, 0)
     for images in (2_000, 20_000) if quick else (10_000, 1_000_000):
         store, out = scratch / f"store-{images}", scratch / "changes.parquet"
-        since = build_store(real, store, images).version
+        since = build_store(real, store, images, perturb=False).version
         change_photos(store, scratch / "new")
         command = ["export", "--store", store, "--format", "parquet", "--out", out, "--since", since]
-        seconds = statistics.median(run_texstore(*command, "--set", "texture").seconds for _ in range(3))
+        seconds = statistics.median(run_texstore(*command).seconds for _ in range(3))
         assert len(texstore.open(store).changes(since).changed_images) == 25
         yield Row(
             f"`export --since`, 100 changed photos among {images:,}",
