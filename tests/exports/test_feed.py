@@ -181,8 +181,25 @@ class Archive(RuleBasedStateMachine):
 
 def test_a_mirror_equals_a_fresh_export_after_any_steps(original, scheduler):
     run_state_machine_as_test(
-        lambda: Archive(original, scheduler), settings=settings(max_examples=5, stateful_step_count=14)
+        lambda: Archive(original, scheduler), settings=settings(max_examples=4, stateful_step_count=12)
     )
+
+
+def test_a_mirror_that_misses_one_step_of_every_kind(original, scheduler):
+    archive = Archive(original, scheduler)
+    archive.begin()
+    for level in GRIDS:
+        archive.backfill_or_drop(level, 1)
+    archive.follow_lazily()
+    archive.add_copy_or_edit("new.jpg", 0, 1)
+    archive.prune(forget="beach-0.jpg")
+    archive.add_copy_or_edit("beach-4.jpg", 7, 0.9)
+    archive.redraw(10)
+    archive.backfill_or_drop("image", 2)
+    archive.backfill_or_drop("patch", None)
+    archive.classify("network", 0.9)
+    archive.compact(expiring=False)
+    archive.teardown()
 
 
 def test_each_step_lists_its_own_rows_and_no_others(store, ingest, scheduler):

@@ -164,3 +164,14 @@ def test_a_file_that_is_saved_during_an_export_is_kept(tmp_path):
             (tmp_path / name).write_text("saved just now")
     assert sorted(tree.overtaken) == ["a", "b"]
     assert (tmp_path / "a").read_text() == (tmp_path / "b").read_text() == "saved just now"
+
+
+def test_a_file_that_the_disk_lists_in_another_case_is_no_orphan(tmp_path):
+    for name in ("A", "B"), ("a", "b"):
+        tree = Tree(tmp_path, ".record")
+        with tree.writing(alone=True):
+            assert [tree.write(one, b"ours") for one in name] == [None, None]
+        if not (tmp_path / "a").exists():
+            (tmp_path / "a").hardlink_to(tmp_path / "A")  # as on a disk that ignores case
+    assert (tmp_path / "A").exists() and (tmp_path / "b").exists()
+    assert tree.removed == (not (tmp_path / "B").exists())

@@ -17,6 +17,7 @@ import xxhash
 from texstore.backends import Location, absolute, is_url
 from texstore.backends.folder import flush
 from texstore.errors import PathError, UsageError
+from texstore.names import fold_name
 from texstore.photos.names import PHOTO_SUFFIXES, split_suffix, unescape
 from texstore.reports import Problem, count_of, list_problems
 from texstore.store.manifest import MARKER
@@ -169,10 +170,7 @@ class Tree:
             self._draft.mkdir()
             yield
             self._save_record(self._earlier | self._written)
-            for path in self.list_files() if alone else orphans():
-                if path.relative_to(self.out).as_posix() not in self._named and self.is_own(path):
-                    path.unlink()
-                    self.removed += 1
+            self._remove_leftovers(self.list_files() if alone else orphans())
             for path in _list_files(self._draft):
                 name = path.relative_to(self._draft).as_posix()
                 if _read_checksum(final := self.out / name) in (
@@ -186,6 +184,17 @@ class Tree:
                     self.overtaken.append(name)
             if alone:
                 self._save_record(self._written)
+
+    def _remove_leftovers(self, paths: Iterable[Path]) -> None:
+        # A disk that ignores case may list one of this export's files under another spelling.
+        spellings = {fold_name(name): name for name in self._named}
+        for path in paths:
+            name = path.relative_to(self.out).as_posix()
+            if name not in self._named and self.is_own(path):
+                twin = self.out / spellings.get(fold_name(name), "")
+                if not (twin.is_file() and twin.samefile(path)):
+                    path.unlink()
+                    self.removed += 1
 
     def _save_record(self, checksums: set[bytes]) -> None:
         with _drafting(self.out, self.out) as draft:
