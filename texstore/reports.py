@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TextIO
 
 from texstore.photos.names import shown
@@ -65,7 +66,8 @@ def showing_progress(also: Progress | None = None) -> Iterator[None]:
         rate = (done - first) / (now - began) if now > began else 0.0
         text = f"{done:,}" if total is None else f"{done:,}/{total:,}"
         if rate:
-            text += f"  {rate:,.1f}/s" + ("" if total is None else f"  {_clock((total - done) / rate)} left")
+            text += f"  {rate:,.1f}/s"
+            text += "" if total is None else f"  {timedelta(seconds=round((total - done) / rate))} left"
         if sys.stderr.isatty():
             bar = bar or _start_bar()
             bar.update(bar.task_ids[0], description=what, completed=done, total=total, text=text)
@@ -80,11 +82,6 @@ def showing_progress(also: Progress | None = None) -> Iterator[None]:
         current_progress.reset(token)
         if bar is not None:
             bar.stop()
-
-
-def _clock(seconds: float) -> str:
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
 def _start_bar() -> Any:

@@ -19,7 +19,7 @@ from texstore.store.cleanup import clean_up, is_due, set_retention
 from texstore.store.commit import Change, commit
 from texstore.store.manifest import Part
 from texstore.store.rewrite import Merge, plan_merges, write_merged
-from texstore.store.snapshot import Handle, Snapshot
+from texstore.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,6 @@ class Rewrite(NamedTuple):
 
 Plan = TypeVar("Plan", Rewrite, Merge)
 NewParts = list[Part] | None  # those that take the old ones' place, or None to leave those
-
-
-def _write(handle: Handle, writer: Callable[[Snapshot, Plan], NewParts], plan: Plan) -> NewParts:
-    return writer(handle.open(), plan)
 
 
 def rewrite_parts(
@@ -76,7 +72,7 @@ def rewrite_parts(
 
     if plans:
         small = sum(part.size for plan in plans for part in plan.parts) < SMALL
-        results = runner.map(snapshot, functools.partial(_write, snapshot.handle, writer), plans, small=small)
+        results = runner.map(snapshot, functools.partial(writer, snapshot), plans, small=small)
         with Batcher(record) as batcher:
             for done, written in enumerate(zip(plans, results, strict=True), 1):
                 runner.progress("Rewriting parts", done, len(plans))
