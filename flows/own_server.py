@@ -4,8 +4,6 @@ Each has a password. Whoever can start runs can run code, and loopback keeps out
 web pages.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

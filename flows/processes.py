@@ -3,8 +3,6 @@
 A child's standard input is a pipe from its parent. The system closes it however the parent ends.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

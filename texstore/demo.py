@@ -1,7 +1,5 @@
 """The demo: ingest, classify and search some photos that come with scikit-learn and scikit-image."""
 
-from __future__ import annotations
-
 import importlib.util
 import shutil
 from dataclasses import dataclass

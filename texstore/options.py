@@ -4,8 +4,6 @@ That is the only place where an option is declared. The command line, the archiv
 reference page are all made from what is read here.
 """
 
-from __future__ import annotations
-
 import inspect
 import os
 import re

@@ -1,7 +1,5 @@
 """What long jobs report with: progress, the photos left out, and users' text made safe for a terminal."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import time

@@ -1,7 +1,5 @@
 """Files of settings: the TOML that users write, and secrets that only their user can read."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import tomllib

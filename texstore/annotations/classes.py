@@ -1,7 +1,5 @@
 """Class lists and label maps: the names of a mask's values or colours."""
 
-from __future__ import annotations
-
 import csv
 import re
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """COCO files: polygons, both kinds of run lengths, boxes alone, and panoptic masks."""
 
-from __future__ import annotations
-
 import cmath
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """List and read the files that annotations come in: masks, text, JSON and YAML."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection

@@ -4,8 +4,6 @@ Annotations name photos loosely: by a stem, by a path from some other folder, or
 Each goes to the photo that it fits best. Where two fit equally well, nothing is guessed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -1,7 +1,5 @@
 """Annotations that come as one file of outlines a photo: LabelMe's JSON and YOLO's text."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import posixpath

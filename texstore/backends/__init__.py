@@ -1,7 +1,5 @@
 """One interface to named objects, in a local folder or under an ``s3://`` URL."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """Objects in a local folder, written so that a power cut leaves each whole or absent."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

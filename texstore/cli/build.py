@@ -1,7 +1,5 @@
 """Make a command of a function, from its signature and its docstring."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import inspect

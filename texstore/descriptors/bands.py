@@ -5,8 +5,6 @@ squares of side s = 2^(k−1), which together cover rows y − s + 1 … y + s a
 LH = (a + b − c − d) / 2, HL = (a − b + c − d) / 2, HH = (a − b − c + d) / 2. Edges are mirrored.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 

@@ -16,8 +16,6 @@ Indices are unsigned in the inner loops, as Numba's check for negative ones stop
 # Numba types the kernels' numbers and calls by its own rules, which mypy does not know.
 # mypy: disable-error-code="arg-type, assignment, call-arg, operator, return-value"
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Busch et al.'s quantisers of wavelet coefficients, and their inverses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

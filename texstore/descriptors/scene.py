@@ -4,8 +4,6 @@ Everything is measured at the scene size, so a photo's own size hardly matters. 
 fit for a model as they are: logarithms of magnitudes, square roots of shares. `scene_layout` names them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The experiments of the two papers, beside their published figures."""
 
-from __future__ import annotations
-
 import contextlib
 import tempfile
 from collections.abc import Iterator

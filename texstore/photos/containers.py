@@ -1,7 +1,5 @@
 """Walk the chunks of a PNG, and the boxes that HEIC, AVIF, JPEG 2000 and JPEG XL files are made of."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import zlib

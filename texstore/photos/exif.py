@@ -3,8 +3,6 @@
 The few tags that matter are read here, because Pillow's versions differ in the flaws that they tolerate.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Iterator

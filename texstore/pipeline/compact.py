@@ -1,7 +1,5 @@
 """Compaction: a little in every run that writes, and all of it on request."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging

@@ -3,8 +3,6 @@
 A file is JSON Lines: a header, and then one label or withdrawal a line. docs/labels.md describes the fields.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 from collections import Counter, defaultdict

@@ -1,7 +1,5 @@
 """What a pipeline runs with: a cluster, progress, and the batching of its results into commits."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -4,8 +4,6 @@ Only erasing ever changes rows. The newest version gets parts without them, and 
 those tables are deleted. Earlier versions then read their rows from the newest's.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

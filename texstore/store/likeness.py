@@ -4,8 +4,6 @@ Pictures are compared by the steps in brightness between neighbouring cells of a
 steps are capped, so a horizon, which many photos share, counts no more than the fine detail, which none do.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Parts: write columns as a Zarr v3 group, with a spare copy where one is due, and read rows back."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

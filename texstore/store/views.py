@@ -1,7 +1,5 @@
 """Lazy xarray Datasets over a snapshot, and the engine behind ``xarray.open_datatree(engine="texstore")``."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ Its driver sends it its `WorkerSettings` through standard input, which no other 
 soon as the driver is gone.
 """
 
-from __future__ import annotations
-
 import asyncio
 import faulthandler
 import gc

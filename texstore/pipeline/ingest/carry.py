@@ -1,7 +1,5 @@
 """Find which images are forms of one photo, and carry labels to the new images and layouts."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence

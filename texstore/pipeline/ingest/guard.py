@@ -1,7 +1,5 @@
 """On a worker: read ahead, and keep one photo's failure or hang from stopping its batch."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import defaultdict, deque
