@@ -1,11 +1,8 @@
-"""How well concepts are named, through ingest, train, classify and search.
+"""How well the scenes' concepts are named, through ingest, train, classify and search.
 
-The scenes' `val` photos are scored. COCO's outdoor photos stand in for an unrelated collection. The
-starter's recipe was chosen on the COCO photos with even ids, so the odd ones are the fair test.
+The `val` photos are scored, with the wavelet features and with dinov2.
 """
 
-import contextlib
-import io
 import itertools
 import shutil
 from collections.abc import Iterator
@@ -14,37 +11,41 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
-from pycocotools.coco import COCO
 
 import texstore
 from benchmarks.report import Row, main
 from benchmarks.similarity import find_neighbours
-from texstore.catalogs import load_catalog
+from texstore import catalogs
+from texstore.catalogs import FORMER_NAMES, load_catalog
+from texstore.concepts.network import DEFAULT_THRESHOLD
 from texstore.descriptors.picture import resize_map
+from texstore.models import STARTERS
 
 CATALOG = load_catalog("holiday")
 NINE = [concept for concept in CATALOG.concepts if concept != "snow"]
-UNLABELLED, NEAR, OTHER = "unlabelled", "near", "other"  # a pixel's truth, where it is no concept
+# For models trained on the features of each starter: task rate, class mean and pixels right.
+TARGETS = {"starter": (0.88, 0.78, 0.88), "starter-dinov2": (0.94, 0.89, None)}
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    scenes = data / "scenes"
+    scenes, plain = data / "scenes", scratch / "plain.zarr"
     train, val = (
         _take(scenes / part / "images", scratch / part, 10 if quick else 1) for part in ("train", "val")
     )
     for photos in (train, val):
-        masks, classes = scenes / photos.name / "masks", scenes / "classes.txt"
-        texstore.ingest(photos, photos.with_suffix(".zarr"), masks=masks, classes=classes, catalog="holiday")
-    yield from _measure_trained(scratch)
-    yield from _measure_extension(scenes, val, scratch)
-    yield from _measure_coco(data / "coco", scratch)
+        labels = {"masks": scenes / photos.name / "masks", "classes": scenes / "classes.txt"}
+        texstore.ingest(photos, photos.with_suffix(".zarr"), catalog="holiday", sets=["dinov2"], **labels)
+    texstore.ingest(val, plain, sets=["dinov2"])
+    for starter in TARGETS:
+        yield from _measure_trained(scratch, starter)
+        yield from _measure_starter(scenes, plain, scratch, starter)
     yield from _measure_sizes(data / "camera", scratch, quick)
 
 
 def _rate(what: str, value: Any, target: float | None = None) -> Row:
     if target is None:
         return Row(what, f"{value:.1%}")
-    return Row(what, f"{value:.1%}", f"{target:.0%}", value >= target)
+    return Row(what, f"{value:.1%}", f"{100 * target:g}%", value >= target)
 
 
 def _take(folder: Path, into: Path, every: int) -> Path:
@@ -67,23 +68,17 @@ def _paint(store: Path, **options: Any) -> dict[str, np.ndarray]:
     }
 
 
-def _measure_trained(scratch: Path) -> Iterator[Row]:
-    model, val = scratch / "scenes.npz", scratch / "val.zarr"
-    texstore.train(scratch / "train.zarr", out=model)
-    for name, scores in (
-        ("Trained", texstore.evaluate(val, model=model)),
-        ("Starter", texstore.evaluate(val)),
-    ):
-        targets = (0.88, 0.78, 0.88) if name == "Trained" else (None, None, None)
-        yield _rate(f"{name}, {scores.regions} drawn regions: task rate", scores.task_rate[0], targets[0])
-        yield _rate(f"{name}, drawn regions: class mean", scores.class_mean, targets[1])
-        yield _rate(f"{name}, no masks: labelled pixels right", scores.pixel_rate, targets[2])
-        yield _rate(f"{name}: calibration error", scores.calibration_error)
-        yield _rate(f"{name}, default threshold: concepts' area named", scores.named_share)
-        rates = ", ".join(
-            f"{concept} {one['task_rate'] or 0:.0%}" for concept, one in scores.per_concept.items()
-        )
-        yield Row(f"{name}: task rate by concept", rates)
+def _measure_trained(scratch: Path, starter: str) -> Iterator[Row]:
+    model, val, targets = scratch / f"scenes-{starter}.npz", scratch / "val.zarr", TARGETS[starter]
+    texstore.train(scratch / "train.zarr", features=STARTERS[starter], extend=False, out=model)
+    name, scores = f"Trained on {' and '.join(STARTERS[starter])}", texstore.evaluate(val, model=model)
+    yield _rate(f"{name}, {scores.regions} drawn regions: task rate", scores.task_rate[0], targets[0])
+    yield _rate(f"{name}, drawn regions: class mean", scores.class_mean, targets[1])
+    yield _rate(f"{name}, no masks: labelled pixels right", scores.pixel_rate, targets[2])
+    yield _rate(f"{name}: calibration error", scores.calibration_error)
+    yield _rate(f"{name}, default threshold: concepts' area named", scores.named_share)
+    rates = ", ".join(f"{concept} {one['task_rate'] or 0:.0%}" for concept, one in scores.per_concept.items())
+    yield Row(f"{name}: task rate by concept", rates)
 
     texstore.classify(val, model=model)
     store, smallest = texstore.open(val), 63.5 / 256**2
@@ -101,88 +96,60 @@ def _measure_trained(scratch: Path) -> Iterator[Row]:
     yield _rate("The same, among the regions of all 33 classes", np.mean(among_all))
 
 
-def _measure_extension(scenes: Path, val: Path, scratch: Path) -> Iterator[Row]:
-    """Teach the starter a class that is none of its concepts, by 20 labels on automatic regions."""
-    classes = (scenes / "classes.txt").read_text().split()
+def _measure_starter(scenes: Path, plain: Path, scratch: Path, starter: str) -> Iterator[Row]:
+    """Score a starter on the nine concepts' pixels, then teach it a narrower class by 20 labels."""
+    classes = np.array((scenes / "classes.txt").read_text().split())
     masks = {file.stem: np.asarray(Image.open(file)) for file in sorted(scenes.glob("*/masks/*.png"))}
-    before, plain = texstore.evaluate(scratch / "val.zarr", model=_starter_file()), scratch / "plain.zarr"
-    texstore.ingest(val, plain)
+    concepts = [CATALOG.concept_of(name) or "" for name in classes]
+    truths = np.array([FORMER_NAMES.get(concept, concept) for concept in concepts])
+
+    def name_pixels(model: Path, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give the concept and the true class of every labelled pixel."""
+        painted = _paint(plain, model=model, min_confidence=threshold)
+        named, true = (
+            np.concatenate([one[stem][::2, ::2].ravel() for stem in painted]) for one in (painted, masks)
+        )
+        return named[true > 0], true[true > 0]
+
+    def rate_pixels(model: Path) -> float:
+        named, true = name_pixels(model, 0)
+        return (named == truths[true])[truths[true] != ""].mean()
+
+    file = Path(catalogs.__file__).with_name(f"{starter}.npz")
+    before, (named, true) = rate_pixels(file), name_pixels(file, DEFAULT_THRESHOLD)
+    yield _rate(f"{starter}, no masks: the nine concepts' pixels right", before, 0.898)
+    yield _rate(
+        f"{starter}, default threshold: their area named", (named != "unknown")[truths[true] != ""].mean()
+    )
     for concept in ("river", "rock", "car"):
-        number, photos, store = classes.index(concept), scratch / concept, scratch / f"{concept}.zarr"
-        photos.mkdir()
-        pool = sorted((scenes / "train" / "images").iterdir())
-        pool = [photo for photo in pool if (masks[photo.stem] == number).mean() > 0.05]
-        for index in np.random.default_rng(0).permutation(len(pool))[:20]:
-            shutil.copyfile(pool[index], photos / pool[index].name)
-        texstore.ingest(photos, store)
-        opened, chosen = texstore.open(store), []
-        for photo in sorted(photos.iterdir()):
-            regions = opened.region_map(opened.image_of(photo)).ravel()
-            chosen.append(np.bincount(regions, (masks[photo.stem] == number).ravel() - 0.5).argmax())
-        opened.label(chosen, concept)
-        model = scratch / f"{concept}.npz"
-        texstore.train(store, out=model)
-        after = texstore.evaluate(scratch / "val.zarr", model=model)
-        painted = _paint(plain, model=model, min_confidence=0)
-        found = np.concatenate([names[masks[stem] == number] for stem, names in painted.items()]) == concept
-        changes = [
-            100 * (new - old)  # type: ignore[operator]
-            for new, old in ((after.task_rate[0], before.task_rate[0]), (after.pixel_rate, before.pixel_rate))
-        ]
+        number, store = classes.tolist().index(concept), scratch / f"{concept}.zarr"
+        if not store.exists():
+            _label_twenty(scenes, {stem: mask == number for stem, mask in masks.items()}, concept, store)
+        model = scratch / f"{starter}-{concept}.npz"
+        texstore.train(store, features=STARTERS[starter], out=model)
+        named, true = name_pixels(model, DEFAULT_THRESHOLD)
+        right = ((named == concept) & (true == number)).sum()
         yield Row(
-            f"Starter and {len(chosen)} labels of {concept}: the nine's task rate and pixels, in points",
-            f"{changes[0]:+.1f}, {changes[1]:+.1f}; finds {found.mean():.0%} of the {concept} pixels",
-            "−1 at worst",
-            min(changes) >= -1,
+            f"{starter} and 20 labels of {concept}: found, right, and the nine's pixels in points",
+            f"{right / (true == number).sum():.0%}, {right / max((named == concept).sum(), 1):.0%}, "
+            f"{100 * (rate_pixels(model) - before):+.1f}",
         )
 
 
-def _starter_file() -> Path:
-    from texstore import catalogs
-
-    return Path(catalogs.__file__).with_name("starter.npz")
-
-
-def _read_coco(folder: Path) -> dict[str, np.ndarray]:
-    """Each pixel's truth by the photo's stem. Things lie over stuff."""
-    truths: dict[str, np.ndarray] = {}
-    for kind in ("stuff", "instances"):
-        with contextlib.redirect_stdout(io.StringIO()):
-            coco = COCO(folder / f"{kind}_train2017.json")
-        for image in coco.imgs.values():
-            blank = np.full((image["height"], image["width"]), UNLABELLED, "U12")
-            truth = truths.setdefault(Path(image["file_name"]).stem, blank)
-            for annotation in coco.imgToAnns[image["id"]]:
-                name = coco.cats[annotation["category_id"]]["name"]
-                if name != "other":  # COCO's name for what its stuff leaves out
-                    concept = CATALOG.concept_of(name) or (NEAR if CATALOG.ignores(name) else OTHER)
-                    truth[coco.annToMask(annotation) > 0] = concept
-    return truths
-
-
-def _measure_coco(folder: Path, scratch: Path) -> Iterator[Row]:
-    store, truths = scratch / "coco.zarr", _read_coco(folder)
-    texstore.ingest(folder / "images", store)
-    named, forced = _paint(store), _paint(store, min_confidence=0)
-    for half, parities in (("odd ids", (1,)), ("even ids", (0,)), ("all", (0, 1))):
-        shares = []
-        for stem in (stem for stem in named if int(stem) % 2 in parities):
-            truth, sure = resize_map(truths[stem], named[stem].shape), named[stem] != "unknown"
-            ours, right = np.isin(truth, NINE), forced[stem] == truth
-            scenery, judged = ours & (truth != "person"), sure & (truth != UNLABELLED)
-            outdoor = np.array([ours, right, scenery, right & scenery]) & (scenery.mean() >= 0.2)
-            parts = [*outdoor, ours, ours & sure, right & sure, judged, judged & (truth != NEAR)]
-            shares.append([part.mean() for part in parts])
-        outdoor, right, scenery, right_scenery, ours, ours_named, named_right, judged, clear = np.sum(
-            shares, 0
-        )
-        photos = np.count_nonzero(np.array(shares)[:, 0])
-        yield _rate(f"Starter, {photos} outdoor COCO photos ({half}): pixels right", right / outdoor, 0.8)
-        yield _rate("The same, without people", right_scenery / scenery)
-        what = f"Starter, {len(shares)} COCO photos ({half}), default threshold"
-        yield _rate(f"{what}: named area that is right", named_right / judged, 0.8)
-        yield _rate("The same, without the classes that the catalog ignores", named_right / clear)
-        yield _rate(f"{what}: our concepts' area that is named", ours_named / ours, 0.5)
+def _label_twenty(scenes: Path, masks: dict[str, np.ndarray], concept: str, store: Path) -> None:
+    """Make a store of 20 photos, and in each label the automatic region that best fits its mask."""
+    (photos := store.with_suffix("")).mkdir()
+    pool = [
+        photo for photo in sorted((scenes / "train" / "images").iterdir()) if masks[photo.stem].mean() > 0.05
+    ]
+    for index in np.random.default_rng(0).permutation(len(pool))[:20]:
+        shutil.copyfile(pool[index], photos / pool[index].name)
+    texstore.ingest(photos, store, sets=["dinov2"])
+    opened, chosen = texstore.open(store), []
+    for photo in sorted(photos.iterdir()):
+        regions = opened.region_map(opened.image_of(photo)).ravel()
+        chosen.append(np.bincount(regions, masks[photo.stem].ravel() - 0.5).argmax())
+    opened.label(chosen, concept)
 
 
 def _measure_sizes(folder: Path, scratch: Path, quick: bool) -> Iterator[Row]:

@@ -15,6 +15,7 @@ from benchmarks.inputs import (
 )
 from benchmarks.report import Row, main
 from tests.archives import contents
+from texstore.descriptors.dinov2 import fetch_weights
 
 
 def time_in_turn(trials: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
@@ -30,10 +31,10 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     archives[0] = data / "camera"
     stores = (scratch / f"store-{number}" for number in range(1000))
 
-    def ingest(size: int, workers: int, **options: object) -> tuple[float, Path, float]:
+    def ingest(size: int, workers: int, *more: str, **options: object) -> tuple[float, Path, float]:
         store = next(stores)
         run = run_texstore(
-            "ingest", archives[size], "--store", store, "--workers", workers, "--json", **options
+            "ingest", archives[size], "--store", store, "--workers", workers, "--json", *more, **options
         )
         assert texstore.open(store).status().images == run.output["added"] == (size or len(sources))
         return run.seconds, store, run.worker_mb
@@ -41,6 +42,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     def decode(processes: int) -> float:
         return run_python("-m", "benchmarks.plain", "decode", processes, archives[count]).seconds
 
+    fetch_weights()
     _, store, peak = ingest(count, 2, watch=True)  # which also compiles the kernels and warms the page cache
     kilobytes = folder_bytes(store) / count / 1000
     yield Row("Store size, default recipe", f"{kilobytes:.0f} kB a photo", "150 kB", kilobytes <= 150)
@@ -66,6 +68,7 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         {
             "decode": lambda: decode(2),
             "two": lambda: ingest(count, 2)[0],
+            "dinov2": lambda: ingest(count, 2, "--set", "dinov2")[0],
             "decode on one": lambda: decode(1),
             "one": lambda: ingest(count, 1)[0],
             "ten": lambda: ingest(10, 2)[0],
@@ -77,6 +80,8 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     ratio = took["two"] / took["decode"]
     measured = f"{ratio:.2f}× ({took['two']:.1f} s against {took['decode']:.1f} s)"
     yield Row(f"Ingest of {count} camera JPEGs against decoding them", measured, "2.5×", ratio <= 2.5)
+    ratio = took["dinov2"] / took["two"]
+    yield Row("The same ingest with dinov2, against without", f"{ratio:.2f}×", "1.8×", ratio <= 1.8)
     plain = run_python("-m", "benchmarks.plain", "describe", 2, archives[14], scratch / "plain").seconds
     plain -= run_python("-c", "import zarr, skimage.segmentation, tests.descriptors.oracle").seconds
     yield Row(

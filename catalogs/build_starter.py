@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -180,7 +180,7 @@ def make_model(plan: Plan, views: Views) -> Model:
     return Model(
         classifier=network,
         threshold=DEFAULT_THRESHOLD,
-        recipe=asdict(Recipe()),
+        recipe=Recipe().to_dict(),
         sets={name: feature_set(name).version for name in network.sets},
         catalog=CATALOG.to_dict(),
         training={"photos": len(digests), "base": None},
