@@ -63,7 +63,7 @@ def ingest(
         Maps class names to concepts. One comes with texstore: holiday.
     exclude : list of glob
         Leave out the files and folders that match.
-    size : 'full' or pixels, optional
+    size : pixels|full, optional
         The long side that photos are described at, or "full" to keep their resolution. By default the
         store's, or 800; a store that is made with `folders` gets "full".
     segmenter : {'graph', 'whole'}, optional

@@ -55,7 +55,7 @@ def compute_patches(
                     ]
                     if missing is not None:
                         holes = missing[top - above :, left:][: len(out) * side, : out.shape[1] * side]
-                        out[holes.reshape(len(out), side, -1, side).any(axis=1).any(axis=2)] = np.nan
+                        out[holes.reshape(len(out), side, -1, side).max(axis=1).max(axis=2)] = np.nan
     return {one.name: grid.reshape(-1, one.width) for one, grid in zip(sets, grids, strict=True)}
 
 
@@ -63,7 +63,8 @@ def _cut(first: int, last: int, side: int, step: int, margin: int) -> list[tuple
     """Cut a stretch of one side into tiles. Give each one's ends, and its ends with the margins."""
     step = max(1, step // margin) * margin
     ends = [(start, min(start + step, last)) for start in range(first, last, step)]
-    return [(start, stop, max(0, start - margin), min(side, stop + margin)) for start, stop in ends]
+    # A pixel short of a whole margin at the far end, where no patch is then computed only to be dropped.
+    return [(start, stop, max(0, start - margin), min(side, stop + margin - 1)) for start, stop in ends]
 
 
 def _make_rgb(pixels: np.ndarray) -> np.ndarray:

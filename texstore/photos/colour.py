@@ -71,7 +71,7 @@ def convert_samples(
 
     def scale(strip: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            values = strip.astype(np.float32 if strip.itemsize <= 2 else np.float64)
+            values: np.ndarray = strip.astype(np.float32 if strip.itemsize <= 2 else np.float64)
             values = np.nan_to_num((values - black) * (255 / (white - black))).clip(0, 255)
         return 255 - values if inverted else values
 

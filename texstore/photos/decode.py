@@ -85,8 +85,9 @@ def _decode_tiff(tiff: Tiff, data: bytes, size: int) -> Decoded:
     metadata = read_metadata(data)
     image = tiff.read_whole(data, metadata.orientation)
     pixels, missing = _make_working_pixels(image, image.size, fit_size(*image.size, size), metadata, data)
-    notes = image.info.get("scaled_from"), missing, tiff.count_unread_pages()
-    return Decoded(np.array(pixels), *image.size, metadata.orientation, metadata.taken, *notes)
+    decoded = Decoded(np.array(pixels), image.width, image.height, metadata.orientation, metadata.taken)
+    scaled_from, unread = image.info.get("scaled_from"), tiff.count_unread_pages()
+    return replace(decoded, scaled_from=scaled_from, missing=missing, unread_pages=unread)
 
 
 def _decode_picture(data: bytes, name: str, kind: str, size: int, selection: Selection) -> Decoded:

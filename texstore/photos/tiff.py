@@ -169,7 +169,9 @@ class Tiff:
             if self.page.is_tiled:
                 sample = np.vstack([np.hstack([self._read_samples(y, x) for x in columns]) for y in rows])
             else:
-                sample = np.vstack([self._read_samples(y, slice(0, self.shape[1]))[:, ::8] for y in rows])
+                sample = np.vstack(
+                    [self._read_samples(y, slice(0, self.shape[1]))[:, ::8].copy() for y in rows]
+                )
             info: Any = self._convert(sample, self.selection.limits).info
         return {name: info.get(name) for name in ("limits", "scaled_from")}
 
@@ -207,9 +209,8 @@ class Tiff:
                 if "missing" in image.info:
                     missing = np.zeros((bottom - top, width), bool) if missing is None else missing
                     missing[place] = image.info["missing"]
-                piece = np.atleast_3d(
-                    convert_to_srgb(image, profile) if profile or image.mode != "L" else image
-                )
+                image = convert_to_srgb(image, profile) if profile or image.mode != "L" else image
+                piece = np.atleast_3d(np.asarray(image))
                 pixels = (
                     np.empty((bottom - top, width, piece.shape[2]), np.uint8) if pixels is None else pixels
                 )

@@ -152,7 +152,8 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
     # A deleted photo may come back, so its gap stays open. A replaced layout's is closed with zeros.
     rows = snapshot.records("files", file_of_each_image(snapshot)[images[live]], StoredPhoto._fields)
     photos = dict(zip(layouts[live].tolist(), map(StoredPhoto.of, rows), strict=True))
-    areas, gaps = snapshot.count_rows(everything, 1), []
+    areas = snapshot.count_rows(everything, 1)
+    gaps: list[Gap] = []
     for layout in layouts[live | ~current].tolist():
         spans = {
             name: (int(starts[layout]), int(counts[layout]))
