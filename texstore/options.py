@@ -8,7 +8,7 @@ import inspect
 import os
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 _SCALARS = {"bool": bool, "int": int, "float": float, "str": str, "Location": str}
@@ -37,10 +37,15 @@ def read_entries(section: str) -> list[tuple[str, str, str]]:
     return [(names, kind, " ".join(textwrap.dedent(text).split())) for names, kind, text in entries]
 
 
-def read_options(function: Callable[..., Any]) -> list[Option]:
-    """List a function's parameters. Annotations are read as text: evaluating them would import NumPy."""
+def read_meanings(function: Callable[..., Any]) -> dict[str, tuple[str, str]]:
+    """Give the type and the meaning that a function's docstring has for each parameter."""
     entries = read_entries(read_sections(function).get("Parameters", ""))
-    documented = {name: (kind, meaning) for names, kind, meaning in entries for name in names.split(", ")}
+    return {name: (kind, meaning) for names, kind, meaning in entries for name in names.split(", ")}
+
+
+def read_options(function: Callable[..., Any], shared: Mapping[str, tuple[str, str]] = {}) -> list[Option]:
+    """List a function's parameters. Annotations are read as text: evaluating them would import NumPy."""
+    documented = {**shared, **read_meanings(function)}
     options = []
     for name, parameter in inspect.signature(function).parameters.items():
         words = set(re.findall(r"\w+", str(parameter.annotation)))

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import click
 
+from texstore import api
 from texstore.backends import choose_store
 from texstore.cli.prefect_api import has_prefect_api
 from texstore.flows import flow
-from texstore.options import Option, read_options, read_sections
+from texstore.options import Option, read_meanings, read_options, read_sections
 from texstore.reports import say, showing_progress
 
 _FLAGS = {"sets": ["--set"], "k": ["-k", "--k"]}
+_SHARED = read_meanings(api.open) | read_meanings(api.compact)
 _PREFECT = "Run as a Prefect flow. By default it does if a Prefect API is configured."
 
 
@@ -42,7 +44,7 @@ def build_command(
     """
     is_flow = type(operation) is flow  # `isinstance` is not used, since on a flow it may import Prefect
     function = operation.plain if is_flow else operation
-    options = read_options(function)
+    options = read_options(function, _SHARED)
     arguments = [one for one in options if one.positional and one.name != "store"]
     spelled = {one.name: flags.get(one.name, [f"--{one.name.replace('_', '-')}"]) for one in options}
     spelled |= {one.name: [one.name.upper()] for one in arguments}

@@ -1,4 +1,7 @@
-"""The commands that are no function of `texstore.api`. Their docstrings are their help."""
+"""The commands that are no function of `texstore.api`. Their docstrings are their help.
+
+`store`, `version`, `workers` and `scheduler` mean what they do in `texstore.api`, unless they are described.
+"""
 
 from __future__ import annotations
 
@@ -96,8 +99,6 @@ def search(
         Leave out the example's own photo.
     offset : int
         With no example: pass over this many photos.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     from texstore.search.queries import MAX_K, Query, check_count
 
@@ -142,8 +143,6 @@ def copies(
         Pass over this many groups.
     limit : int
         List at most this many groups.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     found = api.open(store).copies(under=under, offset=offset, limit=limit)
     return Output(found, found.summary())
@@ -154,12 +153,8 @@ def list_labels(*, store: str | None = None, unplaced: bool = False, version: in
 
     Parameters
     ----------
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     unplaced : bool
         Only those that no region carries.
-    version : int, optional
-        An earlier version of the store. By default, the newest.
     """
     from texstore.store import labels
 
@@ -186,8 +181,6 @@ def set_labels(
         Further regions, as in --region 4 5 6.
     region : id
         A region.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     if not region:
         raise UsageError("Name the regions: texstore labels set CONCEPT --region ID...")
@@ -215,8 +208,6 @@ def withdraw(
         A region.
     label : id
         A label, such as an unplaced one.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     from texstore.store.label_history import withdraw_labels
     from texstore.store.labels import active_labels
@@ -241,8 +232,6 @@ def rename(old: str, new: str, *, store: str | None = None) -> Output:
         A concept that some labels have.
     new : name
         Its new name, or another concept to merge it into.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     from texstore.store.label_history import rename_concept
 
@@ -256,8 +245,6 @@ def status(*, store: str | None = None, failed: bool = False) -> Any:
 
     Parameters
     ----------
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     failed : bool
         List the photos that failed or wait, with reasons.
     """
@@ -275,8 +262,6 @@ def changes(since: int, *, store: str | None = None) -> Any:
     ----------
     since : int
         The version that you saw last.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     return api.open(store).changes(since)
 
@@ -288,10 +273,6 @@ def pin(name: str, *, version: int | None = None, store: str | None = None) -> O
     ----------
     name : name
         What to call the pin.
-    version : int, optional
-        An earlier version of the store. By default, the newest.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     opened = api.open(store, version=version)
     opened.pin(name)
@@ -305,8 +286,6 @@ def unpin(name: str, *, store: str | None = None) -> Output:
     ----------
     name : name
         The pin's name.
-    store : path, optional
-        A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
     """
     api.open(store).unpin(name)
     return Output({"name": name}, [f"Unpinned {name}."])
@@ -336,10 +315,6 @@ def serve(
         0 takes a free one.
     no_token : bool
         Let in every account on this machine. On loopback only.
-    workers : int, optional
-        How many local worker processes to use. By default, one for each core.
-    scheduler : address, optional
-        Use this Dask scheduler's workers, not local ones.
     """
     from texstore.web.server import serving_http
 
@@ -388,8 +363,6 @@ def greve(data: str, *, work: str | None = None, workers: int | None = None) -> 
         Has classes.txt, and images and masks under train and val.
     work : folder
         Keep the stores here, and not in a temporary folder.
-    workers : int
-        How many local worker processes to use. By default, one for each core.
     """
     from texstore.papers.greve import rebuild_greve
 
@@ -409,8 +382,6 @@ def busch(
         PNG, SVG or PDF.
     work : folder
         Keep the stores here, and not in a temporary folder.
-    workers : int
-        How many local worker processes to use. By default, one for each core.
     """
     from texstore.papers.busch import rebuild_busch
 
