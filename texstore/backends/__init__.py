@@ -1,21 +1,18 @@
 """One interface to named objects, in a local folder or under an ``s3://`` URL."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from texstore.errors import UsageError
 
+if TYPE_CHECKING:
+    from texstore.backends.folder import ObjectInfo
+
 Location = str | os.PathLike[str]
-
-
-class ObjectInfo(NamedTuple):
-    """What a listing tells of an object, in a folder or in a bucket."""
-
-    key: str
-    size: int
-    modified: float  # seconds from 1970
 
 
 class Storage(Protocol):
@@ -73,8 +70,10 @@ def absolute(location: Location) -> str:
 
 def open_storage(location: Location) -> Storage:
     """Open a folder or a bucket. The backends load here, so that `--help` does not wait for them."""
-    from texstore.backends.bucket import BucketStorage
+    if is_url(url := absolute(location)):
+        from texstore.backends.bucket import BucketStorage
+
+        return BucketStorage(url)
     from texstore.backends.folder import FolderStorage
 
-    url = absolute(location)
-    return BucketStorage(url) if is_url(url) else FolderStorage(url)
+    return FolderStorage(url)

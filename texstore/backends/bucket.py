@@ -12,7 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from texstore.backends import ObjectInfo
+import obstore.store
+from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
+
+from texstore.backends.folder import ObjectInfo
 from texstore.errors import StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -35,8 +38,6 @@ _UNADDRESSABLE = re.compile(r"[\x00-\x1f\x7f]|(^|/)\.{0,2}(/|$)")
 
 def open_bucket(url: str) -> S3Store:
     """Connect to ``s3://bucket/prefix`` with the endpoint, proxy and credentials in the environment."""
-    from obstore.exceptions import BaseError
-    from obstore.store import S3Store
 
     if not _has_credentials():
         # The library would go and ask the cloud's metadata address, on any machine.
@@ -51,7 +52,7 @@ def open_bucket(url: str) -> S3Store:
     options: Any = {"allow_http": endpoint.startswith("http://"), "timeout": "5min"}
     options |= {name: value for name in _CLIENT_OPTIONS if (value := _setting(name))}
     try:
-        return S3Store(
+        return obstore.store.S3Store(
             bucket,
             prefix=prefix or None,
             config={"endpoint": endpoint} if endpoint else {},
@@ -93,7 +94,6 @@ def is_addressable(key: str) -> bool:
 
 def list_objects(url: str, folder: str = "", bucket: S3Store | None = None) -> Iterator[ObjectMeta]:
     """List all objects under a folder in the server's order, those that are not addressable too."""
-    from obstore.exceptions import BaseError
 
     page: Sequence[ObjectMeta] = []
     try:
@@ -121,7 +121,6 @@ def _list_with_botocore(url: str, folder: str, after: str = "", delimiter: str =
     from botocore import UNSIGNED, exceptions
     from botocore.config import Config
     from botocore.session import Session
-    from obstore.exceptions import GenericError
 
     bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
     query = {"Bucket": bucket, "Prefix": prefix + (folder and f"{folder}/")}
@@ -184,7 +183,6 @@ class BucketStorage:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        from obstore.exceptions import BaseError
 
         try:
             yield
@@ -219,7 +217,6 @@ class BucketStorage:
         raise StoreError(self.url, f"the bucket neither takes {key} nor shows it. Run the command again.")
 
     def _put_if_absent(self, key: str, data: bytes) -> bool:
-        from obstore.exceptions import AlreadyExistsError
 
         with self._explained():
             try:
@@ -248,7 +245,6 @@ class BucketStorage:
             self._bucket.put(key, data, use_multipart=False)
 
     def names(self, folder: str) -> list[str]:
-        from obstore.exceptions import BaseError
 
         with self._explained():
             try:

@@ -8,9 +8,17 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from texstore.backends import ObjectInfo
 from texstore.errors import StoreError
+
+
+class ObjectInfo(NamedTuple):
+    """What a listing tells of an object, in a folder or in a bucket."""
+
+    key: str
+    size: int
+    modified: float  # seconds from 1970
 
 
 class FolderStorage:

@@ -15,13 +15,16 @@ from texstore.backends import is_url
 from texstore.errors import ChangingError, PassingError
 from texstore.photos.names import PHOTO_SUFFIXES
 from texstore.sources.base import Found, Source, Unreadable, check_size, watched
-from texstore.sources.bucket import Bucket
 from texstore.sources.folder import Folder
 
 
 def open_source(location: str) -> Source:
     """Give the source at an absolute location. Nothing is touched yet."""
-    return Bucket(location) if is_url(location) else Folder(location)
+    if not is_url(location):
+        return Folder(location)
+    from texstore.sources.bucket import Bucket  # a folder needs no S3 client
+
+    return Bucket(location)
 
 
 def path_under(root: str, location: str) -> str | None:

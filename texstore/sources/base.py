@@ -120,9 +120,10 @@ def run_watched(work: Callable[[], R], seconds: float) -> R:
     hung: list[str] = []
     while len(hung) < MOST_HANGS:
         attempt, future = _Attempt(seconds, tuple(os.path.join(place, "") for place in hung)), Future[R]()
-        # Unlike a pool's, this thread cannot keep the process from ending.
         context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=(_run, work, attempt, future), daemon=True).start()
+        context.run(_attempt.set, attempt)
+        # Unlike a pool's, this thread cannot keep the process from ending.
+        threading.Thread(target=context.run, args=(run_into, future, work), daemon=True).start()
         try:
             while not wait([future], min(seconds / 10, 1)).done:
                 if (call := attempt.call) and time.monotonic() - call[1] > seconds:
@@ -139,8 +140,8 @@ def run_watched(work: Callable[[], R], seconds: float) -> R:
     ) from TimeoutError()
 
 
-def _run(work: Callable[[], R], attempt: _Attempt, future: Future[R]) -> None:
-    _attempt.set(attempt)
+def run_into(future: Future[R], work: Callable[[], R]) -> None:
+    """Do some work, and give its result or its error to a future."""
     try:
         future.set_result(work())
     except BaseException as error:

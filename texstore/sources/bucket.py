@@ -7,9 +7,11 @@ import functools
 import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import xxhash
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
 
 from texstore.backends.bucket import explain_bucket_error, is_addressable, list_objects, open_bucket
 from texstore.errors import PassingError
@@ -24,9 +26,6 @@ from texstore.sources.base import (
     lineage,
     watched,
 )
-
-if TYPE_CHECKING:
-    from obstore.store import S3Store
 
 _ODD_KEY = "its key has an empty or dot segment or a control character, so it cannot be fetched. Rename it."
 
@@ -63,15 +62,12 @@ class Bucket(Source):
                     )
 
     def _list_objects(self, under: str, suffixes: Collection[str]) -> Iterator[Mapping[str, Any]]:
-        from obstore.exceptions import BaseError
 
         def ask() -> Iterator[Mapping[str, Any]]:
             if split_suffix(under)[1] in suffixes and is_addressable(unescape(under)):
-                try:
+                with contextlib.suppress(FileNotFoundError):
                     yield self._connect().head(unescape(under))
                     return
-                except FileNotFoundError:
-                    pass
             yield from list_objects(self.location, unescape(under))
 
         entries = ask()
@@ -155,7 +151,6 @@ class _Object(io.RawIOBase):
 
 @contextlib.contextmanager
 def _downloading(path: str) -> Iterator[None]:
-    from obstore.exceptions import BaseError
 
     try:
         yield

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from texstore.errors import ChangingError, PassingError, PathError
+from texstore.sources.base import run_into
 from texstore.store.schema import State
 
 R = TypeVar("R")
@@ -36,21 +37,14 @@ def start_step(step: Callable[[], R]) -> Future[R]:
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
-    inbox.put((step, future))
+    inbox.put((future, step))
     return future
 
 
 def _serve(inbox: SimpleQueue) -> None:
     while True:
-        _run(*inbox.get())
+        run_into(*inbox.get())
         _idle[os.getpid()].append(inbox)
-
-
-def _run(step: Callable[[], R], future: Future[R]) -> None:
-    try:
-        future.set_result(step())
-    except BaseException as failure:
-        future.set_exception(failure)
 
 
 def wait_for(future: Future[R], seconds: float, error: PathError) -> R:
