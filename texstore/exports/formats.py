@@ -40,7 +40,9 @@ def export_store(
         from texstore.exports import photos, xmp
 
         write_xmp = functools.partial(xmp.write_xmp, merge=merge)
-        write = {"coco": photos.write_coco, "xmp": write_xmp, "masks": photos.write_masks}[format]
+        write = (
+            write_xmp if format == "xmp" else photos.write_coco if format == "coco" else photos.write_masks
+        )
         report.unit = PHOTO_FORMATS[format]
         write(snapshot, path, report, _count_towards(len(snapshot.live_layouts), progress))
     return report

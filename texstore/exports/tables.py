@@ -137,9 +137,8 @@ def to_arrow(values: np.ndarray) -> pa.Array:
 
 
 def _fill_masked(values: np.ndarray) -> np.ndarray:
-    return np.ma.filled(
-        values, {"O": "", "f": np.nan, "M": np.datetime64("NaT", "s")}.get(values.dtype.kind, -1)
-    )
+    blanks: dict[str, Any] = {"O": "", "f": np.nan, "M": np.datetime64("NaT", "s")}
+    return np.ma.filled(values, blanks.get(values.dtype.kind, -1))
 
 
 def write_parquet(table: Table, out: Path, advance: Advance) -> None:

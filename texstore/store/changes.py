@@ -53,7 +53,7 @@ class Feed:
         self.old: Snapshot | None = snapshot
         if since != snapshot.version:
             manifest = read_if_sound(snapshot.storage, manifest_key(since))
-            self.old = manifest and snapshot.moved_to(manifest)
+            self.old = None if manifest is None else snapshot.moved_to(manifest)
             snapshot.refresh()  # raises if that manifest is of a store that has replaced this one
         self.images = np.arange(snapshot.rows("images"))
         if self.old is not None:
