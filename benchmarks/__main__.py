@@ -4,7 +4,7 @@ import importlib
 
 from benchmarks.report import main
 
-TOPICS = ["kernels", "ingest", "rescan", "growth", "scale", "interfaces", "search", "clients"]
+TOPICS = ["kernels", "textures", "ingest", "rescan", "growth", "scale", "interfaces", "search", "clients"]
 TOPICS += ["similarity", "copies", "accuracy", "papers", "faults", "clusters", "labels", "labelling", "feed"]
 
 if __name__ == "__main__":

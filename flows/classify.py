@@ -69,7 +69,11 @@ def choose_model(run: Classification, file: Location | None, min_confidence: flo
 def predict(run: Classification, model: str) -> dict[str, int]:
     """Score the regions on the Dask cluster, and then let readers have this model's predictions."""
     run.classify()
-    return {"regions": run.report.classified, "without features": run.report.waiting}
+    return {
+        "patches": run.report.patches,
+        "regions": run.report.classified,
+        "without features": run.report.waiting,
+    }
 
 
 @task("tidy and index")

@@ -21,7 +21,8 @@ HOLD_OUT = 0.1
 def train(
     store: Location | None = None,
     *,
-    method: str = "network",
+    on: str | None = None,
+    method: str | None = None,
     features: str | Sequence[str] | None = None,
     out: Location | None = None,
     hold_out: float = HOLD_OUT,
@@ -45,8 +46,12 @@ def train(
     ----------
     store : path, optional
         A folder or an s3:// URL. By default $TEXSTORE_STORE, or else ./texstore.zarr.
-    method : {'network', 'gaussian', 'lda', 'knn'}
-        The kind of model. An option of another method is an error.
+    on : {'regions', 'patches'}, optional
+        Name whole regions, or map textures patch by patch. By default patches for folders of samples, in a
+        store of full size, and if the current model is of patches.
+    method : {'network', 'gaussian', 'lda', 'knn', 'qda'}, optional
+        The kind of model: by default network for regions, and qda for patches, which also take lda and knn.
+        An option of another method is an error.
     features : list of name, optional
         The feature sets to learn from. By default, the method's own.
     out : file, optional
@@ -65,8 +70,8 @@ def train(
         network: add to the starter's concepts. By default it does, unless drawn labels name two or more.
     space : {'grey', 'rgb', 'ycbcr'}, optional
         gaussian: the colour space; ycbcr by default.
-    grid : {8, 32}, optional
-        gaussian: the side of a patch; 32 by default.
+    grid : int, optional
+        The side of a patch: 8, 16, 32, 64 or 128. By default 32 for gaussian, and 16 with --on patches.
     levels : int, optional
         gaussian: the wavelet levels. By default all, or 3 if neither `space` nor `grid` is given.
     representative : name, optional
@@ -89,21 +94,26 @@ def train(
     --------
     >>> report = texstore.train("texstore.zarr", method="lda", features=["texture"])
     """
-    from texstore.concepts.methods import choose_settings
+    from texstore.concepts.methods import MethodChoice
     from texstore.pipeline.runner import running
     from texstore.pipeline.train import Training
 
     choices: dict[str, Any] = {"features": features, "extend": extend, "space": space, "grid": grid}
     choices |= {"levels": levels, "representative": representative, "affiliation": affiliation, "k": k}
-    settings = choose_settings(method, **choices)
+    choice = MethodChoice(method, on, choices)
     if reset:
-        given = {"method": method != "network", "out": out, "hold-out": hold_out != HOLD_OUT}
+        given = {
+            "on": on,
+            "method": method not in (None, "network"),
+            "out": out,
+            "hold-out": hold_out != HOLD_OUT,
+        }
         given |= {"only-if-changed": only_if_changed, "only-if-better": only_if_better}
         given |= {"keep-method": keep_method} | {name: value is not None for name, value in choices.items()}
         if other := next(filter(given.get, given), None):
             raise UsageError(f"--reset trains nothing, so it takes no --{other}.")
     with running(workers, scheduler) as runner:
-        run = Training(choose_store(store), runner, method, settings, extend, hold_out, out)
+        run = Training(choose_store(store), runner, choice, hold_out, out)
         photos = gather_labels(run, reset, only_if_changed, keep_method)
         if run.resets:
             reset_model(run)

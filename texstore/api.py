@@ -62,6 +62,7 @@ def evaluate(
     min_confidence: float | None = None,
     min_pixels: int = 64,
     method: str | None = None,
+    on: str | None = None,
     test_share: float = 0.25,
     features: str | Sequence[str] | None = None,
     extend: bool | None = None,
@@ -88,10 +89,12 @@ def evaluate(
         A region under this counts as unknown. By default, the model's own threshold.
     min_pixels : int
         A region with fewer pixels at the working size is not scored.
-    method : {'network', 'gaussian', 'lda', 'knn'}, optional
+    method : {'network', 'gaussian', 'lda', 'knn', 'qda'}, optional
         Train a model of this kind on some photos, and score it on the others. It is not saved.
+    on : {'regions', 'patches'}, optional
+        Like `method`: train a model of regions or of patches. By default, as `train` would choose.
     test_share : float
-        With `method`: the share of the photos to score.
+        The share to score, of the photos or of a concept's only image, when a model is trained.
     features, extend, space, grid, levels, representative, affiliation, k : optional
         With `method`: as in `train`.
     workers : int, optional
@@ -108,22 +111,24 @@ def evaluate(
     --------
     >>> report = texstore.evaluate("texstore.zarr", method="lda")
     """
-    from texstore.concepts.methods import choose_settings
-    from texstore.pipeline.evaluate import Split, evaluate_model
+    from texstore.concepts.methods import MethodChoice
+    from texstore.pipeline.evaluate import evaluate_model
     from texstore.pipeline.runner import running
 
     choices: dict[str, Any] = {"features": features, "extend": extend, "space": space, "grid": grid}
     choices |= {"levels": levels, "representative": representative, "affiliation": affiliation, "k": k}
-    given = [name for name, value in ({"method": method} | choices).items() if value is not None]
+    given = [name for name, value in ({"method": method, "on": on} | choices).items() if value is not None]
     if given and model is not None:
         raise UsageError(f"--{given[0]} trains a new model, and --model scores a trained one. Give one.")
-    if given and method is None:
+    if given and method is None and on is None:
         raise UsageError(f"--{given[0]} is an option of training. Give --method too.")
     if not 0 < test_share < 1:
         raise UsageError(f"test_share is {test_share}; it must lie between 0 and 1.")
-    subject = model if method is None else Split(choose_settings(method, **choices), extend, test_share)
+    subject = MethodChoice(method, on, choices) if given else model
     with running(workers, scheduler) as runner:
-        return evaluate_model(choose_store(store), subject, runner, min_confidence, min_pixels, report)
+        return evaluate_model(
+            choose_store(store), subject, runner, test_share, min_confidence, min_pixels, report
+        )
 
 
 def show(

@@ -21,7 +21,7 @@ from texstore.descriptors.sets import IMAGE, FeatureSet, compute_rows, feature_s
 from texstore.errors import DamagedError, InputError, NotFoundError, NotReadyError
 from texstore.store.commit import Change, read_object, write_object
 from texstore.store.parts import round_features
-from texstore.store.schema import features_table, predictions_table
+from texstore.store.schema import features_table, patch_predictions_table, predictions_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
 
@@ -208,12 +208,19 @@ def check_model(model: Model, snapshot: Snapshot | None, source: str) -> None:
         is_starter = (
             source == STARTER or snapshot.manifest.models.get(model.id, {}).get("origin") == "starter"
         )
-        for name, value in model.recipe.items():
-            if recipe.get(name) != value and not (is_starter and name == "size"):
+        # Patch models, and all models at full size, compare each image's scale instead of the working size.
+        by_scale = is_starter or model.grid or "full" in (recipe["size"], model.recipe.get("size"))
+        ignored = {"size"} if by_scale else set()
+        ignored |= (
+            {"segmenter"} if model.grid else recipe.keys() - model.recipe.keys() if is_starter else set()
+        )
+        for name in sorted((recipe.keys() | model.recipe.keys()) - ignored):
+            if recipe.get(name) != (value := model.recipe.get(name)):
                 raise InputError(
                     source,
                     f"it was trained with {name} {value}, but the store's recipe has {recipe.get(name)}. "
-                    f"Train a model on this store, or ingest into another with --{name} {value}.",
+                    "Train a model on this store, or ingest into another "
+                    + (f"without --{name}." if value is None else f"with --{name} {value}."),
                 )
         require_sets(snapshot, model.sets)
         versions = {name: snapshot.manifest.sets[name]["version"] for name in model.sets}
@@ -244,10 +251,11 @@ def list_model(change: Change, model: Model, key: str, origin: str, **notes: str
     manifest = change.manifest
     entry = {"concepts": list(model.concepts), "threshold": model.threshold, "method": model.method}
     manifest.models.pop(model.id, None)
-    manifest.models[model.id] = entry | {"origin": origin, **notes}
+    manifest.models[model.id] = entry | {"origin": origin, "grid": model.grid, **notes}
     change.add_object(f"model/{model.id}", key)
     for old in list(manifest.models)[:-KEPT]:
         if old not in (manifest.model, manifest.predicted_by):
             del manifest.models[old]
             manifest.objects.pop(f"model/{old}", None)  # a repair may have dropped it
             manifest.tables.pop(predictions_table(old), None)
+            manifest.tables.pop(patch_predictions_table(old), None)

@@ -158,7 +158,7 @@ def test_rates_are_those_counted_by_hand():
     ],
 )
 def test_options_name_their_feature_set(options, name):
-    assert choose_settings(method="gaussian", **options).features == (name,)
+    assert choose_settings("gaussian", **options).features == (name,)
 
 
 @pytest.mark.parametrize(

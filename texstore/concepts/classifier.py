@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -63,7 +63,8 @@ Stream = Callable[[], Iterator[Examples]]
 class Classifier(Protocol):
     """A trained classifier. `pack` and `unpack` are all that a model file knows of it."""
 
-    method: ClassVar[str]
+    @property
+    def method(self) -> str: ...
 
     @property
     def concepts(self) -> tuple[str, ...]: ...

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from texstore.concepts.gaussian import AFFILIATIONS, REPRESENTATIVES, GaussianSettings
@@ -10,6 +11,7 @@ from texstore.concepts.knn import SIGNATURES, KnnSettings
 from texstore.concepts.lda import LdaSettings
 from texstore.concepts.model import METHODS
 from texstore.concepts.network import NetworkSettings
+from texstore.concepts.patch_classifier import PATCH_METHODS, PatchSettings
 from texstore.descriptors.sets import CHANNELS, DEFAULT_GRID, GRIDS
 from texstore.errors import UsageError
 from texstore.options import as_list
@@ -21,7 +23,72 @@ _OWNERS = {
 }
 
 
-Settings = NetworkSettings | GaussianSettings | LdaSettings | KnnSettings
+PATCH_GRID = 16
+# The patch sets that stand for the paper's signatures, given the side of a patch.
+_PATCH_SIGNATURES = {name: f"{one.removeprefix('region-')}-{{}}" for name, one in SIGNATURES.items()}
+_PATCH_SIGNATURES["energy"] = "wsd-grey-{}-l3"
+_SHORT_NAMES = {f"wsd-ycbcr-{DEFAULT_GRID}-l3": "wsd", f"wlc-signed-{DEFAULT_GRID}": "wlc"}  # in every store
+
+Settings = NetworkSettings | GaussianSettings | LdaSettings | KnnSettings | PatchSettings
+
+
+@dataclass(frozen=True)
+class MethodChoice:
+    """What was asked of `train` or `evaluate`. It may leave regions or patches to the store to choose."""
+
+    method: str | None = None
+    on: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.level == "patches":
+            self._check_for_patches()
+        else:
+            self.for_regions()
+
+    @property
+    def level(self) -> str | None:
+        """What the options ask to classify, "regions" or "patches"; None if they suit both."""
+        if self.on is not None:
+            return _choose("on", self.on, ("regions", "patches"), None)
+        method = self.method and name_method(self.method)
+        if method == "qda":
+            return "patches"
+        return (
+            "regions" if method in ("network", "gaussian") or self.options.get("extend") is not None else None
+        )
+
+    def for_regions(self) -> Settings:
+        return choose_settings(self.method, **self.options)
+
+    def for_patches(self, grid_of: Callable[[str], int], usual: int = PATCH_GRID) -> PatchSettings | None:
+        """Give None unless the features are sets of patches of one size. `grid_of` gives a set's `grid`."""
+        method, grid = self._check_for_patches(), self.options.get("grid")
+        side, names = grid or usual, [name.strip() for name in as_list(self.options.get("features") or ())]
+        names = [_PATCH_SIGNATURES.get(name.lower(), name).replace("{}", str(side)) for name in names]
+        names = names or [f"wsd-ycbcr-{side}-l3", f"wlc-signed-{side}"]
+        features = tuple(dict.fromkeys(_SHORT_NAMES.get(name, name) for name in names))
+        grids = {*map(grid_of, features), *([grid] if grid else [])}
+        if len(grids) > 1 or min(grids) <= 0:
+            return None
+        return PatchSettings(features, grids.pop(), method, self.options.get("k") or 1)
+
+    def _check_for_patches(self) -> str:
+        method = _choose("the method for patches", self.method, PATCH_METHODS, "qda")
+        _choose("grid", self.options.get("grid"), GRIDS, PATCH_GRID)
+        _check_options(method, {**self.options, "grid": None})
+        return method
+
+
+def _check_options(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the options that were given. One of another method is an error."""
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    for name in given:
+        if (owner := _OWNERS.get(name, method)) != method:
+            raise UsageError(f"--{name} is an option of --method {owner}, not of {method}.")
+    if given.get("k", 1) < 1:
+        raise UsageError(f"k is {given['k']}; it must be at least 1.")
+    return given
 
 
 def name_method(method: str | None) -> str:
@@ -29,12 +96,11 @@ def name_method(method: str | None) -> str:
 
 
 def choose_settings(method: str | None = None, **options: Any) -> Settings:
-    """Check a method's options, which `texstore.train` describes. An option of another method is an error."""
+    """Check the options of a method for regions, which `texstore.train` describes."""
     method = name_method(method)
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
-    for name in given:
-        if (owner := _OWNERS.get(name, method)) != method:
-            raise UsageError(f"--{name} is an option of --method {owner}, not of {method}.")
+    if method == "qda":
+        raise UsageError("The method qda classifies patches. Leave out --on regions, or choose another.")
+    given = _check_options(method, options)
     names = [name.strip() for name in as_list(given.get("features", ()))]
     features = tuple(dict.fromkeys(SIGNATURES.get(name.lower(), name) for name in names))
     if method == "gaussian":
@@ -46,9 +112,7 @@ def choose_settings(method: str | None = None, **options: Any) -> Settings:
         features = features or (_name_wsd_set(representative, *wsd),)
         return GaussianSettings(features, representative, affiliation)
     if method == "knn":
-        if (k := given.get("k", 1)) < 1:
-            raise UsageError(f"k is {k}; it must be at least 1.")
-        return KnnSettings(features or (SIGNATURES["wlc1"],), k)
+        return KnnSettings(features or (SIGNATURES["wlc1"],), given.get("k", 1))
     # With no features, `plan_training` takes the best that the store has.
     return (LdaSettings if method == "lda" else NetworkSettings)(features)
 

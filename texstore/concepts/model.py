@@ -22,12 +22,14 @@ from texstore.concepts.gaussian import Gaussian
 from texstore.concepts.knn import Knn
 from texstore.concepts.lda import Lda
 from texstore.concepts.network import Network
+from texstore.concepts.patch_classifier import PatchClassifier
 from texstore.errors import InputError, TexstoreError
 
 FORMAT = 2
 MAX_BYTES = 2**30
 # A file names its method; only this table says what code that is.
 METHODS: dict[str, Any] = {kind.method: kind for kind in (Network, Gaussian, Lda, Knn)}
+METHODS["qda"] = PatchClassifier
 _HEADER: dict[str, Any] = {"threshold": float, "catalog": lambda values: values and dict(values)}
 _HEADER |= dict.fromkeys(("recipe", "sets", "scores", "training"), dict)
 
@@ -54,6 +56,16 @@ class Model:
         return self.classifier.method
 
     @property
+    def grid(self) -> int:
+        """The side of the patches that it classifies, or 0 if it classifies regions."""
+        return self.classifier.settings.grid if isinstance(self.classifier, PatchClassifier) else 0
+
+    @property
+    def patch_classifier(self) -> PatchClassifier:
+        assert isinstance(self.classifier, PatchClassifier)
+        return self.classifier
+
+    @property
     def scored_concepts(self) -> tuple[str, ...]:
         """The concepts that it is scored on: its own, then those that had labels but no usable example."""
         return tuple(dict.fromkeys([*self.concepts, *sorted(self.training.get("regions", ()))]))
@@ -71,11 +83,13 @@ class Model:
         return np.isin(digests[:, 0], self.trained_on[:, 0])
 
     def name_regions(self, regions: Regions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.name_scores(self.classifier.predict(regions))
+
+    def name_scores(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give each region's best concept, its confidence, and all the scores.
 
         A region that the method cannot represent gets the commonest concept, with confidence 0.
         """
-        scores = self.classifier.predict(regions)
         best = scores.argmax(axis=1)
         confidence = scores[np.arange(len(best)), best]
         counts = self.training.get("regions", {})
@@ -111,11 +125,12 @@ class Model:
                     f"reads up to format {FORMAT}, and the methods {', '.join(METHODS)}. Upgrade texstore.",
                 )
             own = {name.partition(".")[2]: array for name, array in arrays.items() if "." in name}
+            kind = PatchClassifier if "grid" in header["settings"] else METHODS[header["method"]]
             model = cls(
-                classifier=METHODS[header["method"]].unpack(header["settings"], own),
+                classifier=kind.unpack(header["settings"], own),
                 trained_on=arrays["trained_on"],
                 labels=arrays["labels"],
-                **{name: kind(header[name]) for name, kind in _HEADER.items()},
+                **{name: convert(header[name]) for name, convert in _HEADER.items()},
             )
         except TexstoreError:
             raise

@@ -32,7 +32,7 @@ class Tally:
     concepts: tuple[str, ...]
     confusion: np.ndarray  # regions; a last column for those without a representative
     top: np.ndarray  # regions whose concept is among the best 1, 2 and 3
-    pixels: np.ndarray  # area of automatic regions; a last row for labels of no concept
+    pixels: np.ndarray  # area; a last row for labels of no concept, and for a map a last column for unknown
     named: np.ndarray  # the same, of the regions that reach the threshold
     calibration: np.ndarray  # by tenth of confidence: regions, their confidence, and how many are right
     others: int  # regions whose label is none of the concepts
@@ -46,12 +46,22 @@ class Tally:
         counts["worst"] = _keep_worst(counts["worst"])
         return Tally(self.concepts, **counts)
 
+    def count_map(self, painted: np.ndarray, drawn: np.ndarray) -> None:
+        """Count a map's pixels in place of the regions'. Both number concepts from 1, with 0 for none."""
+        count = len(self.concepts)
+        codes = painted.ravel() * (count + 1) + drawn.ravel()
+        areas = np.bincount(codes, minlength=(count + 2) * (count + 1)).reshape(-1, count + 1)[1:] / len(
+            codes
+        )
+        self.named = areas[:, 1:]
+        self.pixels = np.roll(areas, -1, axis=1)
+
     def rate_regions(self, concepts: Any = slice(None)) -> float | None:
         """The task rate, over some of the concepts' rows."""
         return _ratio(self.top[concepts, 0].sum(), self.confusion[concepts].sum())
 
     def rate_pixels(self, concepts: Any = slice(None)) -> float | None:
-        return _ratio(np.diag(self.pixels)[concepts].sum(), self.pixels[:-1][concepts].sum())
+        return _ratio(np.diag(self.pixels[:-1])[concepts].sum(), self.pixels[:-1][concepts].sum())
 
     def figures(self) -> dict[str, Any]:
         """Plain values. Rates run from 0 to 1, and are None where there is nothing to count."""
@@ -90,10 +100,16 @@ def tally_examples(
     visible: np.ndarray,
     large: np.ndarray,
     threshold: float,
+    scores: np.ndarray | None = None,
 ) -> Tally:
-    """Score the regions that are visible and large enough, and the automatic regions' pixels."""
+    """Score the regions that are visible and large enough, and the automatic regions' pixels.
+
+    `scores` are the regions', if they were pooled from patches.
+    """
     concepts, count = model.scored_concepts, len(model.scored_concepts)
-    best, confidence, scores = model.name_regions(examples.regions)
+    best, confidence, scores = (
+        model.name_regions(examples.regions) if scores is None else model.name_scores(scores)
+    )
     targets = np.where(visible, find_targets(examples), -1)
     too_small = int(((targets >= 0) & ~large).sum())
     targets[~large] = -1

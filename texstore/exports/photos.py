@@ -1,4 +1,4 @@
-"""Export photo by photo: the named regions of each, as COCO annotations or as PNG masks."""
+"""Export photo by photo: the named regions of each, as COCO annotations or as masks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -15,7 +15,8 @@ import numpy as np
 import PIL.Image
 from pycocotools import mask as coco_masks
 
-from texstore.descriptors.picture import find_runs, resize_map, sample_positions
+from texstore.concepts.texture_map import TextureMap
+from texstore.descriptors.picture import find_runs, sample_positions
 from texstore.errors import NotReadyError, UsageError
 from texstore.exports.target import Advance, ExportReport, Tree, refuse, replacing, starts_with
 from texstore.photos.names import shown
@@ -27,6 +28,7 @@ from texstore.store.files import showing_files
 from texstore.store.labels import UNKNOWN, active_labels
 from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
+from texstore.texture_maps import read_current_maps
 
 BATCH = 256
 UNCLASSIFIED = "it has not been classified yet. Run `texstore classify`."
@@ -35,7 +37,9 @@ _OPENING = '{"info": {"description": "texstore export", '
 
 RECORD = ".texstore-export"  # scans pass over a folder that has one, so masks are never taken for photos
 CLASSES = "classes.txt"
-THREADS = 4  # each holds one mask of full size
+THREADS = 4  # each holds one PNG mask, or one row of a TIFF's tiles
+LARGEST_PNG = 4096**2  # pixels; in a store of full size, a larger mask is a tiled TIFF
+TILE = 512
 
 
 class ExportedPhoto(NamedTuple):
@@ -195,20 +199,35 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
     classes = [UNKNOWN, *predicted_concepts(snapshot)]
     numbers = {name: number for number, name in enumerate(classes)}
 
-    def draw(image: ExportedImage, coded: str) -> bytes | None:
+    is_full = snapshot.manifest.recipe["size"] == "full"
+
+    def encode(image: ExportedImage, coded: str, found: TextureMap | None) -> tuple[str, bytes] | None:
+        """Give the suffix and the bytes of an image's mask."""
         if not image.regions["concept"].all():
             return None
-        values = [0, *(numbers[name] for name in image.regions["concept"])]
-        small = np.array(values, np.uint8 if len(classes) <= 256 else np.uint16)[decode_map(coded)]
-        return encode_mask(resize_map(small, (image.height, image.width)))
+        shape, dtype = (image.height, image.width), np.uint8 if len(classes) <= 256 else np.uint16
+        if found is None:
+            small = np.array([0, *(numbers[name] for name in image.regions["concept"])], dtype)[
+                decode_map(coded)
+            ]
+            ys, xs = map(sample_positions, small.shape, shape)
+
+        def draw(rows: slice) -> np.ndarray:
+            return found.draw(shape, rows).astype(dtype) if found else _enlarge(small, ys[rows], xs)
+
+        tags = []  # GEO
+        if tags or (is_full and image.height * image.width > LARGEST_PNG):
+            return ".tif", encode_tiled_mask(draw, shape, dtype, tags)
+        return ".png", encode_mask(draw(slice(None)))
 
     with tree.writing(alone=True), ThreadPoolExecutor(THREADS) as pool:
         tree.write(CLASSES, "".join(f"{shown(name)}\n" for name in classes).encode())
         for images in read_images(snapshot):
-            maps = snapshot.read("maps", "regions", [image.layout for image in images])
-            for image, data in zip(images, pool.map(draw, images, maps), strict=True):
+            layouts = np.array([image.layout for image in images])
+            maps = snapshot.read("maps", "regions", layouts), read_current_maps(snapshot, layouts)
+            for image, mask in zip(images, pool.map(encode, images, *maps), strict=True):
                 for photo in image.photos:
-                    if reason := (UNCLASSIFIED if data is None else tree.write(f"{photo.name}.png", data)):
+                    if reason := (tree.write(photo.name + mask[0], mask[1]) if mask else UNCLASSIFIED):
                         report.problems.append(photo.skip(reason))
                     else:
                         report.written += 1
@@ -221,6 +240,28 @@ def encode_mask(values: np.ndarray) -> bytes:
     return packed.getvalue()
 
 
+def encode_tiled_mask(
+    draw: Callable[[slice], np.ndarray], shape: tuple[int, int], dtype: Any, tags: Sequence[Any]
+) -> bytes:
+    """Encode a mask as a tiled TIFF, drawing one row of tiles at a time."""
+    import tifffile
+
+    def cut_tiles() -> Iterator[np.ndarray]:
+        for top in range(0, shape[0], TILE):
+            band = draw(slice(top, top + TILE))
+            yield from (band[:, left : left + TILE].copy() for left in range(0, shape[1], TILE))
+
+    packed = io.BytesIO()
+    options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": 1}
+    options |= {"tile": (TILE, TILE), "photometric": "minisblack", "metadata": None, "extratags": tags}
+    tifffile.imwrite(packed, cut_tiles(), shape=shape, dtype=dtype, **options)
+    return packed.getvalue()
+
+
+def _enlarge(small: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    return small[ys[0] : ys[-1] + 1].take(xs, axis=1).take(ys - ys[0], axis=0)
+
+
 def _open_tree(snapshot: Snapshot, out: Path) -> Tree:
     for root in snapshot.manifest.roots:
         if path_under(str(out), root["location"]) is not None:
@@ -228,7 +269,7 @@ def _open_tree(snapshot: Snapshot, out: Path) -> Tree:
     tree = Tree(out, RECORD)
     for path in tree.list_files():
         # An edited mask would be misread with another export's classes.txt.
-        matters = not tree.has_record or path.name == CLASSES or path.suffix == ".png"
+        matters = not tree.has_record or path.name == CLASSES or path.suffix in (".png", ".tif")
         if matters and not path.name.startswith(".") and not tree.is_own(path):
             raise refuse(path, "as a masks export of texstore wrote it")
     return tree

@@ -143,7 +143,7 @@ def rebuild_busch(
             _cut_tiles(plate, folder / "tiles" / name)
         api.ingest(folder / "tiles", store, folders=True, segmenter="whole", sets=list(SIGNATURES.values()))
         for features, published in PUBLISHED.items():
-            trained = api.train(store, method="knn", features=features, hold_out=0)
+            trained = api.train(store, on="regions", method="knn", features=features, hold_out=0)
             knn: Any = load_model(Snapshot.open(store)).classifier
             error, k = min((knn.leave_one_out(k), k) for k in NEIGHBOURS)
             rows.append(BuschRow(features, round(100 * error, 3), k, published))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.backends import Location
+from texstore.concepts.texture_map import TextureMap
 from texstore.errors import DamagedError, TexstoreError, UsageError
 from texstore.models import (
     SMALL_JOB,
@@ -17,20 +19,34 @@ from texstore.models import (
     gather_regions,
     have_features,
     list_model,
-    load_model,
     load_stored_model,
     suggest_better_model,
     write_model,
 )
 from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
+from texstore.pipeline.patches import (
+    Mapped,
+    are_off_scale,
+    fetch_model,
+    measure_region_scales,
+    plan_maps,
+    write_maps,
+)
 from texstore.pipeline.runner import Batcher, Runner
-from texstore.reports import count_of
+from texstore.reports import LISTED, count_of
 from texstore.store.commit import Change, commit
 from texstore.store.manifest import Part
 from texstore.store.parts import write_part
-from texstore.store.schema import predictions_table
+from texstore.store.schema import patch_predictions_table, predictions_table
 from texstore.store.snapshot import Handle, Snapshot
+from texstore.texture_maps import have_maps, read_maps
+
+FEW_PATCHES = 2**16  # fewer are scored sooner than a cluster starts
+OFF_SCALE = (
+    "the scale is not the one that the model learned from, so the concepts may be wrong. "
+    "A model from `texstore train --on patches` maps images of any size."
+)
 
 
 def check_confidence(value: float | None) -> None:
@@ -42,6 +58,10 @@ def check_confidence(value: float | None) -> None:
 class ClassifyReport:
     classified: int = 0  # regions in the results that this run scored
     waiting: int = 0  # regions in the results that lack the model's features
+    patches: int = 0  # that this run scored, with a model of patches
+    rescaled: int = 0  # images that it described anew, at the scale that it learned from
+    unread: list[str] = field(default_factory=list)  # why it could not read others, which wait
+    off_scale: int = 0  # images that a model of regions scored at another scale than it learned from
     model: str = ""
     origin: str = ""  # trained, file or starter
     concepts: list[str] = field(default_factory=list)
@@ -52,12 +72,22 @@ class ClassifyReport:
 
     def summary(self) -> list[str]:
         model = "the starter model" if self.origin == "starter" else f"model {self.model}"
+        patches = f"{self.patches:,} patches and " if self.patches else ""
         lines = [
-            f"Classified {count_of(self.classified, 'region')} with {model} in {self.seconds:.1f} s."
-            if self.classified
+            f"Classified {patches}{count_of(self.classified, 'region')} with {model} in {self.seconds:.1f} s."
+            if self.classified or self.patches
             else f"Nothing is new to {model}.",
             f"A region with a confidence under {self.min_confidence:g} reads as unknown.",
         ]
+        if self.rescaled:
+            lines.append(f"Read again at the model's scale: {count_of(self.rescaled, 'photo')}.")
+        if self.unread:
+            lines.append(
+                f"Not classified, as the model needs another scale: {count_of(len(self.unread), 'photo')}."
+            )
+            lines += [f"  {why}" for why in self.unread[:LISTED]]
+        if self.off_scale:
+            lines.append(f"WARNING for {count_of(self.off_scale, 'image')}: {OFF_SCALE}")
         if self.waiting:
             lines.append(
                 f"Still without features: {count_of(self.waiting, 'region')}. Run `texstore backfill`."
@@ -85,6 +115,7 @@ class Classification:
         self.store, self.runner = store, runner
         self.started = time.perf_counter()
         self.wrote = False
+        self.unread: dict[int, str] = {}  # why a layout's photo could not be read at the model's scale
 
     @property
     def has_changed_store(self) -> bool:
@@ -93,8 +124,8 @@ class Classification:
     def choose_model(self, file: Location | None = None, min_confidence: float | None = None) -> None:
         """Put the model in the store, where the workers and later readers find it."""
         check_confidence(min_confidence)
-        snapshot = Snapshot.open(self.store)
-        model = self.model = load_model(snapshot, file)
+        snapshot, model = fetch_model(Snapshot.open(self.store), file, self.runner)
+        self.model = model
         role, origin = f"model/{model.id}", "starter" if file is None else "file"
         key = functools.cache(lambda: write_model(snapshot, model))
 
@@ -117,28 +148,74 @@ class Classification:
     def classify(self) -> None:
         self.snapshot = self.snapshot.refresh()
         stop = self.snapshot.rows("layouts")  # or a long ingest would keep this run going
+        if self.model.grid:
+            self._map_patches(stop)
         tried = np.zeros(0, np.int64)
         # Where another writer's batch overlaps one of ours, ours is dropped whole; so look again.
         while len(layouts := self._find_work(stop)):
             if np.array_equal(layouts, tried):
-                raise DamagedError(
-                    self.snapshot.storage.url,
-                    f"{self.table} has a gap that cannot be filled. Run `texstore verify`.",
-                )
+                raise self._stuck(self.table)
             self._score(tried := layouts)
         self.snapshot, _ = commit(self.snapshot, "switch predictions", self._switch)
+
+    def _stuck(self, table: str) -> DamagedError:
+        return DamagedError(
+            self.snapshot.storage.url, f"{table} has a gap that cannot be filled. Run `texstore verify`."
+        )
+
+    def _map_patches(self, stop: int) -> None:
+        """Store the patches' predictions, which the regions' are then pooled from."""
+        table, grid, tried = patch_predictions_table(self.model.id), self.model.grid, []
+
+        def record(results: list[Mapped]) -> None:
+            def attach(change: Change) -> int:
+                self._check_listed(change)
+                parts = [part for result in results for part in result.parts]
+                return sum(part.rows for part in parts if change.add_part(table, part, part.start))
+
+            self.snapshot, count = commit(self.snapshot, "classify", attach)
+            self.report.patches += count
+            self.report.rescaled += sum(result.rescaled for result in results)
+            self.unread |= {layout: why for result in results for layout, why in result.unread.items()}
+            self.wrote |= count > 0
+
+        while jobs := list(plan_maps(self.snapshot, self.model, stop, self.unread)):
+            if jobs == tried:
+                raise self._stuck(table)
+            tried, snapshot = jobs, self.snapshot
+            layouts = np.unique(np.concatenate([job.layouts for job in jobs]))
+            total = int(snapshot.count_rows(layouts, grid).sum())
+            work = functools.partial(write_maps, snapshot.handle, self.model.id)
+            with Batcher(record) as batcher:
+                results = self.runner.map(
+                    snapshot, work, jobs, small=total < FEW_PATCHES and len(layouts) < 1000
+                )
+                for done, mapped in enumerate(results, 1):
+                    self.runner.progress("Classifying patches", total * done // len(jobs), total)
+                    batcher.add(mapped)
+        live = self.snapshot.layout_states(np.array(list(self.unread), np.int64))[1]
+        self.report.unread = list(itertools.compress(self.unread.values(), live))
 
     def _find_work(self, stop: int) -> np.ndarray:
         snapshot = self.snapshot
         layouts = _find_unscored(snapshot, self.table)
         layouts = layouts[layouts < stop]
-        lacking = layouts[~have_features(snapshot, layouts, self.model.sets)]
+        if self.model.grid:
+            lacking = layouts[~have_maps(snapshot, self.model.id, layouts)]
+        else:
+            lacking = layouts[~have_features(snapshot, layouts, self.model.sets)]
         current, live = snapshot.layout_states(lacking)
+        live &= ~np.isin(lacking, list(self.unread))
         self.report.waiting = int(snapshot.count_rows(lacking[live]).sum())
         return np.setdiff1d(layouts, lacking[current], assume_unique=True)
 
     def _score(self, layouts: np.ndarray) -> None:
         snapshot = self.snapshot
+        if learned := self.model.training.get("scales"):
+            scales = measure_region_scales(
+                snapshot, layouts[snapshot.layout_states(layouts)[1]], self.model.sets
+            )
+            self.report.off_scale += int(are_off_scale(scales, *learned).sum())
         runs = np.split(layouts, np.flatnonzero(np.diff(layouts) > 1) + 1)
         batches = [
             slice(int(run[piece][0]), int(run[piece][-1]) + 1)
@@ -175,7 +252,8 @@ class Classification:
             raise TexstoreError(f"Newer models replaced {self.model.id} during this run. Run it again.")
 
     def tidy(self) -> None:
-        self.snapshot = update_index(tidy(self.snapshot.refresh(), self.runner, [self.table]), self.runner)
+        tables = [self.table, patch_predictions_table(self.model.id)]
+        self.snapshot = update_index(tidy(self.snapshot.refresh(), self.runner, tables), self.runner)
 
     def finish(self) -> ClassifyReport:
         report, kept = self.report, self.snapshot.manifest.min_confidence
@@ -209,7 +287,13 @@ def _score_batch(handle: Handle, model_id: str, batch: slice) -> _Scored:
     }
     if wanted.any():
         rows = snapshot.row_ids(layouts[wanted]) - ids[0]
-        named = model.name_regions(gather_regions(snapshot, layouts[wanted], model.sets))
+        if model.grid:
+            maps = read_maps(snapshot, model_id, layouts[wanted])
+            named = model.name_scores(
+                np.vstack(list(map(TextureMap.pool, maps, snapshot.region_maps(layouts[wanted]))))
+            )
+        else:
+            named = model.name_regions(gather_regions(snapshot, layouts[wanted], model.sets))
         for column, values in zip(columns.values(), named, strict=True):
             column[rows] = values
     part = write_part(snapshot.storage, predictions_table(model_id), columns)

@@ -15,20 +15,30 @@ import numpy as np
 
 from texstore.backends import Location
 from texstore.catalogs import Catalog, colour_of
-from texstore.concepts.methods import Settings
+from texstore.concepts.methods import MethodChoice, Settings
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import single_out
+from texstore.concepts.patch_classifier import PatchSettings
 from texstore.concepts.scoring import Mistake, Tally, percent
 from texstore.descriptors.picture import resize_map
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.exports.target import check_output, write_output
-from texstore.models import choose_starter, load_model, load_starter
+from texstore.models import choose_starter, load_starter
 from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode, fit_size
 from texstore.photos.names import shown
 from texstore.pipeline.classify import check_confidence
-from texstore.pipeline.examples import LabelledImages, find_labelled, live_labels, read_digests, split_photos
+from texstore.pipeline.examples import (
+    IGNORED,
+    LabelledImages,
+    find_labelled,
+    live_labels,
+    read_digests,
+    split_for_patches,
+    split_photos,
+)
 from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_training, score_model
+from texstore.pipeline.patches import NO_SPLIT, AreaSplit, fetch_model
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.train import load_current
 from texstore.reports import LISTED, count_of
@@ -45,10 +55,12 @@ class EvaluateReport:
 
     model: str  # its id, "starter", or "" for one that was trained for this evaluation
     method: str
+    on: str  # what the model classifies: regions or patches
     concepts: list[str]
     threshold: float
     photos: int  # that were scored
     trained_on: int  # labelled photos of this store that the model learned from
+    split_by_area: int = 0  # scored photos whose other parts it learned from, as a concept had no other
     scored_on_training_photos: bool  # only if the store has no others; the figures then flatter the model
     lacking: int  # labelled photos without the model's features
     regions: int
@@ -60,7 +72,7 @@ class EvaluateReport:
     task_rate: list[float | None]  # for the best 1, 2 and 3 concepts
     feature_rate: list[float | None]
     class_mean: float | None
-    pixel_rate: float | None  # labelled pixels that the automatic regions get right
+    pixel_rate: float | None  # labelled pixels that `classify` gets right: by its map, or automatic regions
     named_share: float | None  # of those pixels, how many reach the threshold
     named_right: float | None  # of all labelled pixels that reach it, how many are right
     calibration_error: float | None
@@ -70,18 +82,26 @@ class EvaluateReport:
     )  # label by prediction; last, those without a representative
     report: str | None = None
 
+    @property
+    def pixels_by(self) -> str:
+        return "by the texture map" if self.on == "patches" else "by the automatic regions"
+
     def caveats(self) -> list[str]:
         """What was scored, and what was not."""
         subject = {"": f"the {self.method} method", "starter": "the starter model"}.get(
             self.model, f"{self.method} model {self.model}"
         )
-        lines = [
-            f"Scored {subject} on {count_of(self.regions, 'region')} of {count_of(self.photos, 'photo')}."
-        ]
+        what = "the maps" if self.on == "patches" else count_of(self.regions, "region")
+        lines = [f"Scored {subject} on {what} of {count_of(self.photos, 'photo')}."]
         if self.scored_on_training_photos:
             lines.append(
                 "WARNING: it was trained on all of these photos, so the figures flatter it. Use a store of "
                 f"other photos, or `texstore evaluate --method {self.method}`, which splits this one."
+            )
+        elif self.split_by_area:
+            others = f", and on {count_of(self.trained_on, 'other photo')}" if self.trained_on else ""
+            lines.append(
+                f"It was trained on other areas of {self.split_by_area:,} of them{others}; nothing was saved."
             )
         elif not self.model:
             lines.append(
@@ -115,6 +135,7 @@ class EvaluateReport:
             return name.ljust(width) + "".join(str(text).rjust(cell) for text in cells)
 
         lines = [
+            f"Pixels right: {percent(self.pixel_rate)}, {self.pixels_by}, as `classify` would name them.",
             *self.caveats(),
             "",
             row("", ["top 1", "top 2", "top 3"]),
@@ -122,7 +143,6 @@ class EvaluateReport:
             row("Feature rate", map(percent, self.feature_rate))
             + f"   of the {self.represented:,} regions that have a representative",
             row("Class mean", [percent(self.class_mean)]),
-            row("Pixels right", [percent(self.pixel_rate)]) + "   by the automatic regions",
             f"At confidence {self.threshold:g} it names {percent(self.named_share)} of the concepts' pixels, "
             f"and {percent(self.named_right)} of what it names is right.",
             "",
@@ -185,18 +205,21 @@ def _illustrate(snapshot: Snapshot, mistake: Mistake) -> dict[str, Any]:
     }
 
 
-class Split(NamedTuple):
-    """A method to train on some of the photos, and to score on the others."""
+class _Trial(NamedTuple):
+    """A model, and what to score it on."""
 
-    settings: Settings
-    extend: bool | None
-    test_share: float
+    snapshot: Snapshot
+    model: Model
+    tested: LabelledImages
+    facts: dict[str, Any]  # for the report
+    split: AreaSplit = NO_SPLIT
 
 
 def evaluate_model(
     store: Location,
-    subject: Split | Location | None,
+    subject: MethodChoice | Location | None,
     runner: Runner,
+    test_share: float,
     min_confidence: float | None,
     min_pixels: int,
     page: Location | None,
@@ -206,13 +229,18 @@ def evaluate_model(
     snapshot = Snapshot.open(store)
     if page is not None:
         check_output(page)
-    model, tested, facts = (
-        _train(snapshot, subject, runner) if isinstance(subject, Split) else _load(snapshot, subject)
+    snapshot, model, tested, facts, split = (
+        _train(snapshot, subject, subject.options.get("extend"), test_share, runner)
+        if isinstance(subject, MethodChoice)
+        else _load(snapshot, subject, test_share, runner)
     )
     threshold = model.threshold if min_confidence is None else min_confidence
-    tally = score_model(snapshot, model, tested, runner, threshold=threshold, min_pixels=min_pixels)
+    tally = score_model(
+        snapshot, model, tested, runner, threshold=threshold, min_pixels=min_pixels, split=split
+    )
     report = EvaluateReport(
         method=model.method,
+        on="patches" if model.grid else "regions",
         concepts=list(model.scored_concepts),
         min_pixels=min_pixels,
         threshold=threshold,
@@ -228,11 +256,11 @@ def evaluate_model(
     return report
 
 
-def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, LabelledImages, dict[str, Any]]:
+def _load(snapshot: Snapshot, file: Location | None, share: float, runner: Runner) -> _Trial:
     labels = live_labels(snapshot)
     if not len(labels):
         raise NotReadyError(NO_LABELS)
-    model = load_model(snapshot, file)
+    snapshot, model = fetch_model(snapshot, file, runner)
     labelled = find_labelled(snapshot, labels, model.scored_concepts, model.read_catalog())
     if not np.isin(labelled.columns, range(len(model.concepts))).any():
         raise NotReadyError(
@@ -241,34 +269,46 @@ def _load(snapshot: Snapshot, file: Location | None) -> tuple[Model, LabelledIma
         )
     usable = keep_usable(snapshot, labelled, model.sets)
     seen = model.has_seen(read_digests(snapshot, usable))
+    if model.grid and not set(usable.select(~seen).columns) >= set(usable.columns) - {IGNORED}:
+        # Some concept has no image that is new to the model, so its method is tried on a split.
+        return _train(snapshot, model.classifier.settings, None, share, runner)
     facts = {
         "model": "starter" if model is load_starter(choose_starter(snapshot)) else model.id,
         "trained_on": int(seen.sum()),
         "scored_on_training_photos": bool(seen.all()),
         "lacking": len(labelled) - len(usable),
     }
-    return model, usable if seen.all() else usable.select(~seen), facts
+    return _Trial(snapshot, model, usable if seen.all() else usable.select(~seen), facts)
 
 
-def _train(snapshot: Snapshot, split: Split, runner: Runner) -> tuple[Model, LabelledImages, dict[str, Any]]:
-    labelled, base, lacking, settings = plan_training(
-        snapshot, split.settings, split.extend, load_current(snapshot)
+def _train(
+    snapshot: Snapshot, method: MethodChoice | Settings, extend: bool | None, share: float, runner: Runner
+) -> _Trial:
+    snapshot, settings, labelled, base, lacking, _ = plan_training(
+        snapshot, method, extend, load_current(snapshot), runner
     )
-    fresh = np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
-    if fresh.sum() < 2:
-        raise NotReadyError(
-            f"A split needs two labelled photos that are new to the model, not {fresh.sum()}. Label more."
+    if isinstance(settings, PatchSettings):
+        tested, by_area = split_for_patches(snapshot, labelled, share)
+    else:
+        fresh = (
+            np.ones(len(labelled), bool) if base is None else ~base.has_seen(read_digests(snapshot, labelled))
         )
-    tested = fresh.copy()
-    tested[fresh] = split_photos(snapshot, labelled.select(fresh), split.test_share)
-    model = fit_model(snapshot, labelled.select(~tested), settings, runner, base=base).model
+        if fresh.sum() < 2:
+            raise NotReadyError(
+                f"A split needs two labelled photos that are new to the model, not {fresh.sum()}. Label more."
+            )
+        tested, by_area = fresh.copy(), np.zeros(len(labelled), bool)
+        tested[fresh] = split_photos(snapshot, labelled.select(fresh), share)
+    split = AreaSplit(labelled.images[by_area], share)
+    model = fit_model(snapshot, labelled.select(~tested), settings, runner, base=base, split=split).model
     facts = {
         "model": "",
-        "trained_on": model.training["photos"],
+        "trained_on": model.training["photos"] - len(split.images),
+        "split_by_area": len(split.images),
         "scored_on_training_photos": False,
         "lacking": lacking,
     }
-    return model, labelled.select(tested), facts
+    return _Trial(snapshot, model, labelled.select(tested | by_area), facts, split)
 
 
 def _name_others(snapshot: Snapshot, model: Model, tested: LabelledImages) -> list[str]:

@@ -129,14 +129,11 @@ def read_examples(
 ) -> Examples:
     """The images' regions in the order of `row_ids`; with `training`, their training maps too."""
     layouts = batch.layouts
-    shapes = np.split(snapshot.read("labels", "shape", batch.labels), np.cumsum(batch.counts)[:-1])
-    columns = np.split(batch.columns, np.cumsum(batch.counts)[:-1])
     counts = snapshot.count_rows(layouts, training=training)
     visible = snapshot.count_rows(layouts)
     hidden = snapshot.region_maps(layouts[counts > visible], training=True)
     shares = []
-    for at, numbers in enumerate(snapshot.region_maps(layouts)):
-        painted = _paint(shapes[at], columns[at], numbers.shape)
+    for at, (numbers, painted) in enumerate(paint_labels(snapshot, batch)):
         maps = [numbers, next(hidden)] if counts[at] > visible[at] else [numbers]
         shares += [measure_shares(one, painted, len(batch.concepts) + 1) for one in maps]
     return Examples(
@@ -161,12 +158,18 @@ def are_visible(snapshot: Snapshot, layouts: Ids, *, training: bool) -> np.ndarr
     return np.isin(snapshot.row_ids(layouts, training=training), snapshot.row_ids(layouts))
 
 
-def _paint(shapes: np.ndarray, columns: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Each pixel's column plus one, by its newest label; 0 where it has none."""
-    painted = np.zeros(size, np.int32)
-    for shape, column in zip(shapes, columns, strict=True):
-        np.copyto(painted, column + 1, where=resize_map(decode_map(shape), size) != 0)
-    return painted
+def paint_labels(snapshot: Snapshot, batch: LabelledImages) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Give each image's region map, and a map of each pixel's column plus one by its newest label, or 0."""
+    edges = np.cumsum(batch.counts)[:-1]
+    shapes, columns = (
+        np.split(snapshot.read("labels", "shape", batch.labels), edges),
+        np.split(batch.columns, edges),
+    )
+    for at, numbers in enumerate(snapshot.region_maps(batch.layouts)):
+        painted = np.zeros(numbers.shape, np.int32)
+        for shape, column in zip(shapes[at], columns[at], strict=True):
+            np.copyto(painted, column + 1, where=resize_map(decode_map(shape), numbers.shape) != 0)
+        yield numbers, painted
 
 
 def measure_shares(numbers: np.ndarray, painted: np.ndarray, width: int) -> np.ndarray:
@@ -205,6 +208,20 @@ def split_photos(snapshot: Snapshot, labelled: LabelledImages, share: float) -> 
     if not tested.any() or tested.all():
         tested[order[-1]] ^= True
     return tested
+
+
+def split_for_patches(
+    snapshot: Snapshot, labelled: LabelledImages, share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the photos for a test, and those to split by area, so that each concept is on both sides."""
+    images, columns = labelled.pair_concepts()
+    groups = [images[columns == column] for column in np.unique(columns[columns < len(labelled.concepts)])]
+    tested, by_area = split_photos(snapshot, labelled, share), np.zeros(len(labelled), bool)
+    for own in groups:
+        tested[own[-1]] |= not tested[own].any()
+    for own in groups:
+        by_area[own[0]] |= tested[own].all() and not by_area[own].any()
+    return tested & ~by_area, by_area
 
 
 def sample_photos(

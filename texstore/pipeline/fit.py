@@ -18,11 +18,13 @@ from texstore.concepts.classifier import Classifier, Sums
 from texstore.concepts.gaussian import GaussianSettings
 from texstore.concepts.knn import KnnSettings
 from texstore.concepts.lda import LdaSettings
-from texstore.concepts.methods import NetworkSettings, Settings
+from texstore.concepts.methods import MethodChoice, NetworkSettings, Settings
 from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET, Network
+from texstore.concepts.patch_classifier import PatchClassifier, PatchSettings
 from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
 from texstore.concepts.training import MOST_EXAMPLES, fit_network
+from texstore.descriptors.sets import DEFAULT_GRID, feature_set
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 from texstore.models import (
     SMALL_JOB,
@@ -35,6 +37,7 @@ from texstore.models import (
     require_sets,
 )
 from texstore.names import fold_name
+from texstore.originals import list_copies
 from texstore.pipeline.examples import (
     IGNORED,
     LabelledImages,
@@ -48,7 +51,18 @@ from texstore.pipeline.examples import (
     store_catalog,
     stream_examples,
 )
+from texstore.pipeline.patches import (
+    NO_SPLIT,
+    AreaSplit,
+    have_fixed_size,
+    measure_region_scales,
+    measure_scales,
+    sum_patches,
+    supply_sets,
+    tally_patches,
+)
 from texstore.pipeline.runner import Runner
+from texstore.sources import locate, open_source
 from texstore.store.snapshot import Handle, Snapshot
 
 NO_LABELS = (
@@ -63,19 +77,27 @@ MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
 
 
 class TrainingPlan(NamedTuple):
+    snapshot: Snapshot  # a later one, if features had to be computed
+    settings: Settings
     labelled: LabelledImages
     base: Model | None  # the network to extend, if any
     lacking: int  # labelled photos that are left out, as they await a backfill
-    settings: Settings  # with the default features filled in
+    features_given: bool  # if not, `settings` has the store's best
 
 
 def plan_training(
-    snapshot: Snapshot, settings: Settings, extend: bool | None, current: Model | None
+    snapshot: Snapshot,
+    method: MethodChoice | Settings,
+    extend: bool | None,
+    current: Model | None,
+    runner: Runner,
 ) -> TrainingPlan:
-    """Choose the labelled images to learn from, and whether to add to the starter."""
+    """Choose the method, the labelled images to learn from, and whether to add to the starter."""
     labels = live_labels(snapshot)
     if not name_concepts(snapshot, labels):
         raise NotReadyError(NO_LABELS)
+    settings = _decide(snapshot, labels, method, current) if isinstance(method, MethodChoice) else method
+    given = bool(settings.features)
     settings = replace(settings, features=settings.features or best_features(snapshot))
     base = (
         _choose_base(snapshot, labels, settings, extend, current)
@@ -83,8 +105,53 @@ def plan_training(
         else None
     )
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
+    if isinstance(settings, PatchSettings):
+        snapshot = supply_sets(snapshot, settings.features, labelled.layouts, runner)
     usable = keep_usable(snapshot, labelled, settings.features)
-    return TrainingPlan(usable, base, len(labelled) - len(usable), settings)
+    return TrainingPlan(snapshot, settings, usable, base, len(labelled) - len(usable), given)
+
+
+def _decide(snapshot: Snapshot, labels: np.ndarray, choice: MethodChoice, current: Model | None) -> Settings:
+    """Choose between regions and patches, where the options leave that open."""
+    sets = snapshot.manifest.sets
+    if choice.level == "regions" or (choice.level is None and not _suit_patches(snapshot, labels, current)):
+        return choice.for_regions()
+
+    def grid_of(name: str) -> int:
+        return sets[name]["grid"] if name in sets else feature_set(name).grid
+
+    settings = choice.for_patches(grid_of)
+    if settings is None and choice.level is None:
+        return choice.for_regions()
+    if settings is None:
+        raise UsageError("A model of patches needs --features that are sets of patches, all of one --grid.")
+    if not sets.keys() >= set(settings.features) and not _is_within_reach(snapshot, labels[-1]):
+        return choice.for_patches(grid_of, DEFAULT_GRID) or settings  # every store has these patches
+    return settings
+
+
+def _suit_patches(snapshot: Snapshot, labels: np.ndarray, current: Model | None) -> bool:
+    """Tell whether the labels are of textures, and not of the things in photos."""
+    if len(name_concepts(snapshot, labels)) < 2:
+        return False
+    return (
+        bool(current and current.grid)
+        or snapshot.manifest.recipe["size"] == "full"
+        or (snapshot.column("labels", "source")[labels] == "box").all()
+        or _are_samples(snapshot, labels)
+    )
+
+
+def _are_samples(snapshot: Snapshot, labels: np.ndarray) -> bool:
+    """Tell whether most labelled images are labelled as a whole, as those in folders of samples are."""
+    images, regions = (snapshot.column("labels", name)[labels] for name in ("image", "region"))
+    whole = snapshot.read("regions", "area", regions[regions >= 0]) > 0.999
+    return 2 * len(np.unique(images[regions >= 0][whole])) > len(np.unique(images))
+
+
+def _is_within_reach(snapshot: Snapshot, label: int) -> bool:
+    copies = list_copies(snapshot, int(snapshot.column("labels", "image")[label]))
+    return any(open_source(locate(copy.root, copy.path)).exists() for copy in copies)
 
 
 def keep_usable(snapshot: Snapshot, labelled: LabelledImages, sets: Iterable[str]) -> LabelledImages:
@@ -144,6 +211,7 @@ class Fitted(NamedTuple):
     model: Model
     read: int  # photos whose examples were read
     updated: bool  # from an earlier model's sums
+    unread: list[str]  # why each photo that had to be read at another scale was not
 
 
 def fit_model(
@@ -154,6 +222,7 @@ def fit_model(
     *,
     base: Model | None = None,
     former: Model | None = None,
+    split: AreaSplit = NO_SPLIT,
 ) -> Fitted:
     """Train a model on the labelled images.
 
@@ -162,7 +231,11 @@ def fit_model(
     counts = np.bincount(labelled.columns[labelled.columns != IGNORED], minlength=len(labelled.concepts))
     training: dict[str, Any] = {"regions": dict(zip(labelled.concepts, counts.tolist(), strict=False))}
     classifier: Any
-    if isinstance(settings, GaussianSettings | LdaSettings):
+    unread: list[str] = []
+    if isinstance(settings, PatchSettings):
+        classifier, unread = _fit_patches(snapshot, labelled, settings, split, runner)
+        read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+    elif isinstance(settings, GaussianSettings | LdaSettings):
         sums, read, updated = _sum_examples(snapshot, labelled, settings, runner, former)
         concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
         if not concepts:
@@ -174,13 +247,17 @@ def fit_model(
         training["fingerprint"], labels = take_fingerprint(snapshot, labelled), np.sort(labelled.labels)
     else:
         is_network = isinstance(settings, NetworkSettings)
-        labelled = sample_photos(
-            snapshot, labelled, MOST_EXAMPLES if is_network else MOST_NEIGHBOURS, training=is_network
-        )
+        most = MOST_EXAMPLES if is_network else MOST_NEIGHBOURS
+        labelled = sample_photos(snapshot, labelled, most, training=True)
         runner.progress("Training", 0, None)
         work = functools.partial(_fit_sample, snapshot.handle, settings, base and base.classifier)
         (classifier,) = runner.map(snapshot, work, [labelled], small=True)
         read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+    # Photos of scenes have no scale of their own. Samples do, and so has what the other sets describe.
+    is_scaled = not have_fixed_size(settings.features) or _are_samples(snapshot, labelled.labels)
+    if is_scaled and base is None and not isinstance(settings, PatchSettings):
+        scales = measure_region_scales(snapshot, labelled.layouts, settings.features)
+        training["scales"] = [float(scales.min()), float(scales.max())]
     digests = read_digests(snapshot, labelled)
     model = Model(
         classifier=classifier,
@@ -188,11 +265,11 @@ def fit_model(
         recipe=snapshot.manifest.recipe,
         sets={name: snapshot.manifest.sets[name]["version"] for name in classifier.sets},
         catalog=snapshot.manifest.catalog or (base.catalog if base else None),
-        training=training | {"photos": len(labelled), "base": base and base.id},
+        training=training | {"photos": len(labelled) - len(unread), "base": base and base.id},
         trained_on=np.unique(np.concatenate([digests, base.trained_on]) if base else digests, axis=0),
         labels=labels,
     )
-    return Fitted(model, read, updated)
+    return Fitted(model, read, updated, unread)
 
 
 def take_fingerprint(snapshot: Snapshot, labelled: LabelledImages) -> str:
@@ -202,12 +279,33 @@ def take_fingerprint(snapshot: Snapshot, labelled: LabelledImages) -> str:
     return xxhash.xxh3_128_hexdigest(context + labelled.labels.tobytes() + labelled.layouts.tobytes())
 
 
+def _fit_patches(
+    snapshot: Snapshot, labelled: LabelledImages, settings: PatchSettings, split: AreaSplit, runner: Runner
+) -> tuple[PatchClassifier, list[str]]:
+    """Learn at the scale that most images have. Also say why any of the others could not be read at it."""
+    scale = float(np.sort(measure_scales(snapshot, labelled.layouts))[len(labelled) // 2])
+    work = functools.partial(sum_patches, snapshot.handle, settings, scale, split)
+    sums, unread = functools.reduce(
+        lambda total, more: (total[0] + more[0], total[1] + more[1]),
+        _map_batches(snapshot, labelled, settings.features, work, runner, "Reading patches"),
+    )
+    if np.count_nonzero(sums.counts) < 2:
+        have = ", ".join(name for name, count in zip(labelled.concepts, sums.counts, strict=False) if count)
+        raise NotReadyError(
+            f"A model of patches needs two concepts whose labels hold a whole {settings.grid}-pixel patch, "
+            f"and has {f'only {have}' if have else 'none'}. Label more or larger areas, or give --on regions."
+        )
+    return settings.fit(labelled.concepts, sums, scale), unread
+
+
 def _fit_sample(
     handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: LabelledImages
 ) -> Classifier:
     is_network = isinstance(settings, NetworkSettings)
     sets = list(dict.fromkeys([*settings.features, MAP_SET])) if is_network else settings.features
-    stream = functools.partial(stream_examples, handle.open(), labelled, sets, training=is_network)
+    # New photos get automatic regions, so those are learned too, unless they only repeat whole samples.
+    training = is_network or handle.open().manifest.recipe["segmenter"] != "whole"
+    stream = functools.partial(stream_examples, handle.open(), labelled, sets, training=training)
     if isinstance(settings, KnnSettings):
         return settings.fit(stream, labelled.concepts)
     return fit_network(stream, labelled.concepts, settings.features, base=base)
@@ -262,11 +360,14 @@ def score_model(
     *,
     threshold: float | None = None,
     min_pixels: int = MIN_PIXELS,
+    split: AreaSplit = NO_SPLIT,
 ) -> Tally:
     """Score a model on some labelled photos, whatever concepts they were grouped by."""
     labelled = find_labelled(snapshot, labelled.labels, model.scored_concepts, model.read_catalog())
     threshold = model.threshold if threshold is None else threshold
     work = functools.partial(_tally_batch, snapshot.handle, model, threshold, min_pixels)
+    if model.grid:
+        work = functools.partial(tally_patches, snapshot.handle, model, threshold, min_pixels, split)
     tallies = _map_batches(snapshot, labelled, list(model.sets), work, runner, "Scoring")
     return functools.reduce(operator.add, tallies)
 

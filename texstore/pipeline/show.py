@@ -1,12 +1,13 @@
-"""Show: one photo with its regions and their concepts, whether or not a store has it."""
+"""Show: one photo with its regions' concepts or its texture map, whether or not a store has it."""
 
 from __future__ import annotations
 
 import io
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -14,6 +15,7 @@ from PIL import ExifTags, Image
 from texstore.backends import Location
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import draw_overlay
+from texstore.concepts.texture_map import TextureMap
 from texstore.descriptors.picture import Picture
 from texstore.descriptors.sets import feature_set
 from texstore.errors import NotReadyError, UsageError
@@ -21,13 +23,15 @@ from texstore.exports.target import MARK, check_output, write_output
 from texstore.models import describe_regions, gather_regions, have_features, load_model
 from texstore.originals import read_named_photo
 from texstore.photos.decode import Decoded, decode
-from texstore.pipeline.classify import check_confidence
+from texstore.pipeline.classify import OFF_SCALE, check_confidence
+from texstore.pipeline.patches import are_off_scale, map_patches, map_photo, read_patches, region_scales
 from texstore.regions.maps import measure_regions
 from texstore.regions.segment import find_regions
 from texstore.store.files import find_shown_images
 from texstore.store.labels import UNKNOWN
 from texstore.store.schema import image_digest
 from texstore.store.snapshot import Snapshot
+from texstore.texture_maps import have_maps, read_maps
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 
@@ -38,16 +42,26 @@ class Shown:
     stored: bool  # whether the regions are the store's
     shares: dict[str, float]  # of the photo, by concept, largest first
     regions: list[dict[str, Any]]  # each one's id (None unless stored), box, area, concept and confidence
+    off_scale: bool = False  # whether a model of regions saw it at another scale than it learned from
     out: str | None = None
 
     def summary(self) -> list[str]:
         named = ", ".join(
             f"{concept} {share:.0%}" for concept, share in self.shares.items() if share >= 0.005
         )
-        return [named, *([f"Wrote {self.out}."] if self.out else [])]
+        warning = [f"WARNING: {OFF_SCALE}"] if self.off_scale else []
+        return [named, *warning, *([f"Wrote {self.out}."] if self.out else [])]
 
     def _repr_png_(self) -> bytes | None:
         return self.picture._repr_png_()
+
+
+class _Photo(NamedTuple):
+    name: str
+    data: bytes
+    recipe: Mapping[str, Any]
+    decoded: Decoded
+    layouts: np.ndarray  # that of these very pixels, if the store has them with the model's features
 
 
 def show_photo(
@@ -58,7 +72,7 @@ def show_photo(
     model: Location | None = None,
     min_confidence: float | None = None,
 ) -> Shown:
-    """It uses the model and the threshold that `classify` would."""
+    """Draw a photo with the model and the threshold that `classify` would use."""
     check_confidence(min_confidence)
     if out is not None:
         _check_picture_file(out)
@@ -66,37 +80,49 @@ def show_photo(
         snapshot = Snapshot.open(store)
     except NotReadyError:
         snapshot = None
-    chosen = load_model(snapshot, model)
-    recipe = chosen.recipe if snapshot is None else snapshot.manifest.recipe
-    decoded = decode(read_named_photo(snapshot, photo), os.fspath(photo), size=recipe["size"])
-    layouts = np.zeros(0, np.int64) if snapshot is None else _find_layout(snapshot, decoded, chosen)
-    if snapshot is not None and len(layouts):
-        numbers, ids = snapshot.region_map(layouts[0]), snapshot.row_ids(layouts).tolist()
-        regions = gather_regions(snapshot, layouts, chosen.sets)
-    else:
-        picture = Picture(decoded.pixels)
-        found = find_regions(picture, recipe["segmenter"])
-        numbers, ids, regions = (
-            found.numbers,
-            [None] * found.count,
-            describe_regions(picture, found, map(feature_set, chosen.sets)),
-        )
-
+    chosen = _load_model(snapshot, model)
     thresholds = (min_confidence, snapshot and snapshot.manifest.min_confidence, chosen.threshold)
     threshold = next(value for value in thresholds if value is not None)
-    best, confidence, _ = chosen.name_regions(regions)
-    names = np.where(confidence < threshold, UNKNOWN, np.array(chosen.concepts, object)[best])
+    subject = _open_photo(snapshot, photo, chosen)
+    decoded, layouts = subject.decoded, subject.layouts
+    picture = Picture(decoded.pixels)
+    if snapshot is not None and len(layouts):
+        numbers, ids = snapshot.region_map(layouts[0]), snapshot.row_ids(layouts).tolist()
+    else:
+        segmented = find_regions(picture, subject.recipe["segmenter"])
+        numbers, ids = segmented.numbers, [None] * segmented.count
+
+    found = replace(_map_textures(snapshot, subject, chosen), threshold=threshold) if chosen.grid else None
+    if found is not None:
+        best, confidence, _ = chosen.name_scores(found.pool(numbers))
+    elif snapshot is not None and len(layouts):
+        best, confidence, _ = chosen.name_regions(gather_regions(snapshot, layouts, chosen.sets))
+    else:
+        best, confidence, _ = chosen.name_regions(
+            describe_regions(picture, segmented, map(feature_set, chosen.sets))
+        )
+    names = np.where(confidence < threshold, UNKNOWN, np.array(chosen.concepts, object)[best]).tolist()
     boxes, areas = measure_regions(numbers, len(ids), decoded.width, decoded.height)
-    shares = {name: round(float(areas[names == name].sum()), 4) for name in sorted(set(names))}
-    columns = ids, boxes.tolist(), areas.tolist(), names.tolist(), confidence.tolist()
+    columns = ids, boxes.tolist(), areas.tolist(), names, confidence.tolist()
+    regions = [
+        dict(zip(("region", "box", "area", "concept", "confidence"), row, strict=True))
+        for row in zip(*columns, strict=True)
+    ]
+
+    if found is not None:  # the map's areas take the regions' place in the picture
+        numbers, names = found.draw(decoded.pixels.shape[:2]) + 1, [UNKNOWN, *found.concepts]
+        areas = np.bincount(numbers.ravel(), minlength=len(names) + 1)[1:] / numbers.size
+    shares = {name: round(float(areas[np.array(names) == name].sum()), 4) for name in sorted(set(names))}
     shown = Shown(
-        draw_overlay(decoded.pixels, numbers, names.tolist(), catalog=chosen.read_catalog()),
+        draw_overlay(decoded.pixels, numbers, names, catalog=chosen.read_catalog()),
         bool(len(layouts)),
-        dict(sorted(shares.items(), key=lambda pair: -pair[1])),
-        [
-            dict(zip(("region", "box", "area", "concept", "confidence"), row, strict=True))
-            for row in zip(*columns, strict=True)
-        ],
+        {
+            name: share
+            for name, share in sorted(shares.items(), key=lambda pair: -pair[1])
+            if share or not found
+        },
+        regions,
+        _is_off_scale(chosen, decoded),
     )
     if out is not None:
         save_picture(shown.picture, out)
@@ -104,11 +130,47 @@ def show_photo(
     return shown
 
 
-def _find_layout(snapshot: Snapshot, decoded: Decoded, model: Model) -> np.ndarray:
-    """The layout of these very pixels, if the results have them, with the model's features."""
-    images = find_shown_images(snapshot, image_digest(decoded.width, decoded.height, decoded.pixels))
-    layouts = snapshot.layouts_of_images(images)
-    return layouts[have_features(snapshot, layouts, model.sets)]
+def _load_model(snapshot: Snapshot | None, file: Location | None) -> Model:
+    """A file's patch model needs none of the store's sets, as it can describe the photo itself."""
+    try:
+        return load_model(snapshot, file)
+    except NotReadyError:
+        if file is not None and (model := load_model(None, file)).grid:
+            return model
+        raise
+
+
+def _open_photo(snapshot: Snapshot | None, photo: Location, model: Model) -> _Photo:
+    recipe = model.recipe if snapshot is None else snapshot.manifest.recipe
+    name, data = os.fspath(photo), read_named_photo(snapshot, photo)
+    decoded = decode(data, name, size=recipe["size"])
+    layouts = np.zeros(0, np.int64)
+    if snapshot is not None and snapshot.manifest.sets.keys() >= model.sets.keys():
+        images = find_shown_images(snapshot, image_digest(decoded.width, decoded.height, decoded.pixels))
+        layouts = snapshot.layouts_of_images(images)
+        layouts = layouts[have_features(snapshot, layouts, model.sets)]
+    return _Photo(name, data, recipe, decoded, layouts)
+
+
+def _map_textures(snapshot: Snapshot | None, photo: _Photo, model: Model) -> TextureMap:
+    """Give the stored map if there is one, and else make it."""
+    if snapshot is None or not len(photo.layouts):
+        return map_photo(model, photo.data, photo.name, photo.recipe)
+    if model.id in snapshot.manifest.models and have_maps(snapshot, model.id, photo.layouts).all():
+        return next(read_maps(snapshot, model.id, photo.layouts))
+    classifier = model.patch_classifier
+    (patches,) = read_patches(snapshot, photo.layouts, classifier.settings, classifier.scale)
+    if isinstance(patches, str):
+        return map_photo(
+            model, photo.data or read_named_photo(snapshot, photo.name), photo.name, photo.recipe
+        )
+    return map_patches(classifier, patches)
+
+
+def _is_off_scale(model: Model, decoded: Decoded) -> bool:
+    side = np.array([max(decoded.pixels.shape[:2])])
+    scales = region_scales(side / max(decoded.width, decoded.height), side, model.sets)
+    return "scales" in model.training and bool(are_off_scale(scales, *model.training["scales"]).any())
 
 
 def _check_picture_file(file: Location) -> Path:

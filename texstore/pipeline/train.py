@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from texstore.backends import Location
-from texstore.concepts.methods import Settings, name_method
+from texstore.concepts.methods import MethodChoice, Settings, name_method
 from texstore.concepts.model import Model
+from texstore.concepts.patch_classifier import PatchSettings
 from texstore.concepts.scoring import compare_tallies, percent
 from texstore.errors import InputError, NotReadyError, StoreError, UsageError
 from texstore.exports.target import check_output, write_output
@@ -27,7 +28,7 @@ from texstore.pipeline.examples import (
 )
 from texstore.pipeline.fit import fit_model, plan_training, score_model, take_fingerprint
 from texstore.pipeline.runner import Runner
-from texstore.reports import count_of
+from texstore.reports import LISTED, count_of
 from texstore.store.commit import Change, commit, read_object
 from texstore.store.labels import active_labels
 from texstore.store.manifest import Manifest
@@ -45,6 +46,7 @@ class TrainReport:
     skipped: str | None = None  # why nothing was trained
     dropped: str | None = None  # the model that gave way to the starter
     method: str = ""
+    on: str = "regions"  # what the model classifies: regions or patches
     concepts: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # labelled concepts that no region represents
     extended: bool = False  # whether it adds to the starter
@@ -52,6 +54,7 @@ class TrainReport:
     photos: int = 0  # that it learned from
     read: int = 0  # photos whose examples this run read
     lacking: int = 0  # labelled photos without the features
+    unread: list[str] = field(default_factory=list)  # why photos at another scale were left out
     scores: dict[str, Any] = field(default_factory=dict)  # on the held-out photos
     compared: dict[str, float] | None = None  # with `only_if_better`: both models' scores, and the photos
     out: str | None = None
@@ -69,16 +72,18 @@ class TrainReport:
             f"in {self.seconds:.1f} s.",
             f"Concepts: {', '.join(self.concepts)}.",
         ]
-        if self.extended:
+        if self.on == "patches":
+            lines.append("It maps textures, patch by patch; --on regions learns whole regions instead.")
+        elif self.extended:
             lines.append("It adds your labels to the starter model; --no-extend learns from them alone.")
         elif self.method == "network":
             lines.append("It learned from your labels alone; --extend adds them to the starter model.")
         if self.updated:
             lines.append(f"It updates the last model, so only {count_of(self.read, 'photo')} had to be read.")
         if self.left_out:
-            lines.append(
-                f"Left out, as none of their regions has a representative: {', '.join(self.left_out)}."
-            )
+            why = "labels holds a whole patch" if self.on == "patches" else "regions has a representative"
+            lines.append(f"Left out, as none of their {why}: {', '.join(self.left_out)}.")
+        lines += [f"Left out, as it must be read at the others' scale: {why}" for why in self.unread[:LISTED]]
         if self.lacking:
             lines.append(
                 f"Left out: {count_of(self.lacking, 'photo')} without features. Run `texstore backfill`."
@@ -97,12 +102,14 @@ class TrainReport:
 
     def _describe_scores(self) -> str:
         scores = self.scores
+        if not scores and self.on == "patches":
+            return "`texstore evaluate` scores it on areas that it has not learned from."
         if not scores:
             return f"No photo was held out for a score: a concept keeps all of its first {FEWEST_PHOTOS}."
         return (
             f"On {count_of(scores['photos'], 'held-out photo')}: "
-            f"task rate {percent(scores['task_rate'][0])}, class mean {percent(scores['class_mean'])}, "
-            f"labelled pixels right {percent(scores['pixel_rate'])}."
+            f"labelled pixels right {percent(scores['pixel_rate'])}, "
+            f"task rate {percent(scores['task_rate'][0])}, class mean {percent(scores['class_mean'])}."
         )
 
 
@@ -137,17 +144,16 @@ class Training:
         self,
         store: Location,
         runner: Runner,
-        method: str,
-        settings: Settings,
-        extend: bool | None,
+        choice: MethodChoice,
         hold_out: float,
         out: Location | None,
     ) -> None:
         if not 0 <= hold_out <= 0.5:
             raise UsageError(f"hold_out is {hold_out}; it must be from 0 to 0.5.")
         self.store, self.runner, self.out = store, runner, out
-        self.settings, self.extend, self.share = settings, extend, hold_out
-        self.report = TrainReport(method=name_method(method), current=True)
+        self.method: MethodChoice | Settings = choice
+        self.extend, self.share = choice.options.get("extend"), hold_out
+        self.report = TrainReport(method=name_method(choice.method), current=True)
         self.started = time.perf_counter()
 
     def plan(self, reset: bool, only_if_changed: bool, keep_method: bool) -> bool:
@@ -172,8 +178,11 @@ class Training:
                 return self._skip("the labels have not changed since the last training.")
         if keep_method and (former := _read_trained(snapshot)):
             self._keep_method(former)
-        self.training_plan = plan_training(snapshot, self.settings, self.extend, self.current)
-        labelled, base = self.training_plan.labelled, self.training_plan.base
+        self.training_plan = plan_training(snapshot, self.method, self.extend, self.current, self.runner)
+        snapshot, settings, labelled, base, *_ = self.training_plan
+        self.snapshot = snapshot
+        if isinstance(settings, PatchSettings):
+            self.report.method, self.report.on = settings.method, "patches"
         held = hold_out(snapshot, labelled, self.share)
         if base is not None:
             held &= ~base.has_seen(read_digests(snapshot, labelled))
@@ -183,9 +192,13 @@ class Training:
         return True
 
     def _keep_method(self, former: Model) -> None:
-        self.settings = former.classifier.settings
-        if former.method in ("network", "lda") and not former.training.get("features_given"):
-            self.settings = replace(self.settings, features=())
+        self.method = settings = former.classifier.settings
+        if (
+            former.method in ("network", "lda")
+            and not former.grid
+            and not former.training.get("features_given")
+        ):
+            self.method = replace(settings, features=())
         self.extend = bool(former.training.get("base"))
         self.share, self.report.method = former.training.get("hold_out", self.share), former.method
 
@@ -220,10 +233,10 @@ class Training:
 
     def fit(self) -> None:
         plan, report = self.training_plan, self.report
-        model, report.read, report.updated = fit_model(
+        model, report.read, report.updated, report.unread = fit_model(
             self.snapshot, self.taught, plan.settings, self.runner, base=plan.base, former=self.current
         )
-        choices = {"hold_out": self.share, "features_given": bool(self.settings.features)}
+        choices = {"hold_out": self.share, "features_given": plan.features_given}
         self.model = replace(model, training=model.training | choices)
         report.concepts, report.photos = list(self.model.concepts), self.model.training["photos"]
         report.left_out = [concept for concept in self.taught.concepts if concept not in report.concepts]

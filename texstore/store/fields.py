@@ -17,7 +17,14 @@ from texstore.errors import UsageError
 from texstore.store.files import file_of_each_image, oldest_files
 from texstore.store.labels import UNKNOWN, region_labels
 from texstore.store.manifest import Manifest
-from texstore.store.schema import AXES, PATCH, TABLES, features_table, predictions_table
+from texstore.store.schema import (
+    AXES,
+    PATCH,
+    TABLES,
+    features_table,
+    patch_predictions_table,
+    predictions_table,
+)
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids, Tables
 
@@ -150,6 +157,59 @@ REGION_FIELDS = {
 }
 
 
+def predicted_grid(manifest: Manifest) -> int:
+    """The side of the patches that readers get predictions of, or 0 if the model classifies regions."""
+    return manifest.models.get(manifest.predicted_by or "", {}).get("grid", 0)
+
+
+def _predict_patches(grid: int, snapshot: Snapshot, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `read_predictions`. A patch of any grid gets the mean of the model's patches that it overlaps."""
+    own, table = (
+        predicted_grid(snapshot.manifest),
+        patch_predictions_table(snapshot.manifest.predicted_by or ""),
+    )
+    numbers, confidence = np.empty(len(patches), np.int16), np.empty(len(patches), np.float32)
+    steps = np.arange(0, grid, own)
+    for start in range(0, len(patches), 2**16):
+        some = slice(start, start + 2**16)
+        layouts = snapshot.layouts_of_rows(patches[some], grid)
+        rows, columns = (
+            snapshot.read("layouts", side, layouts)[:, None] // own for side in ("height", "width")
+        )
+        top, left = (
+            _position(grid, axis, snapshot, patches[some])[:, None] * grid + steps for axis in (0, 1)
+        )
+        firsts = snapshot.start_rows(layouts, own)[:, None] + np.minimum(top // own, rows - 1) * columns
+        ids = firsts[:, :, None] + np.minimum(left // own, columns - 1)[:, None]
+        ids[(rows * columns == 0)[:, 0]] = -1
+        scores = snapshot.read(table, "scores", ids.ravel(), fill=np.nan).reshape(
+            len(ids), len(steps) ** 2, -1
+        )
+        scores = scores.mean(axis=1, dtype=np.float32)
+        best = np.nan_to_num(scores[:, :-1].max(axis=1))
+        unsure = (best < threshold(snapshot)) | (best <= scores[:, -1])
+        numbers[some] = np.select(
+            [np.isnan(scores[:, 0]), unsure], [UNCLASSIFIED, UNSURE], scores.argmax(axis=1)
+        )
+        confidence[some] = best
+    return numbers, confidence
+
+
+def _predicted_patch_fields(grid: int) -> dict[str, Field]:
+    return {
+        "concept": REGION_FIELDS["concept"]._replace(read=functools.partial(_patch_concept, grid)),
+        "confidence": REGION_FIELDS["confidence"]._replace(read=functools.partial(_patch_confidence, grid)),
+    }
+
+
+def _patch_concept(grid: int, snapshot: Snapshot, patches: np.ndarray) -> np.ndarray:
+    return name_predictions(snapshot, _predict_patches(grid, snapshot, patches)[0])
+
+
+def _patch_confidence(grid: int, snapshot: Snapshot, patches: np.ndarray) -> np.ndarray:
+    return _predict_patches(grid, snapshot, patches)[1]
+
+
 def _patch_fields(grid: int) -> dict[str, Field]:
     return {
         "image": Field("int64", "the image that it is cut from", functools.partial(_image_of, grid)),
@@ -179,7 +239,8 @@ def row_fields(manifest: Manifest, grid: int = 0) -> dict[str, Field]:
         for name, entry in manifest.sets.items()
         if entry["grid"] == grid
     }
-    return ({IMAGE: IMAGE_FIELDS, 0: REGION_FIELDS}.get(grid) or _patch_fields(grid)) | sets
+    predicted = _predicted_patch_fields(grid) if grid > 0 and predicted_grid(manifest) else {}
+    return ({IMAGE: IMAGE_FIELDS, 0: REGION_FIELDS}.get(grid) or _patch_fields(grid)) | predicted | sets
 
 
 def table_fields(manifest: Manifest, grid: int, sets: Sequence[str] | None = None) -> dict[str, Field]:

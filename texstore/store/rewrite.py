@@ -84,7 +84,8 @@ def layout_edges(snapshot: Snapshot, table: str) -> np.ndarray:
     kind, _, name = table.partition("/")
     if kind == "maps":
         return np.arange(snapshot.rows("layouts") + 1)
-    grid = snapshot.manifest.sets[name]["grid"] if kind == "features" else PATCH if kind == "patches" else 0
+    entries = {"features": snapshot.manifest.sets, "patch-predictions": snapshot.manifest.models}.get(kind)
+    grid = entries[name]["grid"] if entries else PATCH if kind == "patches" else 0
     return snapshot.derive(_edges_of_grid, grid)
 
 

@@ -170,7 +170,7 @@ class Tables:
                 return ()
             case "feature":
                 return (self.manifest.sets[table.partition("/")[2]]["width"],)
-            case "concept":
-                return (len(self.manifest.models[table.partition("/")[2]]["concepts"]),)
+            case "concept" | "outcome" as axis:
+                return (len(self.manifest.models[table.partition("/")[2]]["concepts"]) + (axis == "outcome"),)
             case axis:
                 return (AXES[axis],)
