@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from texstore.store.parts import round_features
 from texstore.store.schema import features_table, patch_predictions_table, predictions_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
+from texstore.texture_maps import read_extents
 
 BATCH_BYTES = 48 * 2**20
+MOST_PATCHES = 2**18  # of one image that its regions are described by
 SMALL_JOB = 8  # batches; starting a cluster takes as long as these
 
 KEPT = 3  # models in a store, with their predictions
@@ -48,14 +50,36 @@ def gather_regions(
     features, patches = {}, {}
     for name in sets:
         grid = recall_set(name, snapshot.manifest.sets[name]).grid
-        ids = snapshot.row_ids(layouts, grid, training=training)
-        values = snapshot.read(features_table(name), "values", ids, fill=0)
         if grid > 0:
-            blocks = np.split(values, np.cumsum(snapshot.count_rows(layouts, grid))[:-1])
-            features[name], patches[name] = _share_patches(blocks, _read_maps(snapshot, layouts, sizes), grid)
+            blocks = _read_patches(snapshot, layouts, name, grid)
+            features[name], patches[name] = _share_patches(blocks, _read_maps(snapshot, layouts, sizes))
         else:
+            ids = snapshot.row_ids(layouts, grid, training=training)
+            values = snapshot.read(features_table(name), "values", ids, fill=0)
             features[name] = values.repeat(sizes.sum(axis=1), axis=0) if grid == IMAGE else values
     return Regions(features, starts, patches)
+
+
+class _Patches(NamedTuple):
+    """The rows of one image's patches."""
+
+    values: np.ndarray
+    grid: int
+    shape: tuple[int, int]  # of the pixels that the grid divides
+
+
+def _read_patches(snapshot: Snapshot, layouts: Ids, name: str, grid: int) -> list[_Patches]:
+    """Read each layout's patches. For a very large one, a patch in each square of several stands for all."""
+    layouts, ids, sides = np.r_[layouts], [np.zeros(0, np.int64)], []
+    extents = read_extents(snapshot, layouts)
+    for first, (height, width) in zip(snapshot.start_rows(layouts, grid), extents, strict=True):
+        step = 1 + int(((height // grid) * (width // grid) // MOST_PATCHES) ** 0.5)
+        rows, columns = (np.arange(side // (grid * step)) * step + step // 2 for side in (height, width))
+        ids.append((first + rows[:, None] * (width // grid) + columns).ravel())
+        sides.append(grid * step)
+    values = snapshot.read(features_table(name), "values", np.concatenate(ids), fill=0)
+    blocks = np.split(values, np.cumsum([len(some) for some in ids])[1:-1])
+    return list(map(_Patches, blocks, sides or [grid], extents or [(0, 0)]))
 
 
 def _read_maps(snapshot: Snapshot, layouts: Ids, sizes: np.ndarray) -> Iterator[list[np.ndarray]]:
@@ -66,14 +90,14 @@ def _read_maps(snapshot: Snapshot, layouts: Ids, sizes: np.ndarray) -> Iterator[
 
 
 def _share_patches(
-    blocks: Sequence[np.ndarray], maps: Iterable[list[np.ndarray]], grid: int
+    blocks: Sequence[_Patches], maps: Iterable[list[np.ndarray]]
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """Give images' patches to their regions, in the two forms that `Regions` has them."""
-    pooled, held, owners, first = [blocks[0][:0]], [blocks[0][:0]], [np.zeros(0, np.int64)], 0
-    for values, own in zip(blocks, maps, strict=False):
+    pooled, held, owners, first = [blocks[0].values[:0]], [blocks[0].values[:0]], [np.zeros(0, np.int64)], 0
+    for (values, grid, shape), own in zip(blocks, maps, strict=False):
         for numbers in own:
-            holders = patch_regions(numbers, grid).ravel().astype(np.int64)
-            pooled.append(pool_patches(values, numbers, grid))
+            holders = patch_regions(numbers, grid, shape).ravel().astype(np.int64) * ~np.isnan(values[:, 0])
+            pooled.append(pool_patches(values, numbers, grid, shape))
             held.append(values[holders > 0])
             owners.append(first + holders[holders > 0] - 1)
             first += len(pooled[-1])
@@ -106,7 +130,8 @@ def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[Featur
     for one in sets:
         values = round_features(compute_rows(one, [(picture, [regions])])[0])
         if one.grid > 0:
-            features[one.name], patches[one.name] = _share_patches([values], [[regions.numbers]], one.grid)
+            block = _Patches(values, one.grid, regions.numbers.shape)
+            features[one.name], patches[one.name] = _share_patches([block], [[regions.numbers]])
         else:
             features[one.name] = values.repeat(regions.count, axis=0) if one.grid == IMAGE else values
     return Regions(features, np.array([0, regions.count]), patches)

@@ -78,12 +78,7 @@ def read_maps(
 def have_maps(snapshot: Snapshot, model: str, layouts: np.ndarray) -> np.ndarray:
     """Mark the layouts that have all their patches' predictions. A large one may have only some."""
     grid = snapshot.manifest.models[model]["grid"]
-    gaps = snapshot.gaps(patch_predictions_table(model), snapshot.next_row(grid))
-    starts, stops = np.array(gaps, np.int64).reshape(-1, 2).T
-    firsts, counts = snapshot.start_rows(layouts, grid), snapshot.count_rows(layouts, grid)
-    return (np.searchsorted(stops, firsts, side="right") == np.searchsorted(starts, firsts + counts)) | (
-        counts == 0
-    )
+    return snapshot.have_rows(patch_predictions_table(model), layouts, grid)
 
 
 def read_current_maps(snapshot: Snapshot, layouts: np.ndarray) -> Iterator[TextureMap | None]:

@@ -4,12 +4,16 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import texstore
 from tests.archives import save
 from tests.weaves import NAMES, make_border, make_samples, weave
+from texstore import models
+from texstore.concepts import patch_classifier
 from texstore.errors import NotReadyError, UsageError
+from texstore.models import read_model
 from texstore.pipeline.runner import running
 from texstore.store.schema import patch_predictions_table
 
@@ -95,6 +99,7 @@ def test_show_draws_the_map_with_or_without_the_store(obvious, tmp_path):
     photo, expected = obvious / "new/border.png", np.mean(TRUTH == 1)
     stored = texstore.show(photo, obvious / "store.zarr")
     alone = texstore.show(photo, tmp_path / "none.zarr", model=obvious / "model.npz")
+    assert len(set(read_model(obvious / "model.npz").read_catalog().colours.values())) == 3
     assert (stored.stored, alone.stored) == (True, False)
     assert stored.shares == alone.shares and stored.shares["across"] == pytest.approx(expected, abs=0.02)
     assert [one["concept"] for one in stored.regions] == [one["concept"] for one in alone.regions]
@@ -165,6 +170,37 @@ def test_too_few_concepts_are_an_error_and_absent_photos_are_not(store, tmp_path
     texstore.ingest(make_samples(tmp_path / "tiny", side=12), tmp_path / "tiny.zarr", folders=True)
     with pytest.raises(NotReadyError, match="whole 16-pixel patch"):
         texstore.train(tmp_path / "tiny.zarr")
+
+
+def test_a_large_geotiff_is_mapped_in_bands_and_exported_in_tiles(mapped, tmp_path, monkeypatch):
+    pixels = np.tile(np.hstack([weave(kind, (256, 1024), 2) for kind in range(3)]), (9, 2))[:, :4000]
+    pixels = np.vstack([pixels, pixels[:2000, ::-1]]).clip(1)
+    truth = np.tile(np.arange(4000) // 1024 % 3 + 1, (len(pixels), 1))
+    truth[2304:] = truth[2304:, ::-1]
+    pixels[:64, :160] = truth[:64, :160] = 0
+    tags = [(33550, 12, 3, (0.5, 0.5, 0.0)), (33922, 12, 6, (0, 0, 0, 4e5, 5e6, 0)), (42113, 2, 0, "0")]
+    tags.append((34735, 3, 8, (1, 1, 0, 1, 3072, 0, 1, 32633)))
+    (tmp_path / "land").mkdir()
+    tifffile.imwrite(tmp_path / "land/wide.tif", pixels, tile=(256, 256), extratags=tags)
+    texstore.ingest(tmp_path / "land", mapped)
+    monkeypatch.setattr(patch_classifier, "_BAND", 1)
+    assert texstore.classify(mapped).patches == 269 * 250
+    snapshot = texstore.open(mapped).snapshot
+    assert len(snapshot.parts(patch_predictions_table(snapshot.manifest.predicted_by))) == 1 + 5
+    export_masks(mapped)
+    with tifffile.TiffFile(tmp_path / "masks/land/wide.tif.tif") as file:
+        page, mask = file.pages[0], file.asarray()
+        assert page.is_tiled and page.tags[33922].value[3:5] == (4e5, 5e6) and 34735 in page.tags
+    assert np.mean(mask == truth) > 0.99 and not mask[:64, :160].any() and mask[64:].all()
+    monkeypatch.setattr(models, "MOST_PATCHES", 5000)
+    reader = texstore.open(mapped)
+    regions = reader.regions_of(reader.image_of("land/wide.tif"))
+    largest = regions.isel(region=int(regions.area.values.argmax()))
+    assert {hit.concept for hit in reader.search(region=int(largest.region), by="concept", k=3)} == {
+        largest.concept.item()
+    }
+    shutil.rmtree(tmp_path / "land")
+    assert texstore.show("wide.tif", mapped).shares["down"] == pytest.approx(np.mean(truth == 2), abs=0.01)
 
 
 def test_upkeep_keeps_repairs_and_drops_patch_predictions(mapped, obvious):

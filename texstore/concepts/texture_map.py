@@ -5,14 +5,17 @@ Everything here goes through a grid in bands of rows, so its memory does not gro
 
 from __future__ import annotations
 
+import colorsys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
+from texstore.catalogs import Catalog
 from texstore.descriptors.picture import find_runs
+from texstore.errors import InputError
 
 HALO = 1  # the patches that a band needs on each side to be drawn as in the whole picture
 LARGEST_SIDE = 64  # of a patch as it is drawn; a larger map repeats pixels
@@ -125,6 +128,19 @@ class TextureMap:
         if not known.all():
             numbers *= np.pad(known, (0, 1), mode="edge").repeat(side, axis=0).repeat(side, axis=1)
         return numbers
+
+
+def make_palette(concepts: Sequence[str]) -> dict[str, Any] | None:
+    """Make a catalog that gives the concepts colours far apart, as any two may border in a map."""
+    entries = []
+    for at, name in enumerate(concepts):
+        lightness = (0.5, 0.32, 0.7)[at % 3 if len(concepts) > 8 else 0]
+        channels = colorsys.hls_to_rgb(0.03 + at / len(concepts), lightness, 0.8)
+        entries.append({"name": name, "colour": "#" + bytes(round(255 * one) for one in channels).hex()})
+    try:
+        return Catalog.from_dict({"name": "textures", "concepts": entries}).to_dict()
+    except InputError:  # a name that no catalog allows
+        return None
 
 
 def take_roots(chances: np.ndarray) -> np.ndarray:

@@ -17,13 +17,14 @@ from pycocotools import mask as coco_masks
 
 from texstore.concepts.texture_map import TextureMap
 from texstore.descriptors.picture import find_runs, sample_positions
-from texstore.errors import NotReadyError, UsageError
+from texstore.errors import NotReadyError, PassingError, UsageError
 from texstore.exports.target import Advance, ExportReport, Tree, refuse, replacing, starts_with
+from texstore.originals import read_geotags
 from texstore.photos.names import shown
 from texstore.regions.maps import decode_map, expand_runs
 from texstore.reports import Problem
 from texstore.sources import path_under
-from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, predicted_concepts, read_fields
+from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, predicted_concepts, predicted_grid, read_fields
 from texstore.store.files import showing_files
 from texstore.store.labels import UNKNOWN, active_labels
 from texstore.store.schema import predictions_table
@@ -201,10 +202,10 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
 
     is_full = snapshot.manifest.recipe["size"] == "full"
 
-    def encode(image: ExportedImage, coded: str, found: TextureMap | None) -> tuple[str, bytes] | None:
-        """Give the suffix and the bytes of an image's mask."""
-        if not image.regions["concept"].all():
-            return None
+    def encode(image: ExportedImage, coded: str, found: TextureMap | None) -> tuple[str, bytes] | str:
+        """Give the suffix and the bytes of an image's mask, or the reason why it has none."""
+        if not image.regions["concept"].all() or (found is None and predicted_grid(snapshot.manifest)):
+            return UNCLASSIFIED
         shape, dtype = (image.height, image.width), np.uint8 if len(classes) <= 256 else np.uint16
         if found is None:
             small = np.array([0, *(numbers[name] for name in image.regions["concept"])], dtype)[
@@ -215,7 +216,10 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
         def draw(rows: slice) -> np.ndarray:
             return found.draw(shape, rows).astype(dtype) if found else _enlarge(small, ys[rows], xs)
 
-        tags = []  # GEO
+        try:
+            tags = read_geotags(snapshot, image.id) if is_full else []
+        except PassingError as error:
+            return f"its TIFF is needed for any georeferencing: {error.reason}"
         if tags or (is_full and image.height * image.width > LARGEST_PNG):
             return ".tif", encode_tiled_mask(draw, shape, dtype, tags)
         return ".png", encode_mask(draw(slice(None)))
@@ -227,7 +231,9 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
             maps = snapshot.read("maps", "regions", layouts), read_current_maps(snapshot, layouts)
             for image, mask in zip(images, pool.map(encode, images, *maps), strict=True):
                 for photo in image.photos:
-                    if reason := (tree.write(photo.name + mask[0], mask[1]) if mask else UNCLASSIFIED):
+                    if reason := (
+                        mask if isinstance(mask, str) else tree.write(photo.name + mask[0], mask[1])
+                    ):
                         report.problems.append(photo.skip(reason))
                     else:
                         report.written += 1

@@ -24,8 +24,8 @@ from texstore.descriptors.picture import resize_map
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.exports.target import check_output, write_output
 from texstore.models import choose_starter, load_starter
-from texstore.originals import list_copies, read_original
-from texstore.photos.decode import decode, fit_size
+from texstore.originals import list_copies, read_picture
+from texstore.photos.decode import fit_size
 from texstore.photos.names import shown
 from texstore.pipeline.classify import check_confidence
 from texstore.pipeline.examples import (
@@ -187,10 +187,7 @@ def _illustrate(snapshot: Snapshot, mistake: Mistake) -> dict[str, Any]:
     inside = snapshot.region_map(layout) == mistake.region - snapshot.first_rows()[layout] + 1
     copies = list_copies(snapshot, mistake.image)
     try:
-        pixels, found = (
-            decode(*read_original(snapshot, mistake.image, copies), size=PICTURE_SIDE).pixels,
-            True,
-        )
+        pixels, found = read_picture(snapshot, mistake.image, PICTURE_SIDE, copies), True
     except TexstoreError:  # the region's shape is still worth seeing
         width, height = fit_size(inside.shape[1], inside.shape[0], PICTURE_SIDE)
         pixels, found = np.full((height, width, 3), 200, np.uint8), False

@@ -15,10 +15,12 @@ from texstore.concepts.classifier import Examples
 from texstore.descriptors.picture import resize_map
 from texstore.models import cut_layouts, gather_regions
 from texstore.names import fold_name
+from texstore.photos.planes import FULL, reduction_of
 from texstore.regions.maps import decode_map, expand_runs
 from texstore.store.labels import DRAWN, active_labels
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
+from texstore.texture_maps import read_extents
 
 IGNORED = -1  # the column of a class that the catalog ignores
 FEWEST_PHOTOS = 30  # no photo is held out from a concept that has fewer
@@ -56,8 +58,16 @@ class LabelledImages:
     def cut(self, snapshot: Snapshot, sets: Iterable[str]) -> list[LabelledImages]:
         """Cut the images into batches of bounded memory."""
         # Painting a pixel takes about as long as reading a byte of features.
-        pixels = snapshot.count_rows(self.layouts, 1)
+        pixels = count_map_pixels(snapshot, self.layouts)
         return [self.select(piece) for piece in cut_layouts(snapshot, self.layouts, sets, extra=pixels)]
+
+
+def count_map_pixels(snapshot: Snapshot, layouts: np.ndarray) -> np.ndarray:
+    """Count the pixels of each layout's region map, which is a reduction for a large image at full size."""
+    pixels = snapshot.count_rows(layouts, 1)
+    if snapshot.manifest.recipe["size"] != FULL:
+        return pixels
+    return pixels // np.array([reduction_of(extent) for extent in read_extents(snapshot, layouts)], int) ** 2
 
 
 def store_catalog(snapshot: Snapshot) -> Catalog | None:

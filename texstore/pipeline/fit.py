@@ -23,6 +23,7 @@ from texstore.concepts.model import Model
 from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET, Network
 from texstore.concepts.patch_classifier import PatchClassifier, PatchSettings
 from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
+from texstore.concepts.texture_map import make_palette
 from texstore.concepts.training import MOST_EXAMPLES, fit_network
 from texstore.descriptors.sets import DEFAULT_GRID, feature_set
 from texstore.errors import NotReadyError, TexstoreError, UsageError
@@ -42,6 +43,7 @@ from texstore.pipeline.examples import (
     IGNORED,
     LabelledImages,
     are_visible,
+    count_map_pixels,
     find_labelled,
     live_labels,
     name_concepts,
@@ -56,7 +58,6 @@ from texstore.pipeline.patches import (
     AreaSplit,
     have_fixed_size,
     measure_region_scales,
-    measure_scales,
     sum_patches,
     supply_sets,
     tally_patches,
@@ -258,13 +259,16 @@ def fit_model(
     if is_scaled and base is None and not isinstance(settings, PatchSettings):
         scales = measure_region_scales(snapshot, labelled.layouts, settings.features)
         training["scales"] = [float(scales.min()), float(scales.max())]
+    catalog = snapshot.manifest.catalog or (base.catalog if base else None)
+    if catalog is None and isinstance(settings, PatchSettings):
+        catalog = make_palette(classifier.concepts)
     digests = read_digests(snapshot, labelled)
     model = Model(
         classifier=classifier,
         threshold=base.threshold if base else getattr(classifier, "threshold", DEFAULT_THRESHOLD),
         recipe=snapshot.manifest.recipe,
         sets={name: snapshot.manifest.sets[name]["version"] for name in classifier.sets},
-        catalog=snapshot.manifest.catalog or (base.catalog if base else None),
+        catalog=catalog,
         training=training | {"photos": len(labelled) - len(unread), "base": base and base.id},
         trained_on=np.unique(np.concatenate([digests, base.trained_on]) if base else digests, axis=0),
         labels=labels,
@@ -283,7 +287,7 @@ def _fit_patches(
     snapshot: Snapshot, labelled: LabelledImages, settings: PatchSettings, split: AreaSplit, runner: Runner
 ) -> tuple[PatchClassifier, list[str]]:
     """Learn at the scale that most images have. Also say why any of the others could not be read at it."""
-    scale = float(np.sort(measure_scales(snapshot, labelled.layouts))[len(labelled) // 2])
+    scale = float(np.sort(snapshot.scales(labelled.layouts))[len(labelled) // 2])
     work = functools.partial(sum_patches, snapshot.handle, settings, scale, split)
     sums, unread = functools.reduce(
         lambda total, more: (total[0] + more[0], total[1] + more[1]),
@@ -379,7 +383,7 @@ def _tally_batch(
     examples = read_examples(snapshot, batch, model.sets, training=True)
     ids, visible = snapshot.row_ids(layouts, training=True), are_visible(snapshot, layouts, training=True)
     pixels = examples.area * np.repeat(
-        snapshot.count_rows(layouts, 1), snapshot.count_rows(layouts, training=True)
+        count_map_pixels(snapshot, layouts), snapshot.count_rows(layouts, training=True)
     )
     return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold)
 

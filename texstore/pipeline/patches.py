@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import logging
 import operator
 import os
@@ -24,8 +23,9 @@ from texstore.concepts.model import Model
 from texstore.concepts.patch_classifier import PatchClassifier, PatchSettings, PatchSums
 from texstore.concepts.scoring import Tally, tally_examples
 from texstore.concepts.texture_map import Grid, TextureMap
-from texstore.descriptors.picture import SCENE_SIDE, Picture, resize_map
-from texstore.descriptors.sets import compute_rows, feature_set, prepare_rows
+from texstore.descriptors.picture import SCENE_SIDE, patch_regions
+from texstore.descriptors.sets import feature_set, prepare_rows
+from texstore.descriptors.tiles import Plane, compute_patches, find_margin
 from texstore.errors import NotFoundError, NotReadyError, PathError, TexstoreError
 from texstore.models import (
     STARTERS,
@@ -37,7 +37,8 @@ from texstore.models import (
     read_model,
 )
 from texstore.originals import list_copies, read_original
-from texstore.photos.decode import decode, fit_size
+from texstore.photos.decode import decode
+from texstore.photos.planes import FULL, reduction_of
 from texstore.pipeline.examples import LabelledImages, measure_shares, paint_labels
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.runner import Runner
@@ -51,8 +52,6 @@ from texstore.texture_maps import TOGETHER, read_extents, read_vectors
 log = logging.getLogger(__name__)
 
 SCALE_TOLERANCE = 1.05  # scales that differ by less than this factor count as the same
-MARGIN = 64  # pixels around a band that its patches' features may depend on
-SCORED_SIDE = 2048  # a larger map is scored at this size
 
 
 class Patches(NamedTuple):
@@ -98,25 +97,17 @@ def fetch_model(snapshot: Snapshot, file: Location | None, runner: Runner) -> tu
     return snapshot, load_model(snapshot, file)
 
 
-def measure_scales(snapshot: Snapshot, layouts: np.ndarray) -> np.ndarray:
-    """Give each layout's working size against its original's: 1, or less if it was reduced."""
-    images = snapshot.read("layouts", "image", layouts)
-    working, original = (
-        np.maximum(snapshot.read(table, "width", ids), snapshot.read(table, "height", ids))
-        for table, ids in (("layouts", layouts), ("images", images))
-    )
-    return working / original
-
-
 def measure_region_scales(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
     """Give the scale at which a model of regions sees each layout."""
-    sides = np.array([max(extent) for extent in read_extents(snapshot, layouts)])
-    return region_scales(measure_scales(snapshot, layouts), sides, sets)
+    extents = read_extents(snapshot, layouts)
+    return np.array(
+        [region_scale(*pair, sets) for pair in zip(snapshot.scales(layouts), extents, strict=True)]
+    )
 
 
-def region_scales(scales: np.ndarray, sides: np.ndarray, sets: Iterable[str]) -> np.ndarray:
-    """Give the scales at which some sets see images, from their working scales and long sides."""
-    return scales * SCENE_SIDE / sides if have_fixed_size(sets) else scales
+def region_scale(scale: float, extent: tuple[int, int], sets: Iterable[str]) -> float:
+    """Give the scale at which some sets see the regions of an image of that working scale and size."""
+    return scale * SCENE_SIDE / max(extent) if have_fixed_size(sets) else scale / reduction_of(extent)
 
 
 def have_fixed_size(sets: Iterable[str]) -> bool:
@@ -132,36 +123,33 @@ def are_off_scale(scales: np.ndarray, lowest: float, highest: float) -> np.ndarr
 class _DescribedGrid:
     """The patches of some pixels, which are described a band at a time."""
 
-    pixels: np.ndarray
+    plane: Plane
     settings: PatchSettings
 
     @property
     def shape(self) -> tuple[int, ...]:
-        rows, columns = (side // self.settings.grid for side in self.pixels.shape[:2])
+        rows, columns = (side // self.settings.grid for side in self.plane.shape)
         return rows, columns, sum(feature_set(name).width for name in self.settings.features)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        grid, (top, bottom, _) = self.settings.grid, rows.indices(self.shape[0])
-        margin = -(-MARGIN // grid)
-        low = max(0, top - margin)
-        inputs = [(Picture(self.pixels[low * grid : (bottom + margin) * grid]), ())]
-        blocks = [
-            prepare_rows(name, round_features(compute_rows(feature_set(name), inputs)[0]))
-            for name in self.settings.features
-        ]
-        return np.hstack(blocks).reshape(-1, *self.shape[1:])[top - low : bottom - low]
+        grid, sets = self.settings.grid, [feature_set(name) for name in self.settings.features]
+        top, bottom, _ = rows.indices(self.shape[0])
+        first = top - top % (find_margin(sets) // grid)  # where a tile may start
+        blocks = compute_patches(self.plane, sets, (first * grid, bottom * grid))
+        vectors = np.hstack([prepare_rows(name, round_features(block)) for name, block in blocks.items()])
+        return vectors.reshape(-1, *self.shape[1:])[top - first :]
 
 
 def describe_photo(
     data: bytes, name: str, recipe: Mapping[str, Any], settings: PatchSettings, scale: float
 ) -> Patches:
     """Decode a photo at `scale` times its own size, and give its patches."""
-    size = 2**31
+    size: int | str = FULL
     if scale < 1:
-        small = decode(data, name, size=16)
+        small = decode(data, name, recipe, size=16)
         size = max(1, round(scale * max(small.width, small.height)))
-    pixels = decode(data, name, size=size).pixels
-    return Patches(_DescribedGrid(pixels, settings), pixels.shape[:2])
+    decoded = decode(data, name, recipe, size=size)
+    return Patches(_DescribedGrid(decoded.plane, settings), decoded.shape)
 
 
 def map_photo(model: Model, data: bytes, name: str, recipe: Mapping[str, Any]) -> TextureMap:
@@ -183,7 +171,7 @@ def read_patches(
     snapshot: Snapshot, layouts: np.ndarray, settings: PatchSettings, scale: float
 ) -> Iterator[Patches | str]:
     """Give each layout's patches at a scale, or why its photo, which that needs, cannot be read."""
-    off = are_off_scale(measure_scales(snapshot, layouts), scale, scale)
+    off = are_off_scale(snapshot.scales(layouts), scale, scale)
     stored = read_vectors(snapshot, layouts[~off], settings.features, settings.grid)
     images = snapshot.read("layouts", "image", layouts).tolist()
     for image, extent, is_off in zip(images, read_extents(snapshot, layouts), off, strict=True):
@@ -218,7 +206,7 @@ def plan_maps(snapshot: Snapshot, model: Model, stop: int, skipped: Collection[i
         lacking = ~have_features(snapshot, layouts, model.sets) & snapshot.layout_states(layouts)[0]
         layouts = layouts[~lacking & (layouts < stop) & ~np.isin(layouts, list(skipped))]
         firsts, counts = snapshot.start_rows(layouts, grid), snapshot.count_rows(layouts, grid)
-        off = are_off_scale(measure_scales(snapshot, layouts), classifier.scale, classifier.scale)
+        off = are_off_scale(snapshot.scales(layouts), classifier.scale, classifier.scale)
         large = counts > TOGETHER
         for at, (_, width) in zip(np.flatnonzero(large), read_extents(snapshot, layouts[large]), strict=True):
             rows = range(*((np.array(gap) - firsts[at]).clip(0, counts[at]) // (width // grid)))
@@ -272,20 +260,12 @@ def write_maps(handle: Handle, model_id: str, job: MapJob) -> Mapped:
 def find_patch_targets(
     painted: np.ndarray, extent: tuple[int, int], grid: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the column of the label that wholly holds each patch, and of the one at its centre; -1 for none.
-
-    `painted` may have any size. It is probed at 25 points of each patch, from corner to corner.
-    """
-    offsets = np.linspace(0, grid - 1, 5).round().astype(int)
+    """Give the column of the label that wholly holds each patch, and of that at its centre, or -1."""
     ys, xs = (
-        (2 * (offsets[:, None] + grid * np.arange(full // grid)) + 1) * length // (2 * full)
+        (2 * np.arange(full // grid) + 1) * grid * length // (2 * full)
         for length, full in zip(painted.shape, extent, strict=True)
     )
-    centres = painted[np.ix_(ys[2], xs[2])]
-    whole = np.ones(centres.shape, bool)
-    for rows, columns in itertools.product(ys, xs):
-        whole &= painted[np.ix_(rows, columns)] == centres
-    return centres * whole - 1, centres - 1
+    return patch_regions(painted, grid, extent).astype(np.int32) - 1, painted[np.ix_(ys, xs)] - 1
 
 
 def _mark_training_area(targets: np.ndarray, centres: np.ndarray, share: float) -> np.ndarray:
@@ -349,10 +329,9 @@ def tally_patches(
             hidden = _mark_training_area(*find_patch_targets(painted, patches.extent, grid), split.share)
         scores = classifier.predict_grid(patches.vectors, hidden=hidden)
         found = TextureMap(model.concepts, scores, grid, patches.extent, threshold)
-        shape = fit_size(*painted.shape[::-1], SCORED_SIDE)[::-1]
-        painted, pooled = resize_map(painted, shape), found.pool(numbers)
+        shape, pooled = painted.shape, found.pool(numbers)
         counted = found.have_data(shape) if scores.size else np.ones(shape, bool)
-        numbers = resize_map(numbers, shape) * counted
+        numbers = numbers * counted
         shares = np.zeros((len(own), classes), np.float32)
         shares[: numbers.max()] = measure_shares(numbers, painted, classes)
         pixels = np.bincount(numbers.ravel(), minlength=len(own) + 1)[1:]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from texstore.backends import Location
+from texstore.backends import Location, absolute
 from texstore.concepts.model import Model
 from texstore.concepts.overlay import draw_overlay
 from texstore.concepts.texture_map import TextureMap
@@ -21,15 +21,16 @@ from texstore.descriptors.sets import feature_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.exports.target import MARK, check_output, write_output
 from texstore.models import describe_regions, gather_regions, have_features, load_model
-from texstore.originals import read_named_photo
+from texstore.originals import decode_image, has_reduction, is_elsewhere, read_named_photo
 from texstore.photos.decode import Decoded, decode
+from texstore.photos.planes import FULL
 from texstore.pipeline.classify import OFF_SCALE, check_confidence
-from texstore.pipeline.patches import are_off_scale, map_patches, map_photo, read_patches, region_scales
+from texstore.pipeline.patches import are_off_scale, map_patches, map_photo, read_patches, region_scale
 from texstore.regions.maps import measure_regions
 from texstore.regions.segment import find_regions
-from texstore.store.files import find_shown_images
+from texstore.sources import locate, open_source
+from texstore.store.files import find_photo, find_shown_images
 from texstore.store.labels import UNKNOWN
-from texstore.store.schema import image_digest
 from texstore.store.snapshot import Snapshot
 from texstore.texture_maps import have_maps, read_maps
 
@@ -58,7 +59,7 @@ class Shown:
 
 class _Photo(NamedTuple):
     name: str
-    data: bytes
+    data: bytes  # empty if the store's reduction spared reading it
     recipe: Mapping[str, Any]
     decoded: Decoded
     layouts: np.ndarray  # that of these very pixels, if the store has them with the model's features
@@ -122,7 +123,7 @@ def show_photo(
             if share or not found
         },
         regions,
-        _is_off_scale(chosen, decoded),
+        _is_off_scale(chosen, decoded, subject.recipe["size"] == FULL),
     )
     if out is not None:
         save_picture(shown.picture, out)
@@ -142,35 +143,50 @@ def _load_model(snapshot: Snapshot | None, file: Location | None) -> Model:
 
 def _open_photo(snapshot: Snapshot | None, photo: Location, model: Model) -> _Photo:
     recipe = model.recipe if snapshot is None else snapshot.manifest.recipe
-    name, data = os.fspath(photo), read_named_photo(snapshot, photo)
-    decoded = decode(data, name, size=recipe["size"])
-    layouts = np.zeros(0, np.int64)
+    name, layouts = os.fspath(photo), np.zeros(0, np.int64)
+    if snapshot is not None and (image := _find_reduced(snapshot, photo)) is not None:
+        data, decoded, images = b"", decode_image(snapshot, image), np.array([image])
+    else:
+        data = read_named_photo(snapshot, photo)
+        decoded = decode(data, name, recipe)
+        images = layouts if snapshot is None else find_shown_images(snapshot, decoded.digest)
     if snapshot is not None and snapshot.manifest.sets.keys() >= model.sets.keys():
-        images = find_shown_images(snapshot, image_digest(decoded.width, decoded.height, decoded.pixels))
         layouts = snapshot.layouts_of_images(images)
         layouts = layouts[have_features(snapshot, layouts, model.sets)]
     return _Photo(name, data, recipe, decoded, layouts)
 
 
+def _find_reduced(snapshot: Snapshot, photo: Location) -> int | None:
+    """Find the image of a stored photo that is too large to read again, unless its file has changed."""
+    file = find_photo(snapshot, photo) if snapshot.manifest.recipe["size"] == FULL else None
+    if file is None or not has_reduction(snapshot, file["image"]):
+        return None
+    (row,) = snapshot.records("files", [file["id"]], ("size", "mtime"))
+    location = locate(snapshot.manifest.roots[file["root"]]["location"], file["path"])
+    if not is_elsewhere(photo) and os.path.realpath(absolute(photo)) != os.path.realpath(location):
+        return None  # another file of the same name
+    stamp = open_source(snapshot.manifest.roots[file["root"]]["location"]).stamp(file["path"])
+    return (
+        file["image"] if stamp is None or (stamp.size, stamp.mtime) == (row["size"], row["mtime"]) else None
+    )
+
+
 def _map_textures(snapshot: Snapshot | None, photo: _Photo, model: Model) -> TextureMap:
-    """Give the stored map if there is one, and else make it."""
-    if snapshot is None or not len(photo.layouts):
-        return map_photo(model, photo.data, photo.name, photo.recipe)
-    if model.id in snapshot.manifest.models and have_maps(snapshot, model.id, photo.layouts).all():
-        return next(read_maps(snapshot, model.id, photo.layouts))
-    classifier = model.patch_classifier
-    (patches,) = read_patches(snapshot, photo.layouts, classifier.settings, classifier.scale)
-    if isinstance(patches, str):
-        return map_photo(
-            model, photo.data or read_named_photo(snapshot, photo.name), photo.name, photo.recipe
-        )
-    return map_patches(classifier, patches)
+    """Give the stored map if there is one. Else make it from the stored features, or from the pixels."""
+    if snapshot is not None and len(photo.layouts):
+        if model.id in snapshot.manifest.models and have_maps(snapshot, model.id, photo.layouts).all():
+            return next(read_maps(snapshot, model.id, photo.layouts))
+        classifier = model.patch_classifier
+        (patches,) = read_patches(snapshot, photo.layouts, classifier.settings, classifier.scale)
+        if not isinstance(patches, str):
+            return map_patches(classifier, patches)
+    return map_photo(model, photo.data or read_named_photo(snapshot, photo.name), photo.name, photo.recipe)
 
 
-def _is_off_scale(model: Model, decoded: Decoded) -> bool:
-    side = np.array([max(decoded.pixels.shape[:2])])
-    scales = region_scales(side / max(decoded.width, decoded.height), side, model.sets)
-    return "scales" in model.training and bool(are_off_scale(scales, *model.training["scales"]).any())
+def _is_off_scale(model: Model, decoded: Decoded, is_full: bool) -> bool:
+    extent = (decoded.height, decoded.width) if is_full else decoded.shape
+    scale = region_scale(max(extent) / max(decoded.width, decoded.height), extent, model.sets)
+    return "scales" in model.training and bool(are_off_scale(np.array(scale), *model.training["scales"]))
 
 
 def _check_picture_file(file: Location) -> Path:

@@ -124,7 +124,11 @@ def holding_regions(grid: int, snapshot: Snapshot, patches: np.ndarray) -> np.nd
         numbers = snapshot.read("patches", "number", patches).astype(np.int64)
     else:
         distinct, which = np.unique(layouts, return_inverse=True)
-        grids = [patch_regions(numbers, grid).ravel() for numbers in snapshot.region_maps(distinct)]
+        shapes = zip(
+            *(snapshot.read("layouts", side, distinct).tolist() for side in ("height", "width")), strict=True
+        )
+        maps = zip(snapshot.region_maps(distinct), shapes, strict=True)
+        grids = [patch_regions(numbers, grid, shape).ravel() for numbers, shape in maps]
         offsets = np.cumsum([0, *map(len, grids)])
         numbers = np.concatenate([*grids, np.zeros(0, np.int64)])[
             offsets[which] + patches - snapshot.start_rows(layouts, grid)
