@@ -254,5 +254,6 @@ def check_size(path: str, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
             path,
-            f"the file has {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES >> 30}. Save a smaller copy.",
+            f"the file has {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES >> 30}. "
+            "Save a smaller copy, or for a TIFF use --size full.",
         )
