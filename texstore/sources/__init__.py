@@ -4,8 +4,6 @@ A *location* is an absolute file name or URL. A *path* is relative to a source, 
 escaped so that it can be stored (see `names.escape`).
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Photos under an ``s3://`` URL."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """Photos in a folder."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import operator
