@@ -24,7 +24,6 @@ from texstore.store.parts import round_features
 from texstore.store.schema import features_table, patch_predictions_table, predictions_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
-from texstore.texture_maps import read_extents
 
 BATCH_BYTES = 48 * 2**20
 MOST_PATCHES = 2**18  # of one image that its regions are described by
@@ -58,6 +57,12 @@ def gather_regions(
             values = snapshot.read(features_table(name), "values", ids, fill=0)
             features[name] = values.repeat(sizes.sum(axis=1), axis=0) if grid == IMAGE else values
     return Regions(features, starts, patches)
+
+
+def read_extents(snapshot: Snapshot, layouts: np.ndarray) -> list[tuple[int, int]]:
+    """Give each layout's working height and width."""
+    heights, widths = (snapshot.read("layouts", side, layouts).tolist() for side in ("height", "width"))
+    return list(zip(heights, widths, strict=True))
 
 
 class _Patches(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from texstore.concepts.texture_map import Grid, TextureMap
 from texstore.descriptors.sets import prepare_rows
+from texstore.models import read_extents
 from texstore.regions.maps import expand_runs
 from texstore.store.fields import predicted_grid, threshold
 from texstore.store.schema import features_table, patch_predictions_table
@@ -29,12 +30,6 @@ class _StoredGrid:
         top, bottom, _ = rows.indices(self.shape[0])
         ids = slice(self.first + top * self.shape[1], self.first + bottom * self.shape[1])
         return self.read(ids).reshape(bottom - top, *self.shape[1:])
-
-
-def read_extents(snapshot: Snapshot, layouts: np.ndarray) -> list[tuple[int, int]]:
-    """Give each layout's working height and width."""
-    heights, widths = (snapshot.read("layouts", side, layouts).tolist() for side in ("height", "width"))
-    return list(zip(heights, widths, strict=True))
 
 
 def _read_grids(

@@ -13,14 +13,13 @@ import numpy as np
 from texstore.catalogs import Catalog
 from texstore.concepts.classifier import Examples
 from texstore.descriptors.picture import resize_map
-from texstore.models import cut_layouts, gather_regions
+from texstore.models import cut_layouts, gather_regions, read_extents
 from texstore.names import fold_name
 from texstore.photos.planes import FULL, reduction_of
 from texstore.regions.maps import decode_map, expand_runs
 from texstore.store.labels import DRAWN, active_labels
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
-from texstore.texture_maps import read_extents
 
 IGNORED = -1  # the column of a class that the catalog ignores
 FEWEST_PHOTOS = 30  # no photo is held out from a concept that has fewer

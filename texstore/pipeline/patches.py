@@ -34,6 +34,7 @@ from texstore.models import (
     have_features,
     load_model,
     load_stored_model,
+    read_extents,
     read_model,
 )
 from texstore.originals import list_copies, read_original
@@ -47,7 +48,7 @@ from texstore.store.parts import round_features, write_part
 from texstore.store.rewrite import layouts_within
 from texstore.store.schema import patch_predictions_table
 from texstore.store.snapshot import Handle, Snapshot
-from texstore.texture_maps import TOGETHER, read_extents, read_vectors
+from texstore.texture_maps import TOGETHER, read_vectors
 
 log = logging.getLogger(__name__)
 
