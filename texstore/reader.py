@@ -144,6 +144,30 @@ class Store:
         """
         return self._view(grid, self._select(grid, images=image, regions=region))
 
+    def patch_grid(self, image: int, *, grid: int = PATCH) -> xr.Dataset:
+        """Give an image's patches as a two-dimensional grid.
+
+        Parameters
+        ----------
+        image : int
+            The image's id.
+        grid : int
+            The side of a patch.
+
+        Returns
+        -------
+        xarray.Dataset
+            The fields of `patches` along ``row`` and ``column``, read when they are used. ``y`` and ``x``
+            are the patches' centres, in the original's pixels.
+
+        Examples
+        --------
+        >>> energy = store.patch_grid(image).wlc[:, :, 0]
+        """
+        from texstore.store.grids import view_grid  # it loads xarray
+
+        return view_grid(self.snapshot, image, grid)
+
     def region_map(self, image: int) -> np.ndarray:
         """Give the id of each pixel's region.
 

@@ -11,8 +11,9 @@ import texstore
 from tests.archives import contents, make_archive, run_command
 from tests.exports.stores import make_classified
 from texstore.backends import open_storage
+from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.repair import verify_store
-from texstore.pipeline.runner import running
+from texstore.pipeline.runner import Runner
 from texstore.store.commit import commit, write_object
 from texstore.store.schema import LEDGER
 from texstore.store.snapshot import Snapshot
@@ -38,8 +39,8 @@ def copy(clean, store):
 
 @pytest.fixture(scope="module")
 def verify(scheduler):
-    with running(None, scheduler) as runner:
-        yield lambda store, **options: verify_store(store, runner, **options)
+    with Cluster(None, scheduler) as cluster:
+        yield lambda store, **options: verify_store(store, Runner(cluster), **options)
 
 
 def delete(path, rng=None):
@@ -108,8 +109,8 @@ def test_a_spare_and_its_part_mend_each_other(copy, clean, verify):
     spares = [copy / part.spare for table in LEDGER for part in snapshot.parts(table)]
     harm_all(spares, 0)
     assert verify(copy, repair=True).ok
-    for table in LEDGER:
-        shutil.rmtree(copy / snapshot.parts(table)[0].key)
+    for part in (part for table in LEDGER for part in snapshot.parts(table)[:1]):
+        shutil.rmtree(copy / part.key)
     assert verify(copy, repair=True).version == snapshot.version
     assert_whole(copy, clean)
 

@@ -1,6 +1,7 @@
 """Whole photos: the `photo` descriptor, the search by it, and the groups of copies."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from tests.archives import run_command
 from tests.web.conftest import serving_client
 from texstore.descriptors.photo import describe_photo, turn_vectors
 from texstore.descriptors.picture import Picture
+from texstore.errors import NotReadyError, UsageError
 from texstore.pipeline import index as indexing
 from texstore.search import index
 from texstore.search.copies import group_vectors
+from texstore.store.commit import commit
 
 GROUPS = [
     ["2.png", "copy/2.png", "copy/half.jpg"],
@@ -170,3 +173,50 @@ def test_the_command_line_and_http_give_the_same(album):
         reply = client.post("/api/search/photo?per_photo=1", content=(album / "photos/1.png").read_bytes())
         assert reply.headers["texstore-example-box"] == ",".join(map(str, reply.json()[0]["box"]))
         assert len({hit["image"] for hit in reply.json()}) == 10
+
+
+def test_a_store_without_the_set_works_and_is_told_how_to_gain_it(album, store, ingest, scheduler, tmp_path):
+    def forget(change):
+        del change.manifest.sets["photo"], change.manifest.tables["features/photo"]
+
+    commit(texstore.open(shutil.copytree(album / "store", store)).snapshot, "forget", forget)
+    with pytest.raises(NotReadyError, match="texstore backfill photo"):
+        texstore.open(store).search(region=0, by="photo")
+    (tmp_path / "more").mkdir()
+    paint(20).save(tmp_path / "more/20.png")
+    for _ in range(2):  # before and after an ingest has listed the set
+        report, found = texstore.verify(store), texstore.open(store).copies()
+        assert report.ok and "texstore backfill photo" in report.advice[0]
+        assert list_paths(found.groups) == [["2.png", "copy/2.png"], GROUPS[2]] and found.lacking == 13
+        assert ingest(tmp_path / "more").lacking == {"photo": 13}
+    texstore.backfill(store, ["photo"], scheduler=scheduler)
+    assert list_paths(texstore.open(store).copies().groups) == GROUPS
+
+
+def test_a_gap_whose_photo_is_out_of_reach_does_not_fail_a_repair(store, ingest, scheduler, tmp_path):
+    for seed, name in enumerate(["old", "new"]):
+        (tmp_path / name).mkdir()
+        paint(seed).save(tmp_path / name / "a.png")
+    paint(2).save(tmp_path / "old/b.png")
+    ingest(tmp_path / "old")
+    commit(
+        texstore.open(store).snapshot, "forget", lambda change: change.manifest.tables.pop("features/photo")
+    )
+    ingest(tmp_path / "new")
+    (tmp_path / "old/a.png").unlink()
+    (part,) = texstore.open(store).snapshot.parts("features/photo")
+    Path(store, part.key, "values/c.0.0").unlink()
+    report = texstore.verify(store, repair=True, scheduler=scheduler)
+    assert report.ok and report.repaired and texstore.open(store).status().sets["photo"] == 2
+
+
+def test_a_large_tiff_is_searched_by_its_stored_reduction(store, ingest, tmp_path):
+    (tmp_path / "maps").mkdir()
+    paint(0).convert("L").resize((4200, 4000)).save(path := tmp_path / "maps/wide.tif")
+    ingest(path.parent, size="full")
+    path.write_bytes(b"not read")
+    opened = texstore.open(store)
+    assert opened.search(path, by="photo")[0].copy
+    assert opened.search(path, box=(2000, 0, 200, 200)).example_box == [2000, 0, 200, 200]
+    with pytest.raises(UsageError, match="patches of wsd"):
+        opened.search(path, box=(2000, 0, 200, 200), by="wsd")

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from texstore.backends import Location, absolute
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.photo import describe_views, turn_vectors
 from texstore.descriptors.picture import Picture, RegionMap
 from texstore.descriptors.sets import FeatureSet, recall_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.models import describe_regions
-from texstore.originals import is_elsewhere, read_named_photo, require_photo
+from texstore.originals import decode_image, has_reduction, is_elsewhere, read_named_photo, require_photo
 from texstore.regions.maps import measure_regions
 from texstore.search.index import Index
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space, pool_points
-from texstore.store.files import find_digest, find_shown_images, showing_files
-from texstore.store.schema import digest_of, image_digest
+from texstore.sources import locate
+from texstore.store.files import find_digest, find_photo, find_shown_images, showing_files
+from texstore.store.schema import digest_of
 from texstore.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from texstore.photos.planes import Decoded
 
 LARGEST_VALUE = 1e12  # far above any feature, and low enough that squares stay finite
 
@@ -61,6 +66,10 @@ def read_example(snapshot: Snapshot, query: Query, *, with_picture: bool = False
         raise UsageError("texstore fetches nothing from the web. Save the photo, and give its path.")
     elif box is None and is_elsewhere(query.like):
         return _recall_image(snapshot, require_photo(snapshot, query.like)["image"])
+    elif (image := _find_large_image(snapshot, query.like)) is not None:
+        stored = _recall_image(snapshot, image)
+        is_enough = box is None and not with_picture
+        return stored if is_enough else _add_picture(stored, decode_image(snapshot, image), box)
     else:
         data, name = read_named_photo(snapshot, query.like), os.fspath(query.like)
     rows = find_digest(snapshot, "files", "content", digest_of(data))
@@ -69,12 +78,25 @@ def read_example(snapshot: Snapshot, query: Query, *, with_picture: bool = False
         return _recall_image(snapshot, images[0])
     from texstore.photos.decode import decode
 
-    photo = decode(data, name, size=snapshot.manifest.recipe["size"])
+    photo = decode(data, name, snapshot.manifest.recipe)
     if not len(images):  # it may be a copy with other metadata
-        images = find_shown_images(snapshot, image_digest(photo.width, photo.height, photo.pixels))
+        images = find_shown_images(snapshot, photo.digest)
     stored = _recall_image(snapshot, images[0]) if len(images) else Example()
+    return _add_picture(stored, photo, box)
+
+
+def _add_picture(stored: Example, photo: Decoded, box: Box | None) -> Example:
     region = stored.region if box is None else None
     return Example(region, stored.layout, Picture(photo.pixels), (photo.width, photo.height), box)
+
+
+def _find_large_image(snapshot: Snapshot, photo: Location) -> int | None:
+    """Find the stored image at a path, if the store's reduction of it spares reading a huge file."""
+    if snapshot.manifest.recipe["size"] != "full" or (file := find_photo(snapshot, photo)) is None:
+        return None
+    location = locate(snapshot.manifest.roots[file["root"]]["location"], file["path"])
+    is_meant = location == absolute(photo) or is_elsewhere(photo)
+    return file["image"] if is_meant and has_reduction(snapshot, file["image"]) else None
 
 
 def _recall_image(snapshot: Snapshot, image: int) -> Example:
@@ -98,6 +120,12 @@ def _place_picture(
 ) -> tuple[np.ndarray, list[int]]:
     """Give the points of a picture or its box, and the box that they describe."""
     sets = [_find_code(snapshot, name) for name in space.sets]
+    is_reduced = snapshot.manifest.recipe["size"] == "full" and picture.pixels.shape[1::-1] != example.size
+    if is_reduced and (names := [one.name for one in sets if one.grid > 0]):
+        raise UsageError(
+            f"A box or a new photo of this size cannot be compared by the patches of {' and '.join(names)}. "
+            "Search by texture, by a stored region, or by a piece cut out of the photo."
+        )
     window = None if example.box is None else _fit_box(example.box, *example.size, picture.pixels.shape)
     box = [round(side) for side in example.box or (0, 0, *example.size)]
     if window is not None and space.of_images:
