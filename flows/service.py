@@ -15,6 +15,7 @@ from typing import NoReturn
 import locket
 import xxhash
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.settings import get_current_settings
 
 from texstore.backends import absolute
@@ -28,6 +29,7 @@ from .archive import Archive, ClusterTable, load_archive
 from .engine import explaining_server_errors
 from .own_server import running_server
 from .processes import Child
+from .watch import Watch
 
 
 def prepare_archive(file: str, *, store: str | None, workers: int | None, scheduler: str | None) -> Archive:
@@ -55,9 +57,10 @@ def name_after(store: str) -> str:
     return f"{stem}-{xxhash.xxh32_hexdigest(os.fsencode(store))}"
 
 
-def serve_schedules(file: str, archive: Archive) -> NoReturn:
+def serve_schedules(file: str, archive: Archive, watch: Watch) -> NoReturn:
     """Run until interrupted. However this process ends, those that it started end too."""
-    name = name_after(archive.store)
+    name = watch.deployment = name_after(archive.store)
+    watch.sources = [source.photos for source in archive.sources if source.photos]
     home = Path(archive.prefect.home or find_state_folder() / name)
     home.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -68,9 +71,16 @@ def serve_schedules(file: str, archive: Archive) -> NoReturn:
                 f"{home}: another `texstore serve` runs its schedules from this folder. Stop that one first."
             ) from None
         children, env = [], dict(os.environ)
-        if not get_current_settings().api.url:
+        if get_current_settings().api.url:
+            watch.client = get_client(sync_client=True)
+        else:
             server = stack.enter_context(running_server(home, archive.prefect.port))
             children, env = [server.child], server.env
+            watch.client = SyncPrefectClient(
+                env["PREFECT_API_URL"],
+                auth_string=env["PREFECT_API_AUTH_STRING"],
+                httpx_settings={"trust_env": False},
+            )
             say(
                 [f"Prefect is starting at {server.url}. Its password is in {server.password_file}"],
                 sys.stderr,

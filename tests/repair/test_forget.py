@@ -10,7 +10,6 @@ import zarr
 import texstore
 from tests.archives import make_archive, make_beach, save
 from texstore.pipeline import prune as pruning
-from texstore.web.service import LiveStore
 
 
 def decoded_bytes(store, scratch):
@@ -92,12 +91,3 @@ def test_a_copy_that_stays_keeps_the_thumbnail(tmp_path, store, ingest):
     texstore.prune(store, forget=photos / "twin.jpg")
     assert thumbnails_of(store, "beach-0.jpg") == before
     assert b"twin.jpg" not in decoded_bytes(store, tmp_path / "scratch")
-
-
-def test_a_server_drops_the_pictures_that_it_has_kept(tmp_path, store, ingest):
-    ingest(make_archive(tmp_path / "photos", range(2)))
-    live = LiveStore(str(store))
-    live.newest()
-    live.thumbnails.keep("beach-0", b"a picture")
-    texstore.prune(store, forget="photos/beach-0.jpg")
-    assert live.newest().status().images == 1 and live.thumbnails.find("beach-0") is None

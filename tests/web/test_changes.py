@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import texstore
 from tests.archives import make_archive
-from texstore.store.labels import active_labels
+from tests.cluster.processes import wait_for
+from texstore.store.labels import active_labels, follow_renames
+from texstore.web import activity
 
 
 def paths_found(client):
@@ -48,9 +51,87 @@ def test_the_server_follows_a_store_from_before_it_exists(tmp_path, store, inges
 
 def test_status_and_failures_are_the_stores(client, seaside):
     opened = texstore.open(seaside)
-    assert client.get("/api/status").json() == dataclasses.asdict(opened.status())
+    assert client.get("/api/status").json().items() >= dataclasses.asdict(opened.status()).items()
     assert client.get("/api/failures").json() == {"total": 1, "failures": opened.failures()}
     assert client.get("/api/failures?offset=1").json() == {"total": 1, "failures": []}
+
+
+def read_metrics(client):
+    return {
+        (sample.name.removeprefix("texstore_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(client.get("/metrics").text)
+        for sample in family.samples
+    }
+
+
+def test_status_and_metrics_tell_of_lost_photos_and_sources(tmp_path, store, ingest, serve):
+    photos = make_archive(tmp_path / "photos", range(3))
+    ingest(photos)
+    texstore.classify(store)
+    (photos / "beach-0.jpg").unlink()
+    ingest(make_archive(photos, [3]))
+    client = serve(store)
+    status, metrics = client.get("/api/status").json(), read_metrics(client)
+    assert (status["problems"], status["missing_photos"]) == ([], ["photos/beach-0.jpg"])
+    assert [(one["state"], one["photos"], one["missing"]) for one in status["sources"]] == [
+        ("reachable", 3, 1)
+    ]
+    model = status["model_in_use"]
+    assert (model["origin"], model["unclassified"], model["up_to_date"]) == ("starter", 1, True)
+    assert (
+        metrics["source_reachable", "photos"]
+        == metrics[("store_missing",)]
+        == metrics[("store_unclassified",)]
+        == 1
+    )
+
+    photos.rename(tmp_path / "unmounted")
+    wait_for(lambda: read_metrics(client)["source_reachable", "photos"] == 0)
+    assert "photos cannot be reached" in client.get("/api/status").json()["problems"][0]
+    photos.mkdir()  # as a mount point with nothing mounted
+    wait_for(lambda: "None of its photos" in client.get("/api/status").json()["sources"][0]["reason"])
+
+
+def test_a_source_that_hangs_holds_up_no_request_and_takes_one_thread(serve, seaside, monkeypatch):
+    release, calls = threading.Event(), []
+    monkeypatch.setattr(activity, "_has_photos", lambda *place: calls.append(place) or release.wait())
+    monkeypatch.setattr(activity, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(activity, "HUNG_SECONDS", 0)
+    client = serve(seaside)
+    states = [client.get("/api/status").json()["sources"][0]["state"] for _ in range(3)]
+    release.set()
+    assert (states, len(calls)) == (["unreachable"] * 3, 1)
+
+
+def test_a_box_keeps_its_label_beside_those_of_the_regions_in_it(copy, serve):
+    client, image = serve(copy), texstore.open(copy).image_of("plain/large.jpg")
+    place = {"image": image, "box": [100, 200, 400, 900]}
+    read = lambda: [(one["box"], one["label"]) for one in client.get(f"/api/images/{image}").json()["boxes"]]  # noqa: E731
+    first = client.post("/api/labels", json={"boxes": [place], "concept": "Bark"}).json()
+    regions = [one["region"] for one in client.get(f"/api/images/{image}").json()["regions"]]
+    client.post("/api/labels", json={"regions": regions, "concept": "sky"})
+    assert read() == [(place["box"], "Bark")]
+    assert client.get("/api/status").json()["unplaced_labels"] == 0
+
+    second = client.post("/api/labels", json={"boxes": [place], "concept": None}).json()
+    assert (second["changed"], read()) == (1, [])
+    assert client.post("/api/labels", json={"boxes": [place], "concept": None}).json()["changed"] == 0
+    client.post("/api/labels/undo", json=second["undo"])
+    assert read() == [(place["box"], "Bark")]
+    redo = client.post("/api/labels/undo", json=first["undo"]).json()["undo"]
+    assert read() == []
+    client.post("/api/labels", json={"boxes": [place], "concept": "moss"})
+    assert client.post("/api/labels/undo", json=redo).status_code == 409
+    outside = {"boxes": [{"image": image, "box": [1500, 0, 200, 9]}], "concept": "moss"}
+    assert "1600×1200" in client.post("/api/labels", json=outside).json()["detail"]
+
+
+def test_undoing_a_rename_gives_later_drawings_the_former_name(copy, serve):
+    client = serve(copy)
+    undo = client.post("/api/concepts/rename", json={"concept": "sand", "to": "grit"}).json()["undo"]
+    assert client.post("/api/labels/undo", json=undo).json()["changed"] == 6
+    assert client.get("/api/labels?concept=sand").json()["total"] == 6
+    assert follow_renames(texstore.open(copy).snapshot, "sand", "sand")[0] == "sand"
 
 
 def test_damage_is_explained(copy, serve):

@@ -10,6 +10,7 @@ import pytest
 from tests.cluster.processes import Processes, read_log
 from tests.web.conftest import serving_client
 from texstore.errors import TexstoreError
+from texstore.web import guards
 from texstore.web import service as limits
 from texstore.web.server import find_token_file, read_token, serving_http
 
@@ -124,8 +125,8 @@ def test_a_long_body_is_refused_before_any_of_it_is_sent(client, path, limit):
 
 @pytest.mark.parametrize("path", ["/api/search", "/api/search/photo"])
 def test_a_long_body_of_unstated_length_is_refused(client, path, monkeypatch):
-    monkeypatch.setattr(limits, "BODY_BYTES", 1000)
-    monkeypatch.setattr(limits, "UPLOAD_BYTES", 1000)
+    monkeypatch.setattr(guards, "BODY_BYTES", 1000)
+    monkeypatch.setattr(guards, "UPLOAD_BYTES", 1000)
     assert client.post(path, content=iter([b" " * 600] * 3)).status_code == 413
 
 

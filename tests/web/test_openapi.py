@@ -1,8 +1,10 @@
+import html
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.archives import make_beach, save
 from texstore.web import service as limits
 
 CHECKS = (
@@ -32,7 +34,27 @@ def test_the_reference_and_the_manual_have_every_route(client):
         assert f"<code>{path}</code>" in reference
         assert all(f"`{method.upper()} {path}`" in manual for method in methods)
     assert "<code>[x, y, width, height]</code>" in reference
-    assert "://" not in reference
+    assert reference.count("://") == 1, "only the server's own address"
+    assert all(f"<code>{name}</code>, " in reference for name in ("wsd", "wlc", "texture", "scene"))
+
+
+def test_every_field_is_described(client):
+    openapi = client.get("/openapi.json").json()
+    types = openapi["components"]["schemas"]
+    fields = {(name, key): one for name in types for key, one in types[name].get("properties", {}).items()}
+    for path, methods in openapi["paths"].items():
+        fields |= {(path, one["name"]): one for own in methods.values() for one in own.get("parameters", ())}
+    assert [key for key, one in fields.items() if not one.get("description")] == []
+
+
+def test_the_references_requests_work_as_they_are_written(copy, serve, tmp_path, scheduler):
+    client = serve(copy, scheduler=scheduler)
+    save(make_beach(9)[0], tmp_path / "photo.jpg")
+    start, *requests = map(html.unescape, re.findall("<pre.*?>(.*?)</pre>", client.get("/docs").text, re.S))
+    assert len(requests) == sum(map(len, client.get("/openapi.json").json()["paths"].values()))
+    script = ["set -ex", start, *(f"{one} --silent --fail-with-body --noproxy '*'" for one in requests)]
+    done = subprocess.run(["bash", "-c", "\n".join(script)], capture_output=True, cwd=tmp_path)
+    assert done.returncode == 0, (done.stderr[-300:], done.stdout[-300:])
 
 
 def test_the_manual_states_the_limits():

@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 
 import numpy as np
@@ -11,9 +12,12 @@ from skimage.measure import points_in_poly
 
 import texstore
 from tests.archives import make_archive, make_beach, save
-from texstore.web.images import trace_outlines
+from tests.web.conftest import serving_client
+from texstore.photos.decode import decode
+from texstore.store import thumbnails
+from texstore.web import pictures
+from texstore.web.outlines import trace_areas, trace_outlines
 from texstore.web.pictures import draw_region
-from texstore.web.service import ENTRY_BYTES, PictureCache
 
 
 def pixels_of(reply):
@@ -54,7 +58,9 @@ def test_any_region_of_any_photo_can_be_drawn(width, height, data):
     x, y = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
     inside = np.zeros((height, width), bool)
     inside[y : y + data.draw(st.integers(1, 90)), x : x + data.draw(st.integers(1, 90))] = True
-    picture = draw_region(file.getvalue(), "grey.png", 96, inside, 3 * max(width, height))
+    picture = draw_region(
+        lambda size: decode(file.getvalue(), "grey.png", size=size).pixels, 96, inside, 3 * max(width, height)
+    )
     assert max(picture.size) == 96
     assert np.max(picture) > 150
 
@@ -120,11 +126,51 @@ def test_only_the_ingested_image_is_ever_served(tmp_path, store, ingest, serve):
     assert client.get("/api/images/0/thumbnail").content == original.content, "its copy stands in"
 
 
-def test_the_cache_drops_what_was_used_longest_ago():
-    cache = PictureCache(3 * (100 + ENTRY_BYTES))
-    for key in "abcaad":
-        if cache.find(key) is None:
-            cache.keep(key, key.encode() * 100)
-    assert [cache.find(key) for key in "abcd"] == [b"a" * 100, None, b"c" * 100, b"d" * 100]
-    cache.keep("huge", bytes(10_000))
-    assert cache.find("huge") is None
+def test_thumbnails_outlast_the_server_and_go_with_a_forgotten_photo(tmp_path, store, ingest, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    ingest(make_archive(tmp_path / "photos", range(3)))
+    opened, folder = texstore.open(store), thumbnails.find_thumbnail_folder()
+    paths = [f"/api/images/{opened.image_of(f'beach-{seed}.jpg')}/thumbnail" for seed in range(3)]
+    kept = lambda: {file.read_bytes() for file in folder.glob("*/*")}  # noqa: E731
+    with serving_client(store) as client:
+        drawn = [client.get(path).content for path in paths]
+    assert kept() == set(drawn)
+    assert not any(file.stat().st_mode & 0o077 for file in [folder, *folder.rglob("*")])
+    monkeypatch.setattr(pictures, "encode_jpeg", None)
+    with serving_client(store) as client:
+        assert [client.get(path).content for path in paths] == drawn
+
+    texstore.prune(store, forget="photos/beach-0.jpg")
+    assert kept() == set(drawn[1:])
+    with monkeypatch.context() as other_account:
+        other_account.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
+        texstore.prune(store, forget="photos/beach-1.jpg")
+    with serving_client(store) as client:
+        assert client.get(paths[1]).status_code == 404
+    assert kept() == {drawn[2]}
+
+
+def test_the_thumbnails_used_longest_ago_make_room(seaside, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    snapshot, picture = texstore.open(seaside).snapshot, bytes(98) + b"\xff\xd9"
+    for image in range(3):
+        thumbnails.keep_thumbnail(snapshot, image, "tag", picture)
+        (file,) = tmp_path.rglob(f"{image}-*")
+        os.utime(file, (image, image))
+    thumbnails.read_thumbnail(snapshot, 0, "tag")
+    thumbnails.sweep_thumbnails(250)
+    assert [thumbnails.read_thumbnail(snapshot, image, "tag") for image in range(3)] == [
+        picture,
+        None,
+        picture,
+    ]
+
+
+def test_neighbours_of_one_concept_are_one_area():
+    numbers = np.kron(np.array([[1, 2, 3, 4, 0]], np.uint16), np.ones((8, 8), np.uint16))
+    areas = trace_areas(numbers, ["sky", "sky", "sand", "sky"], 40, 8)
+    assert [(one.concept, one.box, one.area) for one in areas] == [
+        ("sky", [0, 0, 16, 8], 0.4),
+        ("sand", [16, 0, 8, 8], 0.2),
+        ("sky", [24, 0, 8, 8], 0.2),
+    ]

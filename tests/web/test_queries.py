@@ -4,11 +4,15 @@ import io
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import texstore
 from tests.archives import make_beach
+from texstore.store.schema import NO_TIME
 from texstore.web import service as limits
+from texstore.web.browse import find_largest
 from texstore.web.images import ARROW
 
 
@@ -69,6 +73,13 @@ def test_photos_are_listed_by_contents_in_pages(client, opened):
         "total": wanted.total,
         "photos": [dataclasses.asdict(photo) for photo in wanted.photos[2:5]],
     }
+
+
+@given(st.lists(st.sampled_from([NO_TIME, 0, 1, 2, 9])), st.integers(0, 12), st.integers(1, 12))
+def test_a_page_is_that_of_the_whole_sorted_list(keys, offset, limit):
+    ties, page = np.random.default_rng(0).permutation(len(keys)), slice(offset, offset + limit)
+    keys = np.array(keys, np.int64)
+    assert find_largest(keys, ties, page).tolist() == np.lexsort((ties, keys))[::-1][page].tolist()
 
 
 def test_concepts_have_their_counts_and_colours(client, opened):

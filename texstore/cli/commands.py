@@ -316,12 +316,14 @@ def serve(
     no_token : bool
         Let in every account on this machine. On loopback only.
     """
+    from texstore.flows.watch import Watch
     from texstore.web.server import serving_http
 
     if not 0 <= port <= 65535:
         raise UsageError(f"port is {port}; it must be from 0 to 65535.")
     if workers is not None and workers < 1:
         raise UsageError(f"workers is {workers}; it must be at least 1.")
+    watch = Watch()
     with contextlib.suppress(KeyboardInterrupt):  # this is how a service is meant to end
         if archive is not None:
             turn_off_usage_reports()
@@ -336,10 +338,11 @@ def serve(
             token=False if no_token else None,
             workers=workers,
             scheduler=scheduler,
+            watch=watch,
         ) as url:
             say([f"Serving {choose_store(store)} at {url}", *_explain_access(url, no_token)], sys.stderr)
             if archive is not None:
-                serve_schedules(archive, settings)
+                serve_schedules(archive, settings, watch)
             while True:
                 time.sleep(3600)
 

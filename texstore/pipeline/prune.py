@@ -26,6 +26,7 @@ from texstore.store.manifest import Part
 from texstore.store.rewrite import find_spans, is_blank, layouts_within, write_patched
 from texstore.store.schema import LEDGER, State
 from texstore.store.snapshot import Handle, Snapshot
+from texstore.store.thumbnails import erase_thumbnails
 
 FILES_A_COMMIT = 50_000
 
@@ -88,6 +89,7 @@ def prune_store(
     if len(keys):
         snapshot, _ = commit(snapshot, "prune", functools.partial(erase_photos, keys))
     snapshot = delete_traces(snapshot)
+    erase_thumbnails(snapshot)
     report.version = _blank_unused(snapshot.refresh(), runner)
     return report
 

@@ -19,11 +19,12 @@ from typing import NamedTuple
 import numpy as np
 
 from texstore.descriptors.picture import resize_map
-from texstore.errors import ConflictError, NotFoundError
+from texstore.errors import ConflictError, NotFoundError, UsageError
 from texstore.names import fold_name, tidy_name
 from texstore.regions.maps import decode_map, encode_shapes
 from texstore.store.commit import Change, commit
 from texstore.store.labels import (
+    BOX,
     DRAWN,
     UNKNOWN,
     Spellings,
@@ -109,6 +110,39 @@ def label_regions(snapshot: Snapshot, regions: Sequence[int], concept: str | Non
     return Edit(before, after)
 
 
+def label_boxes(snapshot: Snapshot, boxes: Sequence[tuple[int, Sequence[int]]], concept: str | None) -> Edit:
+    """Give a concept to boxes, each an image with x, y, width and height. None withdraws their labels."""
+
+    def edit(change: Change) -> int:
+        base = change.base
+        name = "" if concept is None else Spellings(base).check(concept)
+        shapes = [(image, *encode_shapes(draw_box(base, image, box), [1])) for image, box in boxes]
+        given = [make_statement(image, shape, as_concept(name), name, BOX, 0) for image, shape in shapes]
+        replace_labels(change, [], dict.fromkeys(given), BOX)
+        return base.version
+
+    after, before = commit(snapshot, "label", edit)
+    return Edit(before, after)
+
+
+def draw_box(snapshot: Snapshot, image: int, box: Sequence[int]) -> np.ndarray:
+    """Draw a box of the upright original as ones, at the size of the image's region map."""
+    inside = np.zeros_like(snapshot.region_map(snapshot.layouts_of_images([image])[0]))
+    (size,) = snapshot.records("images", [image], ("width", "height"))
+    x, y, width, height = box
+    if min(x, y, width - 1, height - 1, size["width"] - x - width, size["height"] - y - height) < 0:
+        raise UsageError(
+            f"The box {x},{y},{width},{height} does not lie within image {image}, which is "
+            f"{size['width']}×{size['height']} upright."
+        )
+    extent = np.array(inside.shape[::-1])
+    corners = np.array([[x, y], [x + width, y + height]]) * extent / (size["width"], size["height"])
+    left, top = np.minimum(corners[0].round(), extent - 1).astype(int)
+    right, bottom = corners[1].round().astype(int)
+    inside[top : max(bottom, top + 1), left : max(right, left + 1)] = 1
+    return inside
+
+
 def withdraw_labels(snapshot: Snapshot, ids: Sequence[int], source: str) -> Snapshot:
     def edit(change: Change) -> None:
         if wrong := set(ids).difference(active_labels(change.base).tolist()):
@@ -118,37 +152,70 @@ def withdraw_labels(snapshot: Snapshot, ids: Sequence[int], source: str) -> Snap
     return commit(snapshot, "label", edit)[0]
 
 
-def undo_edit(snapshot: Snapshot, regions: Sequence[int], before: int, after: int, source: str) -> Edit:
-    """Give regions the labels that they had in version `before`, if they still have those of `after`."""
-    url = snapshot.storage.url
-    former, given = (_read_labels(Snapshot.open(url, version), regions) for version in (before, after))
+def undo_edit(
+    snapshot: Snapshot, regions: Sequence[int] | None, before: int, after: int, source: str
+) -> Edit:
+    """Give regions the labels that they had in version `before`, if they still have those of `after`.
+
+    With None for the regions, take back every change of labels between the two versions.
+    """
+    early, late = (Snapshot.open(snapshot.storage.url, version) for version in (before, after))
+    changed = np.setxor1d(active_labels(early), active_labels(late))
+    images = max(early, late, key=lambda one: one.version).read("labels", "image", changed)
+
+    def read_places(one: Snapshot) -> dict[int | tuple[int, str], Statement]:
+        """Read the labels concerned, by region or else by image and shape."""
+        ids = active_labels(one)
+        ids = (
+            ids[np.isin(one.column("labels", "image")[ids], images)]
+            if regions is None
+            else _labels_of(one, regions)
+        )
+        labels = zip(one.read("labels", "region", ids).tolist(), read_statements(one, ids), strict=True)
+        return {region if region >= 0 else (label.image, label.shape): label for region, label in labels}
+
+    former, given = read_places(early), read_places(late)
+    places = [
+        place for place in former | given if _describe(former.get(place)) != _describe(given.get(place))
+    ]
 
     def edit(change: Change) -> int:
         base = change.base
-        base.layouts_of_regions(regions)
-        present = _read_labels(base, regions)
+        if regions is not None:
+            base.layouts_of_regions(regions)
+        present = read_places(base)
         withdrawn: list[int] = []
-        restored: dict[Statement, int] = {}
-        for region in dict.fromkeys(regions):
-            old, now = former.get(region), present.get(region)
+        restored: dict[Statement, int | None] = {}
+        for place in places if regions is None else dict.fromkeys(regions):
+            old, now = former.get(place), present.get(place)
             if _describe(now) == _describe(old):
                 continue
-            if _describe(now) != _describe(given.get(region)):
+            if _describe(now) != _describe(given.get(place)):
+                what = f"a box in image {place[0]}" if isinstance(place, tuple) else f"region {place}"
                 since = (
                     f"was labelled {now.concept or now.name!r} since ({now.source}, {format_time(now.time)})"
                     if now
                     else "has had its label withdrawn since"
                 )
-                raise ConflictError(
-                    f"Nothing was undone: region {region} {since}, and undoing would erase that."
-                )
+                raise ConflictError(f"Nothing was undone: {what} {since}, and undoing would erase that.")
             withdrawn += [now.row] if now else []
-            restored |= {old: region} if old else {}
+            restored |= {old: None if isinstance(place, tuple) else place} if old else {}
         replace_labels(change, withdrawn, restored, source)
+        if regions is None and restored:
+            _undo_renames(change, early, late, restored)
         return base.version
 
     undone, version = commit(snapshot, "label", edit)
     return Edit(version, undone)
+
+
+def _undo_renames(change: Change, early: Snapshot, late: Snapshot, restored: Iterable[Statement]) -> None:
+    """Have later drawings use the former name again. Two concepts that were merged cannot be told apart."""
+    spellings = {fold_name(one.concept or one.name): one.concept or one.name for one in restored}
+    known = set(map(fold_name, set(name_labels(early, active_labels(early)))))
+    for row in late.records("renames", np.arange(early.rows("renames"), late.rows("renames"))):
+        if row["old"] in spellings and fold_name(row["new"]) not in known - {row["old"]}:
+            change.add_row("renames", old=fold_name(row["new"]), new=spellings[row["old"]])
 
 
 def rename_concept(snapshot: Snapshot, old: str, new: str) -> tuple[Snapshot, tuple[str, int]]:
@@ -192,13 +259,6 @@ def _describe(label: Statement | None) -> object:
 def _labels_of(snapshot: Snapshot, regions: Sequence[int]) -> np.ndarray:
     ids = active_labels(snapshot)
     return ids[np.isin(snapshot.column("labels", "region")[ids], regions)]
-
-
-def _read_labels(snapshot: Snapshot, regions: Sequence[int]) -> dict[int, Statement]:
-    ids = _labels_of(snapshot, regions)
-    return dict(
-        zip(snapshot.read("labels", "region", ids).tolist(), read_statements(snapshot, ids), strict=True)
-    )
 
 
 def replace_labels(
@@ -371,7 +431,9 @@ class History:
             if one.name and layout and read_map and (row is None or layout.is_new):
                 region = self._regions.get((image, one.shape), -1)
                 if region < 0:
-                    number = fit_shape(one.turn(self.turns[image]).shape, read_map(), drawn=layout.drawn)
+                    # A box is no label of one of the many regions within it.
+                    is_strict = layout.drawn or one.source == BOX
+                    number = fit_shape(one.turn(self.turns[image]).shape, read_map(), drawn=is_strict)
                     region = layout.first + number - 1 if number else -1
             if one.name:  # of two labels that fit one region, the later gets it
                 region = -1 if region in taken else region

@@ -18,6 +18,7 @@ from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
 
 DRAWN = "drawing"  # the source of labels that come from a mask or an annotation
+BOX = "box"  # that of labels given to a rectangle, which need no region
 UNKNOWN = "unknown"
 
 
@@ -87,7 +88,15 @@ def region_labels(snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
 def unplaced_labels(snapshot: Snapshot) -> np.ndarray:
     """The labels that no region in the results carries, since their photo was changed, redrawn or deleted."""
     ids = active_labels(snapshot)
-    return ids[~snapshot.are_live_regions(snapshot.column("labels", "region")[ids])]
+    ids = ids[~snapshot.are_live_regions(snapshot.column("labels", "region")[ids])]
+    return ids[~are_shown_boxes(snapshot, ids)]
+
+
+def are_shown_boxes(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    """Mark the labels that were given to a box in an image that is in the results."""
+    boxes = snapshot.column("labels", "source")[ids] == BOX
+    boxes[boxes] = snapshot.image_states(snapshot.column("labels", "image")[ids[boxes]])[1]
+    return boxes
 
 
 def find_last_files(snapshot: Snapshot) -> np.ndarray:

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import json
-import re
 import threading
 import time
 from collections.abc import AsyncIterator
 from importlib import resources
 from pathlib import PurePath
-from typing import Any
 
 import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader
-from markupsafe import Markup, escape
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -26,18 +20,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import texstore
 from texstore.errors import TexstoreError
-from texstore.web import images, pictures, search, state, teaching
+from texstore.flows.watch import Watch
+from texstore.web import browse, images, outlines, pictures, search, state, suggest, teaching
+from texstore.web.activity import Monitor
 from texstore.web.guards import Guards, Problem, explain_error
+from texstore.web.reference import describe_fields, render_reference
 from texstore.web.retrain import Retrainer
 from texstore.web.service import BODY_BYTES, UPLOAD_BYTES, LiveStore, Service
 
-_BOUNDS = {
-    "minimum": "from {:,.10g}",
-    "exclusiveMinimum": "over {:,.10g}",
-    "maximum": "up to {:,.10g}",
-    "maxItems": "at most {:,} items",
-}
-_NO_REAL_BOUND = 2**50
 _SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 _DESCRIPTION = (
@@ -46,14 +36,20 @@ _DESCRIPTION = (
     f"have {BODY_BYTES >> 20} MiB, and a photo {UPLOAD_BYTES >> 20} MiB. Send the server's "
     'token as `Authorization: Bearer TOKEN`. An error is a 4xx status with `{"detail": "what to do"}`.'
 )
+_UPLOADS = {"/api/search/photo", "/api/preview", "/api/preview/regions"}
 # Not from `mimetypes`, which on Windows may call a script plain text.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def create_app(
-    store: str, *, token: str | None, workers: int | None = None, scheduler: str | None = None
+    store: str,
+    *,
+    token: str | None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    watch: Watch | None = None,
 ) -> FastAPI:
-    service = Service(LiveStore(store), Retrainer(store, workers, scheduler))
+    service = Service(LiveStore(store), Retrainer(store, workers, scheduler), Monitor(watch))
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -73,23 +69,18 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for router in (
-        search.router,
-        images.router,
-        images.features,
-        pictures.router,
-        teaching.router,
-        state.router,
-    ):
-        app.include_router(router)
+    for module in (search, browse, images, outlines, pictures, teaching, suggest, state):
+        app.include_router(module.router)
+    app.include_router(images.features)
     for kind in (TexstoreError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, explain_error)
+    public = {*_add_page(app), "/health", "/openapi.json"}
+    schema = app.openapi()  # after the last route, or FastAPI would make it anew
+    describe_fields(schema)
     if token:
-        schema = app.openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"token": []}]
-    public = {*_add_page(app), "/health", "/openapi.json"}
-    app.add_middleware(Guards, token=token, public=public, uploads={"/api/search/photo", "/api/preview"})
+    app.add_middleware(Guards, token=token, public=public, uploads=_UPLOADS)
     app.add_middleware(measure_requests, service.metrics)
     return app
 
@@ -129,52 +120,16 @@ def _add_page(app: FastAPI) -> list[str]:
         if (suffix := PurePath(file.name).suffix) in _TYPES
     }
     files["/"] = files.pop("/page/index.html")
-    reference = functools.cache(lambda: render_reference(app.openapi()))
 
     async def get_page(request: Request) -> Response:
         content, media_type = files[request.scope["path"]]
         return Response(content, media_type=media_type)
 
     def get_reference(request: Request) -> Response:
-        return HTMLResponse(reference())
+        scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+        return HTMLResponse(render_reference(app.openapi(), f"{scheme}://{request.url.netloc}"))
 
     for path in files:
         app.add_route(path, get_page, include_in_schema=False)
     app.add_route("/docs", get_reference, include_in_schema=False)
     return [*files, "/docs"]
-
-
-def render_reference(openapi: dict[str, Any]) -> str:
-    """Write the page at /docs from the OpenAPI description."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for path, methods in openapi["paths"].items():
-        for method, operation in methods.items():
-            groups.setdefault(operation["tags"][0], []).append({"path": path, "method": method, **operation})
-    environment = Environment(loader=PackageLoader("texstore.web", "."), autoescape=True)
-    environment.filters |= {"kind": _describe_type, "prose": _mark_code}
-    return environment.get_template("reference.html").render(openapi, groups=groups)
-
-
-def _mark_code(text: str) -> Markup:
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
-
-
-def _describe_type(schema: dict[str, Any]) -> Markup:
-    if "$ref" in schema:
-        return Markup('<a href="#{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
-    if "anyOf" in schema:
-        kind = Markup(" or ").join(map(_describe_type, schema["anyOf"]))
-    elif "enum" in schema or "const" in schema:
-        kind = escape(" | ".join(map(json.dumps, schema.get("enum") or [schema["const"]])))
-    elif "items" in schema:
-        kind = Markup("[{}]").format(_describe_type(schema["items"]))
-    else:
-        kind = escape(schema.get("format") or schema.get("type", "any"))
-    notes = [
-        words.format(schema[key])
-        for key, words in _BOUNDS.items()
-        if schema.get(key, _NO_REAL_BOUND) < _NO_REAL_BOUND
-    ]
-    if schema.get("default") not in (None, "", []):
-        notes.append(f"default {json.dumps(schema['default'])}")
-    return kind + Markup(" <small>({})</small>").format(", ".join(notes)) if notes else kind

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -11,16 +10,25 @@ import numpy as np
 from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from scipy import ndimage
-from skimage.measure import find_contours
 
+from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.errors import UsageError
+from texstore.regions.maps import decode_map
 from texstore.store.fields import IMAGE_FIELDS, REGION_FIELDS, read_fields, row_fields
+from texstore.store.files import rank_files
+from texstore.store.labels import active_labels, are_shown_boxes, name_labels
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
-from texstore.web.service import ARROW_VALUES, JSON_VALUES, Asked, Ids, PathId, Served, Text
-
-STRIDE = 3  # of a border's points, which lie about a working pixel apart
-MOST_RINGS = 64  # a speckled mask can have thousands
+from texstore.web.service import (
+    ARROW_VALUES,
+    JSON_VALUES,
+    Ids,
+    PathId,
+    Served,
+    Text,
+    Version,
+    Versioned,
+)
 
 # OpenAPI's date-time needs a time zone, which a camera's clock lacks.
 CameraTime = Annotated[datetime, WithJsonSchema({"type": "string"})]
@@ -43,6 +51,20 @@ class Region(BaseModel):
     confidence: float = Field(description=REGION_FIELDS["confidence"].meaning)
 
 
+class LabelledBox(BaseModel):
+    image: int
+    root: str
+    path: str
+    box: list[int]
+    label: str = Field(description=REGION_FIELDS["label"].meaning)
+
+
+class IdenticalPhoto(BaseModel):
+    root: str
+    path: str
+    taken: CameraTime | None
+
+
 class Image(BaseModel):
     image: int
     root: str
@@ -50,13 +72,9 @@ class Image(BaseModel):
     width: int = Field(description=IMAGE_FIELDS["width"].meaning)
     height: int
     taken: CameraTime | None = Field(description="EXIF time on the camera's clock")
-    regions: list[Region]
-
-
-class Outline(BaseModel):
-    region: int
-    rings: list[list[float]] = Field(description="Polygons as x, y, x, y, …, to be filled by even and odd")
-    middle: list[float] = Field(description="The point farthest from its border")
+    regions: list[Region] = Field(description="All its regions")
+    boxes: list[LabelledBox] = Field(description="The boxes in it that have a label")
+    copies: list[IdenticalPhoto] = Field(description="Every photo that has just these pixels")
 
 
 def _as_rows(columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
@@ -70,74 +88,72 @@ def describe_regions(snapshot: Snapshot, regions: np.ndarray) -> list[Region]:
     return [Region(**row) for row in _as_rows(columns)]
 
 
+def describe_boxes(snapshot: Snapshot, labels: np.ndarray) -> list[LabelledBox]:
+    """Describe some labels that were given to boxes."""
+    columns = {"image": snapshot.read("labels", "image", labels), "label": name_labels(snapshot, labels)}
+    columns |= read_fields(snapshot, IMAGE_FIELDS, columns["image"], ("root", "path", "width", "height"))
+    boxes = []
+    for row, shape in zip(_as_rows(columns), snapshot.read("labels", "shape", labels), strict=True):
+        inside = decode_map(shape)
+        ((rows, across),) = ndimage.find_objects(inside)
+        scale = np.divide((row["width"], row["height"]), inside.shape[::-1])
+        low, high = np.round([[across.start, rows.start], [across.stop, rows.stop]] * scale).astype(int)
+        boxes.append(LabelledBox(**row, box=[*low.tolist(), *np.maximum(high - low, 1).tolist()]))
+    return boxes
+
+
 @router.get("/images/{image}")
-def get_image(image: PathId, service: Served) -> Image:
-    """A photo's place, size and regions."""
-    snapshot = service.live.newest().snapshot
+def get_image(image: PathId, service: Served, version: Version = None) -> Image:
+    """A photo's place, size, regions and labelled boxes."""
+    snapshot = service.live.at(version).snapshot
     regions = describe_regions(snapshot, snapshot.row_ids(snapshot.layouts_of_images([image])))
     (row,) = _as_rows(read_fields(snapshot, IMAGE_FIELDS, np.array([image])))
-    return Image.model_validate(row | {"image": image, "regions": regions})
-
-
-@router.get("/images/{image}/outlines")
-def get_outlines(image: PathId, service: Served) -> list[Outline]:
-    """The borders of a photo's regions, in the upright original's pixels."""
-    snapshot = service.live.newest().snapshot
-    layouts = snapshot.layouts_of_images([image])
-    regions = snapshot.row_ids(layouts).tolist()
-    (size,) = snapshot.records("images", [image], ("width", "height"))
-    return list(trace_outlines(snapshot.region_map(layouts[0]), regions, size["width"], size["height"]))
-
-
-def trace_outlines(numbers: np.ndarray, regions: list[int], width: int, height: int) -> Iterator[Outline]:
-    """Trace each region of a map, in the pixels of an original of that size."""
-    scale = np.array([width, height]) / numbers.shape[::-1]
-
-    def place(points: np.ndarray, box: tuple[slice, slice]) -> list[float]:
-        # Half a pixel on to a pixel's centre, and one back for the padding.
-        return ((points[..., ::-1] + (box[1].start, box[0].start) - 0.5) * scale).round(1).ravel().tolist()
-
-    for number, box in enumerate(ndimage.find_objects(numbers, len(regions)), 1):
-        if box is None:
-            yield Outline(region=regions[number - 1], rings=[], middle=[0, 0])
-            continue
-        inside = np.pad(numbers[box] == number, 1)
-        borders = sorted(find_contours(inside, 0.5), key=len, reverse=True)[:MOST_RINGS]
-        rings = [place(_simplify(ring[:-1]), box) for ring in borders]
-        depth = ndimage.distance_transform_cdt(inside)
-        deepest = np.argwhere(depth == depth.max())
-        yield Outline(region=regions[number - 1], rings=rings, middle=place(deepest[len(deepest) // 2], box))
-
-
-def _simplify(ring: np.ndarray) -> np.ndarray:
-    """Smooth the pixels' steps away, and keep some of the points where the border turns."""
-    if len(ring) < 8 * STRIDE:
-        return ring
-    points = ndimage.uniform_filter1d(ring, STRIDE, axis=0, mode="wrap")[::STRIDE]
-    bends = np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) - 2 * points
-    return points[np.abs(bends).max(axis=1) > 0.01]
+    labels = snapshot.derive(active_labels)
+    labels = labels[snapshot.column("labels", "image")[labels] == image]
+    files = snapshot.derive(rank_files)
+    copies = [
+        IdenticalPhoto(
+            root=snapshot.manifest.roots[file["root"]]["name"],
+            path=file["path"],
+            taken=np.datetime64(file["taken"], "s").item(),
+        )
+        for file in snapshot.records(
+            "files", files[snapshot.column("files", "image")[files] == image], ("root", "path", "taken")
+        )
+    ]
+    boxes = describe_boxes(snapshot, labels[are_shown_boxes(snapshot, labels)])
+    return Image.model_validate(row | {"image": image, "regions": regions, "boxes": boxes, "copies": copies})
 
 
 @router.get("/regions/{region}")
-def get_region(region: PathId, service: Served) -> Region:
+def get_region(region: PathId, service: Served, version: Version = None) -> Region:
     """A region's photo, box, label and prediction."""
-    snapshot = service.live.newest().snapshot
+    snapshot = service.live.at(version).snapshot
     snapshot.layouts_of_regions([region])
     return describe_regions(snapshot, np.array([region]))[0]
 
 
-class FeatureQuery(Asked):
+def _list_fields() -> str:
+    sets = [feature_set(name) for name in DEFAULT_SETS]
+    vectors = "; ".join(f"`{one.name}`, {one.width} values a {one.level}: {one.meaning}" for one in sets)
+    return (
+        f"All by default. A region has `{'`, `'.join(REGION_FIELDS)}`, and a patch `image`, `row`, "
+        f"`column` and `region`. Each also has its vectors: {vectors}. `/api/search/sets` lists this store's"
+    )
+
+
+class FeatureQuery(Versioned):
     images: Ids | None = Field(None, description="Give one kind of id: images, regions or patches")
-    regions: Ids | None = None
-    patches: Ids | None = None
+    regions: Ids | None = Field(None, description="Region ids")
+    patches: Ids | None = Field(None, description="Patch ids")
     of: Literal["regions", "patches"] | None = Field(
         None, description="What a row is: a region, unless this or the kind of id says patches"
     )
-    fields: list[Text] | None = Field(None, max_length=100, description="All by default")
+    fields: list[Text] | None = Field(None, max_length=100, description=_list_fields())
     format: Literal["json", "arrow"] | None = Field(None, description="By default, what Accept asks for")
 
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"regions": [0, 1], "fields": ["box", "area"]}]}
+        json_schema_extra={"examples": [{"regions": [0, 1], "fields": ["box", "texture"]}]}
     )
 
 
@@ -153,7 +169,7 @@ def fetch_features(
 
     In JSON, a feature that awaits a backfill is null. Arrow is an IPC stream.
     """
-    store = service.live.newest()
+    store = service.live.at(query.version)
     arrow = query.format == "arrow" or (query.format is None and ARROW in accept)
     choice = query.model_dump(include={"images", "regions", "patches", "of"})
     ((kind, ids),) = store.features(**choice, fields=[]).items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import math
@@ -16,10 +17,14 @@ from PIL import Image, ImageFilter
 
 from texstore.concepts.overlay import draw_overlay
 from texstore.descriptors.picture import resize_map
-from texstore.originals import list_copies, read_original
+from texstore.errors import NotReadyError
+from texstore.originals import list_copies, read_picture
 from texstore.photos.decode import decode
+from texstore.store.label_history import draw_box
 from texstore.store.snapshot import Snapshot
-from texstore.web.service import PHOTO_BODY, PICTURE_SIDE, PathId, Served, Service, read_upload
+from texstore.store.thumbnails import read_thumbnail
+from texstore.texture_maps import read_map
+from texstore.web.service import PHOTO_BODY, PICTURE_SIDE, PathId, Served, Service, Version, read_upload
 from texstore.web.teaching import find_catalog
 
 ASPECT = 4 / 3  # of a region's picture, where the photo allows
@@ -27,7 +32,14 @@ MARGIN = 1.2
 DIMMED = 0.55
 
 Size = Annotated[int, Query(ge=16, le=PICTURE_SIDE, description="The long side, in pixels")]
-Draw = Callable[[bytes, str], Image.Image]
+Box = Annotated[
+    str | None,
+    Query(
+        pattern="^[0-9]{1,9}(,[0-9]{1,9}){3}$", description="Show this box as a region's thumbnail shows it"
+    ),
+]
+Read = Callable[[int], np.ndarray]  # gives a photo's pixels, with at most this long side
+Draw = Callable[[Read], Image.Image]
 # Which image to read, what besides its file decides the picture, and how to draw it.
 Plan = tuple[Snapshot, int, tuple[Any, ...], Draw]
 
@@ -45,18 +57,14 @@ def encode_jpeg(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def draw_photo(data: bytes, name: str, size: int) -> Image.Image:
-    return Image.fromarray(decode(data, name, size=size).pixels)
-
-
-def draw_region(data: bytes, name: str, size: int, inside: np.ndarray, long_side: int) -> Image.Image:
+def draw_region(read: Read, size: int, inside: np.ndarray, long_side: int) -> Image.Image:
     """Crop a photo around the true pixels of `inside`, outline them, and dim their surroundings."""
     mask = Image.fromarray(inside).convert("L")
     frame = _frame(mask.getbbox() or (0, 0, *mask.size), mask.size)
     extent = frame[2:] - frame[:2]
     # A JPEG decodes straight to a half, a quarter or an eighth of its `long_side`, with no resizing.
     wanted = min(PICTURE_SIDE, size * max(mask.size) / max(extent))
-    photo = draw_photo(data, name, long_side >> max(0, round(math.log2(long_side / wanted))))
+    photo = Image.fromarray(read(long_side >> max(0, round(math.log2(long_side / wanted)))))
     width, height = np.maximum(1, np.round(extent * size / max(extent))).astype(int).tolist()
     in_photo = np.minimum(frame * np.tile(np.divide(photo.size, mask.size), 2), photo.size * 2)
     photo = photo.resize((width, height), Image.Resampling.BICUBIC, tuple(in_photo))
@@ -78,36 +86,50 @@ def _frame(box: tuple[int, int, int, int], within: tuple[int, int]) -> np.ndarra
 
 
 @router.get("/images/{image}/thumbnail")
-async def get_thumbnail(image: PathId, request: Request, service: Served, size: Size = 320) -> Response:
+async def get_thumbnail(
+    image: PathId,
+    request: Request,
+    service: Served,
+    size: Size = 320,
+    box: Box = None,
+    version: Version = None,
+) -> Response:
     """The photo, upright and in sRGB. It is never enlarged. 404 if its file has changed or vanished."""
 
     def plan() -> Plan:
-        return (
-            service.live.newest().snapshot,
-            image,
-            ("photo", size),
-            functools.partial(draw_photo, size=size),
-        )
+        snapshot = service.live.at(version).snapshot
+        if box is None:
+            return snapshot, image, ("photo", size), lambda read: Image.fromarray(read(size))
+
+        def draw(read: Read) -> Image.Image:
+            inside = draw_box(snapshot, image, [int(number) for number in box.split(",")]) == 1
+            return draw_region(read, size, inside, _measure_side(snapshot, image))
+
+        return snapshot, image, ("box", box, size), draw
 
     return await _serve(request, service, plan)
 
 
+def _measure_side(snapshot: Snapshot, image: int) -> int:
+    (original,) = snapshot.records("images", [image], ("width", "height"))
+    return max(original["width"], original["height"])
+
+
 @router.get("/regions/{region}/thumbnail")
 async def get_region_thumbnail(
-    region: PathId, request: Request, service: Served, size: Size = 320
+    region: PathId, request: Request, service: Served, size: Size = 320, version: Version = None
 ) -> Response:
     """The region, outlined in its dimmed surroundings."""
 
     def plan() -> Plan:
-        snapshot = service.live.newest().snapshot
+        snapshot = service.live.at(version).snapshot
         (layout,) = snapshot.records(
             "layouts", snapshot.layouts_of_regions([region]), ("image", "first_region")
         )
 
-        def draw(data: bytes, name: str) -> Image.Image:
+        def draw(read: Read) -> Image.Image:
             inside = snapshot.region_map(layout["id"]) == region - layout["first_region"] + 1
-            (original,) = snapshot.records("images", [layout["image"]], ("width", "height"))
-            return draw_region(data, name, size, inside, max(original["width"], original["height"]))
+            return draw_region(read, size, inside, _measure_side(snapshot, layout["image"]))
 
         return snapshot, layout["image"], ("region", region, size), draw
 
@@ -115,21 +137,26 @@ async def get_region_thumbnail(
 
 
 @router.get("/images/{image}/overlay")
-async def get_overlay(image: PathId, request: Request, service: Served, size: Size = 800) -> Response:
-    """The photo with its regions in the colours of their predicted concepts, and a legend."""
+async def get_overlay(
+    image: PathId, request: Request, service: Served, size: Size = 800, version: Version = None
+) -> Response:
+    """The photo with its regions, or its texture map, in the colours of the predictions, and a legend."""
 
     def plan() -> Plan:
-        store = service.live.newest()
+        store = service.live.at(version)
         (layout,) = store.snapshot.layouts_of_images([image])
         concepts = tuple(store.features(images=image, fields=["concept"])["concept"])
         catalog = store.snapshot.derive(find_catalog)
 
-        def draw(data: bytes, name: str) -> Image.Image:
-            pixels = decode(data, name, size=size).pixels
+        def draw(read: Read) -> Image.Image:
+            pixels = read(size)
+            if (found := read_map(store.snapshot, layout)) is not None:
+                return draw_overlay(pixels, found.draw(pixels.shape[:2]), found.concepts, catalog=catalog)
             numbers = resize_map(store.snapshot.region_map(layout), pixels.shape[:2])
             return draw_overlay(pixels, numbers, concepts, catalog=catalog)
 
-        return store.snapshot, image, ("overlay", int(layout), size, concepts, repr(catalog)), draw
+        model = store.snapshot.manifest.predicted_by, store.snapshot.manifest.min_confidence
+        return store.snapshot, image, ("overlay", int(layout), size, concepts, model, repr(catalog)), draw
 
     return await _serve(request, service, plan)
 
@@ -142,7 +169,10 @@ async def preview_photo(request: Request, service: Served, size: Size = 1024) ->
     """
 
     def preview(data: bytes) -> Response:
-        decoded = decode(data, "the upload", size=size)
+        recipe = {}
+        with contextlib.suppress(NotReadyError):
+            recipe = service.live.newest().snapshot.manifest.recipe
+        decoded = decode(data, "the upload", recipe, size=size)
         picture = encode_jpeg(Image.fromarray(decoded.pixels))
         return Response(picture, 200, {"Photo-Size": f"{decoded.width},{decoded.height}"}, "image/jpeg")
 
@@ -153,13 +183,14 @@ async def _serve(request: Request, service: Service, plan: Callable[[], Plan]) -
     def answer() -> Response:
         snapshot, image, look, draw = plan()
         copies = list_copies(snapshot, image)
-        tag = f'"{xxhash.xxh3_128_hexdigest(ascii((snapshot.manifest.identity, look, copies)).encode())}"'
-        if request.headers.get("if-none-match") == tag:
-            return Response(None, 304, {"ETag": tag})
-        picture = service.live.thumbnails.find(tag)
+        tag = xxhash.xxh3_128_hexdigest(ascii((snapshot.manifest.identity, look, copies)).encode())
+        headers = {"ETag": f'"{tag}"'}
+        if request.headers.get("if-none-match", "").removeprefix("W/") == headers["ETag"]:
+            return Response(None, 304, headers)
+        picture = read_thumbnail(snapshot, image, tag)
         if picture is None:
-            picture = encode_jpeg(draw(*read_original(snapshot, image, copies)))
-            service.live.thumbnails.keep(tag, picture)
-        return Response(picture, 200, {"ETag": tag}, "image/jpeg")
+            picture = encode_jpeg(draw(functools.partial(read_picture, snapshot, image, copies=copies)))
+            service.live.keep_thumbnail(snapshot, image, tag, picture)
+        return Response(picture, 200, headers, "image/jpeg")
 
     return await anyio.to_thread.run_sync(answer, limiter=service.decoders)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import logging
 import threading
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from texstore.concepts.scoring import percent
 from texstore.errors import NotReadyError, TexstoreError
+from texstore.flows.watch import CurrentRun, EndedRun, ScheduleState
+from texstore.pipeline.examples import find_labelled, live_labels
 from texstore.reports import count_of
 from texstore.store.fields import predicted_concepts
+from texstore.store.labels import are_shown_boxes, name_labels
 from texstore.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -20,15 +24,55 @@ STOP_SECONDS = 5
 
 
 class Retraining(BaseModel):
-    state: Literal["idle", "running", "done", "failed"] = "idle"
+    state: Literal["idle", "running", "done", "failed"] = Field(
+        default="idle", description="Of the latest run"
+    )
     run: int = Field(default=0, description="Counts the runs since the server started")
+    reset: bool = Field(default=False, description="Whether it goes back to the starter")
     step: str = ""
-    done: int = 0
-    total: int | None = None
+    done: int = Field(default=0, description="How much of that step is done")
+    total: int | None = Field(default=None, description="Of how much, if that is known")
+    ended: datetime | None = None
     report: list[str] = Field(default=[], description="How it went, or why it failed")
     learned: list[str] = Field(
         default=[], description="The concepts that the predictions did not have before"
     )
+
+    def as_schedule(self) -> list[ScheduleState]:
+        """Describe the latest run, if there was one, as those of a flow named "teach"."""
+        if self.state == "running":
+            current = CurrentRun(None, self.step, self.done / self.total if self.total else None)
+            return [ScheduleState("teach", None, current, None)]
+        if self.ended is None:
+            return []
+        last = EndedRun("completed" if self.state == "done" else "failed", self.ended, " ".join(self.report))
+        return [ScheduleState("teach", last, None, None)]
+
+
+def has_newest_labels(snapshot: Snapshot) -> bool:
+    """Tell whether the model behind the predictions learned from just the labels that hold now."""
+    entry = snapshot.manifest.models.get(snapshot.manifest.predicted_by or "", {})
+    if entry.get("origin") != "trained":
+        return not len(live_labels(snapshot))
+    from texstore.pipeline.fit import take_fingerprint
+
+    return entry.get("labels") == take_fingerprint(
+        snapshot, find_labelled(snapshot, live_labels(snapshot), ())
+    )
+
+
+def _choose_options(snapshot: Snapshot, on: str | None) -> dict[str, Any]:
+    """Give the options of `train` that change as little as the labels allow."""
+    manifest, labels = snapshot.manifest, live_labels(snapshot)
+    boxes = labels[are_shown_boxes(snapshot, labels)]
+    is_texture = manifest.recipe["size"] == "full" or (
+        2 * len(boxes) > len(labels) and len(set(name_labels(snapshot, boxes))) > 1
+    )
+    current = "patches" if manifest.models.get(manifest.model or "", {}).get("grid") else "regions"
+    # Whoever sees the starter's concepts must not lose them by adding one.
+    sees_starter = manifest.models.get(manifest.predicted_by or "", {}).get("origin") == "starter"
+    extends = sees_starter and (on == "regions" or (on is None and not is_texture))
+    return {"on": on, "extend": extends or None, "keep_method": on in (None, current)}
 
 
 class Retrainer:
@@ -40,12 +84,14 @@ class Retrainer:
         self._thread: threading.Thread | None = None
         self._stopping = False
 
-    def start(self, snapshot: Snapshot) -> Retraining:
+    def start(self, snapshot: Snapshot, *, on: str | None = None, reset: bool = False) -> Retraining:
+        options = {"reset": True} if reset else _choose_options(snapshot, on)
         with self._lock:
             if self.progress.state == "running":
                 raise NotReadyError("The model is being retrained already. Wait for that run to finish.")
-            started = self.progress = Retraining(state="running", run=self.progress.run + 1, step="Starting")
-            self._thread = threading.Thread(target=self._run, args=(snapshot,), daemon=True)
+            started = Retraining(state="running", run=self.progress.run + 1, reset=reset, step="Starting")
+            self.progress = started
+            self._thread = threading.Thread(target=self._run, args=(snapshot, options), daemon=True)
             self._thread.start()
             return started
 
@@ -58,27 +104,27 @@ class Retrainer:
     def _note(self, **changes: object) -> None:
         self.progress = self.progress.model_copy(update=changes)
 
+    def _end(self, state: str, **changes: object) -> None:
+        self._note(state=state, ended=datetime.now(UTC), **changes)
+
     def _advance(self, step: str, done: int, total: int | None) -> None:
         if self._stopping:
             raise TexstoreError("The server is stopping.")
         self._note(step=step, done=done, total=total)
 
-    def _run(self, snapshot: Snapshot) -> None:
+    def _run(self, snapshot: Snapshot, options: dict[str, Any]) -> None:
         try:
             # Imported here since they bring in Dask, which a server that only searches never needs.
             from texstore.api import classify, train
             from texstore.pipeline.runner import running
 
-            # Whoever sees the starter's concepts must not lose them by adding one.
-            shown = snapshot.manifest.models.get(snapshot.manifest.predicted_by or "", {})
-            extend = shown.get("origin") == "starter" or None
             with running(*self._cluster, progress=self._advance):
-                trained = train(self._store, extend=extend, keep_method=True)
+                trained = train(self._store, **options)
                 classified = classify(self._store)
             named = count_of(classified.classified, "region")
             report = [
-                "No label is left, so the starter model names the regions again."
-                if trained.dropped
+                "The starter model names the regions again."
+                if classified.origin == "starter"
                 else f"It learned from {count_of(trained.photos, 'labelled photo')}, and named {named}.",
                 f"It knows: {', '.join(classified.concepts)}.",
             ]
@@ -88,9 +134,9 @@ class Retrainer:
                     f"{count_of(trained.scores['photos'], 'photo')} that it did not learn from."
                 )
             learned = [name for name in classified.concepts if name not in predicted_concepts(snapshot)]
-            self._note(state="done", report=report, learned=learned)
+            self._end("done", report=report, learned=learned)
         except TexstoreError as error:
-            self._note(state="failed", report=[str(error)])
+            self._end("failed", report=[str(error)])
         except Exception as error:
             log.exception("Retraining failed")
-            self._note(state="failed", report=[f"{type(error).__name__}: {error}"])
+            self._end("failed", report=[f"{type(error).__name__}: {error}"])

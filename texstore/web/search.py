@@ -1,4 +1,4 @@
-"""Routes: search for similar regions and photos, and list copies and photos."""
+"""Routes: search for similar regions and photos, and list copies."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import UsageError
-from texstore.originals import list_copies, read_original
+from texstore.originals import has_reduction, list_copies, read_original
 from texstore.reader import Store
 from texstore.search import queries
 from texstore.search.copies import Copies
 from texstore.search.examples import largest_region
-from texstore.search.queries import Hit, Hits, ListedPhoto
+from texstore.search.queries import Hit, Hits
 from texstore.search.spaces import CONCEPT
 from texstore.store.fields import name_dimension
 from texstore.store.status import count_lacking
@@ -28,6 +28,8 @@ from texstore.web.service import (
     Paged,
     Served,
     Text,
+    Version,
+    Versioned,
     read_upload,
 )
 
@@ -53,7 +55,7 @@ class Filters(Asked):
 _FILTERS = tuple(Filters.model_fields)
 
 
-class Ranking(Filters):
+class Ranking(Filters, Versioned):
     by: Text = Field("texture", description="A feature set of the store, or concept for what regions are")
     k: int = Field(10, ge=1, le=HITS, description="How many hits")
     per_photo: int | None = Field(None, ge=1, le=HITS, description="At most so many hits from one photo")
@@ -94,15 +96,6 @@ class SearchableSet(BaseModel):
     lacking: int = Field(description="How many images lack it, and so cannot be found by it")
 
 
-class PhotoQuery(Paged, Filters):
-    contains: list[Text] = Field([], max_length=32, description="Repeat it: contains=sky:30%25&contains=sea")
-
-
-class PhotoPage(BaseModel):
-    total: int
-    photos: list[ListedPhoto]
-
-
 def _as_query(store: Store, example: Example) -> queries.Query:
     if [example.region, example.image, example.vector].count(None) != 2:
         raise UsageError("Give exactly one of region, image and vector to search by.")
@@ -112,6 +105,8 @@ def _as_query(store: Store, example: Example) -> queries.Query:
         return queries.Query(region=example.region, vector=example.vector)
     if example.box is None:
         return queries.Query(region=largest_region(store.snapshot, example.image))
+    if has_reduction(store.snapshot, example.image):
+        raise UsageError("This image is too large to search by a box in it. Search by one of its regions.")
     data, _ = read_original(store.snapshot, example.image, list_copies(store.snapshot, example.image))
     return queries.Query(like=data, box=example.box)
 
@@ -124,7 +119,7 @@ def _rank(store: Store, asked: list[queries.Query], ranking: Ranking) -> list[Hi
 @router.post("/search")
 def search(asked: Search, service: Served) -> list[Hit]:
     """The regions most like a stored region, a stored photo, a box in one, or a vector. Nearest first."""
-    store = service.live.newest()
+    store = service.live.at(asked.version)
     return _rank(store, [_as_query(store, asked)], asked)[0]
 
 
@@ -137,7 +132,7 @@ def search_batch(batch: Batch, service: Served) -> list[list[Hit]]:
             f"The batch asks for {len(batch.queries) * batch.k:,} hits and has {boxes} boxes; the limits are "
             f"{BATCH_HITS:,} and {BATCH_BOXES}. Split it."
         )
-    store = service.live.newest()
+    store = service.live.at(batch.version)
     return [*_rank(store, [_as_query(store, example) for example in batch.queries], batch)]
 
 
@@ -153,16 +148,16 @@ async def search_by_photo(
     hits = await read_upload(
         request,
         service,
-        lambda data: _rank(service.live.newest(), [queries.Query(like=data, box=box)], asked)[0],
+        lambda data: _rank(service.live.at(asked.version), [queries.Query(like=data, box=box)], asked)[0],
     )
     response.headers["Texstore-Example-Box"] = ",".join(map(str, hits.example_box or ()))
     return hits
 
 
 @router.get("/search/sets")
-def list_sets(service: Served) -> list[SearchableSet]:
+def list_sets(service: Served, version: Version = None) -> list[SearchableSet]:
     """What `by` can be in this store."""
-    snapshot = service.live.newest().snapshot
+    snapshot = service.live.at(version).snapshot
     lacking = snapshot.derive(count_lacking)
     sets = [
         SearchableSet(
@@ -182,13 +177,4 @@ def list_sets(service: Served) -> list[SearchableSet]:
 @router.get("/copies")
 def list_copy_groups(asked: Annotated[CopiesQuery, Query()], service: Served) -> Copies:
     """Groups of identical, resized, recompressed, retouched, mirrored or turned photos, largest first."""
-    return service.live.newest().copies(under=asked.under, offset=asked.offset, limit=asked.limit)
-
-
-@router.get("/photos")
-def list_photos(asked: Annotated[PhotoQuery, Query()], service: Served) -> PhotoPage:
-    """Photos by what they contain, largest share first. With no `contains`, all of them."""
-    found = service.live.newest().find_photos(
-        contains=asked.contains, offset=asked.offset, limit=asked.limit, **asked.filters()
-    )
-    return PhotoPage(total=found.total, photos=found.photos)
+    return service.live.at(asked.version).copies(under=asked.under, offset=asked.offset, limit=asked.limit)

@@ -15,6 +15,7 @@ import uvicorn
 
 from texstore.backends import Location, choose_store
 from texstore.errors import TexstoreError, UsageError
+from texstore.flows.watch import Watch
 from texstore.settings import find_state_folder, keep_secret
 from texstore.web.app import create_app
 from texstore.web.guards import is_loopback
@@ -68,15 +69,17 @@ def serving_http(
     token: str | Literal[False] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    watch: Watch | None = None,
 ) -> Iterator[str]:
     """Serve from a thread for the length of the block, and give the address. Port 0 picks a free one.
 
     Clients need the `token`, which is `read_token()` by default. False, on loopback only, lets in every
-    account on the machine. `workers` or `scheduler` is where retraining runs.
+    account on the machine. `workers` or `scheduler` is where retraining runs. `watch` tells the status
+    of the schedules that run beside the server.
     """
     secret = None if token is False else _check_token(token, "token") if token else read_token()
     with _listen(host, port, secret) as listener:
-        app = create_app(choose_store(store), token=secret, workers=workers, scheduler=scheduler)
+        app = create_app(choose_store(store), token=secret, workers=workers, scheduler=scheduler, watch=watch)
         server = uvicorn.Server(uvicorn.Config(app, **_UVICORN))
         address = _address_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), name="texstore-http", daemon=True)

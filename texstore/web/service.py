@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
 import anyio
-from fastapi import Depends, HTTPException, Path, Request
+from fastapi import Depends, HTTPException, Path, Query, Request
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, ConfigDict, Field
 
 from texstore.errors import StoreError, TexstoreError, UsageError
 from texstore.reader import Store
 from texstore.search.queries import MAX_K
+from texstore.store import thumbnails
+from texstore.store.manifest import find_manifest
 from texstore.store.snapshot import Snapshot
+from texstore.web.activity import Monitor
 from texstore.web.retrain import Retrainer
 
 UPLOAD_BYTES = 256 * 2**20
@@ -28,7 +31,6 @@ BATCH = 256  # queries
 BATCH_HITS = 25_600  # queries times k
 BATCH_BOXES = 16  # each holds its whole photo in memory
 IDS = 10_000
-VECTOR_WIDTH = 4_096
 JSON_VALUES = 2_000_000  # rows times numbers a row
 ARROW_VALUES = 32_000_000
 PICTURE_SIDE = 2_048
@@ -38,13 +40,14 @@ UPLOADS_AT_ONCE = 4  # more wait unread
 STALL_SECONDS = 60  # for an upload's next piece, since it holds one of those places
 DECODERS = 4  # photos being decoded for pictures; searches never queue behind them
 
-CACHE_BYTES = 64 * 2**20
-ENTRY_BYTES = 512  # a key and its bookkeeping
+EARLIER_VERSIONS = 4  # that stay open
 
 PathId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 Id = Annotated[int, Field(ge=0, le=LARGEST_ID, strict=True)]
 Ids = Annotated[list[Id], Field(min_length=1, max_length=IDS)]
 Text = Annotated[str, Field(max_length=TEXT_LENGTH)]
+_VERSION = "Read this version of the store, and not the newest"
+Version = Annotated[int | None, Query(ge=1, le=LARGEST_ID, description=_VERSION)]
 
 T = TypeVar("T")
 PHOTO_BODY = {
@@ -62,9 +65,17 @@ class Asked(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Paged(Asked):
+class Versioned(Asked):
+    version: int | None = Field(None, ge=1, le=LARGEST_ID, description=_VERSION)
+
+
+class Paged(Versioned):
     offset: int = Field(0, ge=0, le=LARGEST_ID)
     limit: int = Field(100, ge=1, le=HITS)
+
+    @property
+    def page(self) -> slice:
+        return slice(self.offset, self.offset + self.limit)
 
 
 class LiveStore:
@@ -72,9 +83,10 @@ class LiveStore:
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.thumbnails = PictureCache()
         self._store: Store | None = None
         self._lock = threading.Lock()
+        self._earlier = functools.lru_cache(EARLIER_VERSIONS)(self._open_earlier)
+        self._unswept = 0
 
     def newest(self) -> Store:
         """Give the version that has every commit so far. Raises `NotReadyError` while there is no store."""
@@ -83,50 +95,47 @@ class LiveStore:
             found = None if known is None else known.refresh()
         except StoreError:  # the store was deleted, or made anew
             found = self._store = None
-            self.thumbnails.clear()
+            if known is not None:
+                thumbnails.erase_thumbnails(known.snapshot, everything=True)
         if found is None:
             found = Store(Snapshot.open(self.location))
         with self._lock:
             # Requests that find the same version share one Store, and with it what it has worked out.
             known = self._store
             if known is None or found.version > known.version:
-                if known is not None and found.snapshot.manifest.revision != known.snapshot.manifest.revision:
-                    self.thumbnails.clear()  # a photo was erased
+                # A photo may have been forgotten by another account, or on another machine.
+                if found.snapshot.manifest.revision != (known.snapshot.manifest.revision if known else 0):
+                    thumbnails.erase_thumbnails(found.snapshot)
                 known = self._store = found
             return known
+
+    def at(self, version: int | None) -> Store:
+        """Give the store at a version that has not expired, or with None the newest."""
+        newest = self.newest()
+        if version is None or version == newest.version:
+            return newest
+        snapshot = newest.snapshot
+        find_manifest(snapshot.storage, version)  # it may have expired since it was opened
+        return self._earlier(version, snapshot.manifest.identity, snapshot.manifest.revision)
+
+    def _open_earlier(self, version: int, identity: str, revision: int) -> Store:
+        """`identity` and `revision` key the cache, so that nothing which was erased is served."""
+        return Store(Snapshot.open(self.location, version))
+
+    def keep_thumbnail(self, snapshot: Snapshot, image: int, tag: str, picture: bytes) -> None:
+        thumbnails.keep_thumbnail(snapshot, image, tag, picture)
+        if (newest := self.newest().snapshot).manifest.revision != snapshot.manifest.revision:
+            thumbnails.erase_thumbnails(newest)  # its photo may have been forgotten while it was drawn
+        self._unswept += len(picture)
+        if self._unswept > thumbnails.SWEEP_AFTER:
+            self._unswept = 0
+            thumbnails.sweep_thumbnails()
 
     def warm(self) -> None:
         """Load the index before the first search asks for it."""
         with contextlib.suppress(TexstoreError):  # that search will meet the error again, and report it
             self.newest().searcher.warm()
-
-
-class PictureCache:
-    """Encoded pictures by key. The one that was used longest ago leaves first."""
-
-    def __init__(self, capacity: int = CACHE_BYTES) -> None:
-        self._room = capacity
-        self._pictures: OrderedDict[Hashable, bytes] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def clear(self) -> None:
-        with self._lock:
-            self._room += sum(len(picture) + ENTRY_BYTES for picture in self._pictures.values())
-            self._pictures.clear()
-
-    def find(self, key: Hashable) -> bytes | None:
-        with self._lock:
-            if key in self._pictures:
-                self._pictures.move_to_end(key)
-            return self._pictures.get(key)
-
-    def keep(self, key: Hashable, picture: bytes) -> None:
-        with self._lock:
-            if key not in self._pictures:
-                self._pictures[key] = picture
-                self._room -= len(picture) + ENTRY_BYTES
-            while self._room < 0:
-                self._room += len(self._pictures.popitem(last=False)[1]) + ENTRY_BYTES
+        thumbnails.sweep_thumbnails()
 
 
 @dataclass
@@ -135,6 +144,7 @@ class Service:
 
     live: LiveStore
     retrainer: Retrainer
+    monitor: Monitor
     metrics: CollectorRegistry = field(default_factory=CollectorRegistry)
     # Commits that race are all kept, but each loser writes its rows again.
     labelling: threading.Lock = field(default_factory=threading.Lock)

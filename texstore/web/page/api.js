@@ -1,6 +1,7 @@
 // Call the server. The token goes in a header: a cookie would reach every other port of the host too.
 
 const TOKEN = "texstore-token";
+const PROXY_FAULTS = [502, 503, 504];
 
 export const hasToken = () => localStorage.getItem(TOKEN) !== null;
 export const keepToken = (token) => localStorage.setItem(TOKEN, token);
@@ -13,7 +14,7 @@ export async function acceptLink() {
   if (!/^[!-~]+$/.test(token)) return;
   // An outdated link must not displace a token that works.
   const isRefused = () =>
-    call("api/status", { headers: { Authorization: `Bearer ${token}` } }).then(
+    call("api/version", { headers: { Authorization: `Bearer ${token}` } }).then(
       () => false,
       (error) => error.status === 401,
     );
@@ -26,25 +27,26 @@ export function query(values) {
   return text && `?${text}`;
 }
 
-/** Give the response, or throw an error with the server's own message and status. */
+/** Give the response, or throw an error with the server's message and status. A `passing` one may not recur. */
 export async function call(path, { json, ...options } = {}) {
   const headers = hasToken() ? { Authorization: `Bearer ${localStorage.getItem(TOKEN)}` } : {};
   if (json) {
     headers["Content-Type"] = "application/json";
     options.body = JSON.stringify(json);
   }
-  const response = await fetch(path, { method: options.body ? "POST" : "GET", headers, ...options }).catch(
-    (error) => {
-      throw error.name === "AbortError"
-        ? error
-        : new Error("The server does not answer. Is `texstore serve` running?");
-    },
-  );
+  const request = { method: options.body ? "POST" : "GET", headers, ...options };
+  const response = await fetch(path, request).catch(cutOff);
   if (response.ok) return response;
-  const { detail } = await response
-    .json()
-    .catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw Object.assign(new Error(detail), { status: response.status });
+  const { status } = response;
+  if (PROXY_FAULTS.includes(status)) cutOff();
+  const { detail } = await response.json().catch(() => ({ detail: `The server answered ${status}.` }));
+  throw Object.assign(new Error(detail), { status });
 }
 
-export const ask = async (path, options) => (await call(path, options)).json();
+export function cutOff() {
+  throw Object.assign(new Error("The server does not answer. Is `texstore serve` running?"), {
+    passing: true,
+  });
+}
+
+export const ask = async (path, options) => (await call(path, options)).json().catch(cutOff);

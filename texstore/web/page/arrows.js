@@ -13,29 +13,38 @@ function below(items, from, direction) {
   return distance(nearest) < Infinity ? nearest : from;
 }
 
-export function withArrows(list) {
-  const items = [...list.querySelectorAll("li")];
-  const controls = (item) => item.querySelectorAll("a, button, input");
-  const enter = (chosen) => {
-    for (const item of items)
-      for (const control of controls(item)) control.tabIndex = item === chosen ? 0 : -1;
-  };
-  enter(items.find((item) => item.querySelector("[aria-current]")) ?? items[0]);
-  list.addEventListener("focusin", (event) => enter(event.target.closest("li")));
-  list.addEventListener("keydown", (event) => {
-    if (event.altKey || event.ctrlKey || event.metaKey) return;
-    const from = event.target.closest("li");
-    const next = {
-      ArrowLeft: () => items[items.indexOf(from) - 1] ?? from,
-      ArrowRight: () => items[items.indexOf(from) + 1] ?? from,
-      ArrowUp: () => below(items, from, -1),
-      ArrowDown: () => below(items, from, 1),
-      Home: () => items[0],
-      End: () => items.at(-1),
-    }[event.key]?.();
-    if (!next) return;
-    event.preventDefault();
-    controls(next)[0].focus();
-  });
-  return list;
+const itemsOf = (list) => [...list.querySelectorAll("li")];
+const controlsOf = (item) => item.querySelectorAll("a[href], button, input");
+const stops = new WeakMap(); // the item that each list was left at
+
+function setStop(list) {
+  const items = itemsOf(list);
+  const stop =
+    items.find((item) => item === stops.get(list)) ??
+    items.find((item) => item.querySelector("[aria-current]")) ??
+    items[0];
+  for (const item of items) for (const control of controlsOf(item)) control.tabIndex = item === stop ? 0 : -1;
 }
+
+function move(event) {
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  const [items, from] = [itemsOf(event.currentTarget), event.target.closest("li")];
+  const next = {
+    ArrowLeft: () => items[items.indexOf(from) - 1] ?? from,
+    ArrowRight: () => items[items.indexOf(from) + 1] ?? from,
+    ArrowUp: () => below(items, from, -1),
+    ArrowDown: () => below(items, from, 1),
+    Home: () => items[0],
+    End: () => items.at(-1),
+  }[event.key]?.();
+  if (!next) return;
+  event.preventDefault();
+  controlsOf(next)[0].focus();
+}
+
+/** Attributes to add to a list's own. */
+export const ARROWS = {
+  drawn: setStop,
+  onkeydown: move,
+  onfocusin: (event) => stops.set(event.currentTarget, event.target.closest("li")),
+};

@@ -1,6 +1,6 @@
 // A photo's regions as a chart: a bar for each concept, and in it a piece for each region.
 
-import { withArrows } from "./arrows.js";
+import { ARROWS } from "./arrows.js";
 import { colourOf, nameOf } from "./concepts.js";
 import { h } from "./dom.js";
 import { percent, shown } from "./words.js";
@@ -11,23 +11,23 @@ export function regionBars(regions, chosen, linkTo, point) {
     const text = `${shown(label || concept || "unclassified")}${label ? " (label)" : ""}, ${percent(area)} of the photo`;
     const [enter, leave] = [() => point(region), () => point(null)];
     const attributes = {
-      id: `region-${region}`,
+      id: `piece-${region}`,
       href: linkTo(region),
-      class: label && "marked",
+      class: label ? "marked" : null,
       title: text,
       "aria-label": `Region ${region}: ${text}`,
       "aria-current": region === chosen && "true",
     };
     const pointing = { onpointerenter: enter, onfocus: enter, onpointerleave: leave, onblur: leave };
-    return h("li", { "--share": area / bars[0].share }, h("a", { ...attributes, ...pointing }));
+    return h("li", { key: region, "--share": area / bars[0].share }, h("a", { ...attributes, ...pointing }));
   };
   const bars = [...Map.groupBy(regions, nameOf)]
     .map(([name, own]) => ({ name, own, share: own.reduce((sum, { area }) => sum + area, 0) }))
     .sort((first, second) => second.share - first.share);
   const rows = bars.map(({ name, own, share }) => [
-    h("bdi", null, shown(name || "unclassified")),
-    h("small", null, percent(share)),
-    h("ul", { "--colour": colourOf(name) }, own.map(piece)),
+    h("bdi", { key: name }, shown(name || "unclassified")),
+    h("small", { key: name }, percent(share)),
+    h("ul", { key: name, "--colour": colourOf(name) }, own.map(piece)),
   ]);
-  return withArrows(h("div", { class: "bars", role: "group", "aria-label": "Its regions" }, rows));
+  return h("div", { class: "bars", role: "group", "aria-label": "Its regions", ...ARROWS }, rows);
 }

@@ -1,33 +1,40 @@
 // The store's concepts and their colours.
 
-import { ask } from "./api.js";
-import { h, put } from "./dom.js";
+import { h } from "./dom.js";
+import { pendingLabel } from "./labels.js";
+import { resource } from "./live.js";
 import { percent, shown } from "./words.js";
 
-let known = new Map();
+const listing = resource();
 
-export const concepts = () => [...known.values()];
-export const colourOf = (name) => known.get(name)?.colour ?? "#8c8c8c";
+/** The commonest first. */
+export const concepts = () => listing("api/concepts").data ?? [];
+export const colourOf = (name) => concepts().find((one) => one.name === name)?.colour ?? "#8c8c8c";
 export const nameOf = ({ label, concept }) => label || concept;
 export const swatch = (name) => h("span", { class: "swatch", "--colour": colourOf(name) });
 
-export async function loadConcepts(signal) {
-  known = new Map((await ask("api/concepts", { signal })).map((concept) => [concept.name, concept]));
-  put(
-    document.getElementById("concept-names"),
-    [...known.keys()].map((value) => h("option", { value })),
-  );
-}
+export const sortedNames = () =>
+  [...new Set([...concepts().map(({ name }) => name), "unknown"])].sort(new Intl.Collator("en").compare);
 
-/** A region's label, or else its prediction with the confidence. */
-export function naming({ label, concept, confidence }) {
-  const name = nameOf({ label, concept });
+export const conceptNames = () =>
+  h(
+    "datalist",
+    { id: "concept-names" },
+    sortedNames().map((value) => h("option", { key: value, value })),
+  );
+
+/** The label of a region or a box, or else its prediction with the confidence. */
+export function naming(item) {
+  const { label, concept, confidence } = item;
+  const pending = pendingLabel(item);
+  const name = pending || nameOf(item);
   const sure = concept && concept !== "unknown" && h("small", null, percent(confidence));
+  const note = label ? h("small", { class: "labelled" }, "label") : sure;
   return h(
     "span",
     { class: "naming" },
     swatch(name),
-    h("bdi", null, shown(name || "unclassified")),
-    label ? h("small", { class: "labelled" }, "label") : sure,
+    h("bdi", null, shown(name || (item.region == null ? "no label" : "unclassified"))),
+    pending === undefined ? note : h("small", null, "saving…"),
   );
 }

@@ -1,74 +1,103 @@
-// Show the view that the address names.
+// The frame of the page, and in it the view that the address names.
 //
-// A view is an async function of {id, params, signal}. It gives a title and an element, and perhaps `update`
-// (to follow new parameters in place), `focus`, or `awaited` (to be drawn again until the store has photos).
+// A view is made once for its path, and holds its own state. It is a function from the address's parameters
+// to a title and a description of its content, and is called again after every change.
 
-import { acceptLink } from "./api.js";
 import { browse } from "./browse.js";
-import { loadConcepts } from "./concepts.js";
-import { keepingFocus, put } from "./dom.js";
-import { obstacle } from "./obstacles.js";
+import { conceptNames } from "./concepts.js";
+import { copies } from "./copies.js";
+import { h, mount, notice } from "./dom.js";
+import { unsaved } from "./labels.js";
+import { isLocked, live, poll } from "./live.js";
+import { noStoreYet, tokenView } from "./obstacles.js";
 import { photo } from "./photo.js";
-import { here } from "./route.js";
-import { status } from "./status.js";
+import { followAddress, here, settlePlace } from "./route.js";
+import { problems, status } from "./status.js";
 import { teach } from "./teach.js";
-import { acceptUploads, upload } from "./upload.js";
+import { toasts } from "./toast.js";
+import { dropVeil, upload, uploadButton } from "./upload.js";
+import { count, prose } from "./words.js";
 
-const VIEWS = new Map(Object.entries({ browse, photo, upload, teach, status }));
-const RETRY = 2000;
-const main = document.querySelector("main");
-const left = new Map(); // where the user was in each entry of the history
-let current = { life: new AbortController() };
-let pending = null;
+const VIEWS = new Map(Object.entries({ "": browse, photo, upload, copies, teach, status }));
+const KEPT_VIEWS = 12; // so that Back finds a selection as it was left
+const views = new Map();
 
-async function build(name, context) {
-  try {
-    if (!VIEWS.has(name) || !/^\d*$/.test(context.id)) throw new Error("There is no such page.");
-    await loadConcepts(context.signal);
-    return await VIEWS.get(name)(context);
-  } catch (error) {
-    return obstacle(error);
-  }
-}
-
-async function show({ afresh = false } = {}) {
-  if (location.hash.startsWith("#token=")) {
-    await acceptLink();
-    afresh = true;
-  }
+function currentView() {
   const { path, params } = here();
-  if (!history.state) history.replaceState(Math.random(), "");
-  left.set(current.entry, { top: scrollY, focused: document.activeElement.id });
-  pending?.abort();
-  if (!afresh && path === current.path && current.update) {
-    main.ariaBusy = false;
-    current.entry = history.state;
-    return current.update(params);
+  const [, name, id = ""] = path.split("/");
+  if (isLocked()) {
+    views.clear();
+    return tokenView();
   }
-  const life = (pending = new AbortController());
-  const [, section, id = ""] = path.split("/");
-  const name = section || "browse";
-  main.ariaBusy = !afresh;
-  const view = await build(name, { id, params, signal: life.signal });
-  if (life.signal.aborted) return;
-  current.life.abort();
-  const isFirst = !current.path;
-  current = { ...view, path, life, entry: history.state };
-  pending = null;
-  document.title = `${view.title} · texstore`;
-  for (const tab of document.querySelectorAll("[data-section]"))
-    tab.ariaCurrent = tab.dataset.section === name ? "page" : null;
-  keepingFocus(() => put(main, view.element), main);
-  main.ariaBusy = false;
-  const before = isFirst ? null : left.get(current.entry);
-  (view.focus ?? document.getElementById(before?.focused))?.focus({ preventScroll: true });
-  scrollTo(0, before?.top ?? 0);
-  if (view.awaited) setTimeout(() => life.signal.aborted || show({ afresh: true }), RETRY);
+  if (live.store === undefined) return { title: "Loading" };
+  if (!live.store && name !== "status") return noStoreYet(problems());
+  if (!VIEWS.has(name) || !/^\d*$/.test(id))
+    return { title: "Error", content: notice("There is no such page", h("a", { href: "#/" }, "Browse")) };
+  const key = `${live.store} ${path}`;
+  const view = views.get(key) ?? VIEWS.get(name)(id);
+  views.delete(key);
+  views.set(key, view);
+  if (views.size > KEPT_VIEWS) views.delete(views.keys().next().value);
+  return { ...view(params), key };
 }
 
-history.scrollRestoration = "manual";
-document.getElementById("skip").onclick = () => main.focus();
-addEventListener("hashchange", () => show());
-addEventListener("redraw", () => show({ afresh: true }));
-acceptUploads();
-show();
+function topBar(isOpen) {
+  const tab = (path, ...content) =>
+    h("a", { href: `#${path}`, "aria-current": here().path === path && "page" }, content);
+  const isTraining = live.retraining.state === "running";
+  const trouble = isOpen && problems().join("\n");
+  return h(
+    "header",
+    { class: "top" },
+    h(
+      "a",
+      { class: "brand", href: "#/", "aria-label": "texstore" },
+      h("img", { src: "page/icon.svg", alt: "" }),
+      h("span", null, "texstore"),
+    ),
+    h(
+      "nav",
+      { "aria-label": "Sections" },
+      tab("/", "Browse"),
+      tab("/teach", "Teach", isTraining && h("span", { class: "pulse", title: "Retraining" })),
+      tab("/status", "Status", trouble && h("span", { class: "alarm", title: trouble })),
+    ),
+    uploadButton(),
+  );
+}
+
+function banner() {
+  const waiting = unsaved() > 0 && ` ${count(unsaved(), "change")} to labels will be saved when it is back.`;
+  return h("p", { class: "banner", role: "alert" }, prose(live.error.message), live.error.passing && waiting);
+}
+
+function page() {
+  const { title, content, key } = currentView();
+  const isOpen = live.store !== undefined && !isLocked();
+  const skip = () => document.getElementById("main").focus();
+  document.title = `${title} · texstore`;
+  return h(
+    "body",
+    { drawn: settlePlace },
+    h("button", { class: "skip primary", onclick: skip }, "Skip to content"),
+    topBar(isOpen),
+    live.error && !isLocked() && banner(),
+    h("main", { id: "main", tabindex: -1 }, h("div", { key: key ?? title }, content)),
+    dropVeil(),
+    toasts(),
+    isOpen && live.store && conceptNames(),
+  );
+}
+
+// The first click of a double click may take its button away. The second must not act on what lay beneath.
+let clicked = null;
+function ignoreStrayClick(event) {
+  if (event.detail < 2 || clicked?.isConnected) return (clicked = event.target);
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+addEventListener("click", ignoreStrayClick, { capture: true });
+await followAddress();
+mount(document.body, page);
+poll();

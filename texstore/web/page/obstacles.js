@@ -1,45 +1,34 @@
 // Views for when the one that was asked for cannot be shown.
 
-import { ask, hasToken, keepToken } from "./api.js";
+import { hasToken, keepToken } from "./api.js";
 import { form, h, notice } from "./dom.js";
-import { redraw } from "./route.js";
-import { prose } from "./words.js";
+import { poll } from "./live.js";
+import { prose, shown } from "./words.js";
 
-function tokenView() {
+export function tokenView() {
+  const enter = ({ elements: { token } }) => {
+    keepToken(token.value.trim());
+    token.value = "";
+    poll();
+  };
   const input = h("input", {
     id: "token",
     type: "password",
     "aria-label": "Token",
     required: true,
     pattern: "\\s*[!-~]+\\s*",
+    drawn: (element) => element.isConnected || queueMicrotask(() => element.focus()),
   });
-  const enter = () => {
-    keepToken(input.value.trim());
-    redraw();
-  };
   const text = hasToken()
     ? "That token is not right. Open the link that `texstore serve` printed, or try again."
     : "Open the link that `texstore serve` printed, or enter its token.";
-  const element = notice("This store needs a token", prose(text));
-  element.append(form({ class: "row" }, enter, input, h("button", { class: "primary" }, "Open")));
-  return { title: "Token", element, focus: input };
+  const entry = form({ class: "row" }, enter, input, h("button", { class: "primary" }, "Open"));
+  return { title: "Token", content: notice("This store needs a token", prose(text), entry) };
 }
 
-export async function obstacle(error) {
-  if (error.status === 401) return tokenView();
-  if (error.status === 409 && !(await ask("health").catch(() => ({ store: true }))).store) {
-    const text =
-      "This page opens by itself once the first ingest has made it. If none is scheduled, run `texstore ingest PHOTOS`.";
-    return { title: "No store yet", element: notice("There is no store yet", prose(text)), awaited: true };
-  }
-  const element = notice("That did not work", prose(error.message));
-  element.append(
-    h(
-      "div",
-      { class: "row" },
-      h("button", { onclick: redraw }, "Try again"),
-      h("a", { href: "#/" }, "Browse all photos"),
-    ),
-  );
-  return { title: "Error", element };
+export function noStoreYet(problems) {
+  const text =
+    "This page opens by itself once the first ingest has made it. If none is scheduled, run `texstore ingest PHOTOS`.";
+  const reasons = problems.map((problem) => h("p", { class: "bad" }, prose(shown(problem))));
+  return { title: "No store yet", content: notice("There is no store yet", prose(text), reasons) };
 }

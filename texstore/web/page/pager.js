@@ -4,28 +4,28 @@ import { h } from "./dom.js";
 import { amended } from "./route.js";
 import { number } from "./words.js";
 
-export const PAGE = 60;
+const PAGE = 60;
 
-const pageOf = (params) => Math.max(1, parseInt(params.get("page")) || 1);
+export const paging = (params, name = "offset") => ({
+  offset: Math.max(0, parseInt(params.get(name)) || 0),
+  limit: PAGE,
+});
 
-export const paging = (params) => ({ offset: (pageOf(params) - 1) * PAGE, limit: PAGE });
-
-export function pager(params, total) {
-  const [page, last] = [pageOf(params), Math.max(1, Math.ceil(total / PAGE))];
-  if (last === 1 && page === 1) return null;
-  const step = (text, to) => {
-    const open = to >= 1 && to <= last;
-    return h(
-      "a",
-      { class: "button", href: open && amended({ page: to }), "aria-disabled": !open && "true" },
-      text,
-    );
+/** `name` is the parameter that holds the offset, for a view with several lists. */
+export function pager(params, total, name = "offset") {
+  const { offset } = paging(params, name);
+  if (total == null || (!offset && total <= PAGE)) return null;
+  const step = (text, to, isOpen) => {
+    const href = isOpen && amended({ offset: params.get("offset"), [name]: Math.max(0, to) || null });
+    return h("a", { class: "button", href, "aria-disabled": !isOpen && "true" }, text);
   };
+  const range =
+    offset < total ? `${number(offset + 1)} to ${number(Math.min(total, offset + PAGE))}` : "None";
   return h(
     "nav",
     { class: "pager", "aria-label": "Pages" },
-    step("Previous", Math.min(page - 1, last)),
-    h("span", null, `Page ${number(page)} of ${number(last)}`),
-    step("Next", page + 1),
+    step("Previous", Math.min(offset, total) - PAGE, offset > 0),
+    h("span", null, `${range} of ${number(total)}`),
+    step("Next", offset + PAGE, offset + PAGE < total),
   );
 }

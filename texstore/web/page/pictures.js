@@ -1,40 +1,56 @@
 // Fetch pictures as they near the screen. A plain `src` could not carry the token, nor say why it failed.
 
-import { call } from "./api.js";
+import { call, cutOff } from "./api.js";
 import { h } from "./dom.js";
-import { prose } from "./words.js";
 
-const loads = new WeakMap();
 const watcher = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      loads.get(target)();
-    }
-  },
+  (entries) => entries.forEach(({ target, isIntersecting }) => isIntersecting && target.load()),
   { rootMargin: "400px" },
 );
 
-export async function showBlob(image, blob) {
-  image.src = URL.createObjectURL(blob);
-  await new Promise((done) => (image.onload = image.onerror = done));
-  URL.revokeObjectURL(image.src);
-  image.classList.add("loaded");
-}
+/** It shows its last picture until the next one is there. */
+class LazyPicture extends HTMLElement {
+  static observedAttributes = ["src"];
+  #flight = null;
 
-export function picture(path, alt, signal) {
-  const image = h("img", { class: "picture", alt, draggable: "false" });
-  loads.set(image, async () => {
+  attributeChangedCallback() {
+    this.disconnectedCallback();
+    watcher.observe(this);
+  }
+  connectedCallback() {
+    if (this.shown !== this.getAttribute("src")) watcher.observe(this);
+  }
+  disconnectedCallback() {
+    this.#flight?.abort();
+    watcher.unobserve(this);
+  }
+
+  async load() {
+    this.disconnectedCallback();
+    const [path, { signal }] = [this.getAttribute("src"), (this.#flight = new AbortController())];
     try {
-      await showBlob(image, await (await call(path, { signal, priority: "low" })).blob());
+      const response = await call(path, { body: this.body, signal, priority: "low" });
+      const image = Object.assign(new Image(), { className: "picture", draggable: false });
+      image.src = URL.createObjectURL(await response.blob().catch(cutOff));
+      await new Promise((done) => (image.onload = image.onerror = done));
+      URL.revokeObjectURL(image.src);
+      if (signal.aborted) return;
+      image.alt = this.getAttribute("alt");
+      this.replaceChildren(image);
+      this.shown = path;
     } catch (error) {
       if (signal.aborted) return;
-      image.replaceWith(
-        h("span", { class: "lost", title: error.message }, h("span", null, prose(error.message))),
+      if (error.passing)
+        return addEventListener("polled", () => watcher.observe(this), { once: true, signal });
+      const text = error.message.replaceAll("`", "");
+      this.replaceChildren(
+        Object.assign(document.createElement("span"), { className: "lost", textContent: text }),
       );
     }
-  });
-  watcher.observe(image);
-  signal.addEventListener("abort", () => watcher.unobserve(image));
-  return image;
+  }
 }
+customElements.define("lazy-picture", LazyPicture);
+
+/** `body` is an uploaded photo to have drawn. */
+export const picture = (src, alt, body) =>
+  h("lazy-picture", { src, alt, drawn: (element) => (element.body = body) });

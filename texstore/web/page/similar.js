@@ -1,68 +1,98 @@
-// The regions that are like an example, with the controls of the search.
+// What is like an example, with the controls of the search.
 
-import { regionCards } from "./cards.js";
+import { cardGrid } from "./cards.js";
 import { concepts } from "./concepts.js";
-import { h, keepingFocus, notice, put } from "./dom.js";
-import { choice, filterControls, readFilters } from "./filters.js";
-import { amended, go, link } from "./route.js";
-import { prose } from "./words.js";
+import { choice, h, notice } from "./dom.js";
+import { filterPanel, readFilters } from "./filters.js";
+import { failure, resource } from "./live.js";
+import { amended, go } from "./route.js";
+import { count, shown } from "./words.js";
 
 const SIZES = [12, 24, 48, 96, 240].map((size) => [String(size), `${size} nearest`]);
+const COMMON = {
+  texture: ["Texture", "Surfaces that look alike"],
+  concept: ["Concept", "What the model takes for alike"],
+  photo: ["Photo", "Copies of the whole photo, and similar photos"],
+};
+const sets = resource();
 
 function comparison(by) {
-  const option = (value, text, title, disabled) => {
-    const onchange = () => go(amended({ by: value }));
+  const names = sets("api/search/sets").data?.map(({ name }) => name) ?? [];
+  const isClassified = concepts().some(({ predicted }) => predicted);
+  const choose = (by) => go(amended({ by }));
+  const option = ([name, [text, title]]) => {
+    const disabled = name === "concept" && !isClassified;
     const input = h("input", {
       type: "radio",
       name: "by",
-      id: `by-${value}`,
-      checked: by === value,
+      checked: by === name,
       disabled,
-      onchange,
+      onclick: () => choose(name),
     });
-    return h("label", { title }, input, text);
+    return h("label", { title: disabled ? "Classify the store first" : title }, input, text);
   };
-  const modelless = !concepts().some((concept) => concept.predicted);
-  return h(
-    "div",
-    { class: "segments", role: "radiogroup", "aria-label": "Compare by" },
-    option("texture", "Texture", "Surfaces that look alike"),
-    option(
-      "concept",
-      "Concept",
-      modelless ? "Classify the store first" : "What the model takes for alike",
-      modelless,
+  const others = names.filter((name) => !Object.hasOwn(COMMON, name)).map((name) => [name, shown(name)]);
+  const other = Object.hasOwn(COMMON, by) ? "" : by;
+  return [
+    h(
+      "div",
+      { class: "segments", role: "radiogroup", "aria-label": "Compare by" },
+      Object.entries(COMMON).map(option),
     ),
-  );
+    others.length > 0 &&
+      choice({ "aria-label": "Another feature set" }, [["", "Other…"], ...others], other, choose),
+  ];
 }
 
-/** `find(example, options, signal)` does the search. */
-export function similarPanel(find, viewSignal) {
-  const element = h("section", { class: "similar", "aria-label": "Similar regions" });
-  let search = new AbortController();
-  viewSignal.addEventListener("abort", () => search.abort());
+/**
+ * Make a panel. `find(options, held)` gives the state of a search, whose data has the `hits`.
+ * Drawing gives that state, the panel, and a button that leads to it on a narrow screen.
+ */
+export function similarPanel() {
+  const [grid, filters] = [cardGrid(), filterPanel()];
 
-  async function show(example, params) {
-    search.abort();
-    const { signal } = (search = new AbortController());
-    const options = { by: params.get("by") ?? "texture", k: params.get("k") ?? "24", ...readFilters(params) };
-    element.ariaBusy = true;
-    const hits = await find(example, options, signal).catch((error) => error);
-    if (signal.aborted) return;
-    const linkTo = ({ image, region }) => link(`/photo/${image}`, { region, ...options });
-    const [results, selectAll] =
-      hits instanceof Error
-        ? [notice("That search did not work", prose(hits.message))]
-        : hits.length
-          ? regionCards(hits, linkTo, signal)
-          : [notice("No region matches", "Clear a filter to see more.")];
-    const [filterButton, filterPanel] = filterControls(params);
-    const onchange = (event) => go(amended({ k: event.target.value }));
-    const size = choice({ id: "size", "aria-label": "How many results", onchange }, SIZES, options.k);
-    const heading = h("header", { class: "heading" }, h("h2", null, "Similar by"), comparison(options.by));
-    heading.append(put(h("div", { class: "row" }), size, filterButton, selectAll));
-    keepingFocus(() => put(element, heading, filterPanel, results), document.getElementById("show-filters"));
-    element.ariaBusy = false;
-  }
-  return { element, show };
+  return (params, find) => {
+    const [by, k, isCrowded] = [params.get("by") ?? "texture", params.get("k") ?? "24", params.has("all")];
+    const options = { by, k, ...readFilters(params) };
+    // While something is selected, a commit must not move the cards.
+    const found = find({ ...options, per_photo: isCrowded ? null : 1 }, grid.hasSelection());
+    const hits = found.data?.hits;
+    grid.fill(hits ?? [], found.key);
+    const [filterButton, panel] = filters(params);
+    const onclick = () => go(amended({ all: isCrowded ? null : 1 }));
+    const section = h(
+      "section",
+      { class: "similar results", "aria-label": "Similar regions", "aria-busy": String(found.busy) },
+      h(
+        "header",
+        { class: "heading" },
+        h("h2", null, "Similar by"),
+        comparison(by),
+        h(
+          "div",
+          { class: "row" },
+          h(
+            "label",
+            { class: "check" },
+            h("input", { type: "checkbox", checked: !isCrowded, onclick }),
+            "One a photo",
+          ),
+          choice({ "aria-label": "How many results" }, SIZES, k, (k) => go(amended({ k }))),
+          filterButton,
+          grid.selectAll(),
+        ),
+      ),
+      panel,
+      failure(found, "That search did not work"),
+      hits?.length === 0 && notice("Nothing matches", "Clear a filter to see more."),
+      grid.draw({ ...options, all: params.get("all") }),
+    );
+    const outcome = found.busy ? "Searching…" : hits ? count(hits.length, "result") : "The search failed";
+    const reach = () => document.querySelector(".similar").scrollIntoView();
+    return {
+      found,
+      section,
+      pointer: h("button", { class: "primary narrow onward", onclick: reach }, `${outcome} ↓`),
+    };
+  };
 }

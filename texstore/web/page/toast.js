@@ -1,26 +1,36 @@
 // One short message at a time, with perhaps an action.
 
-import { h, put } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { prose } from "./words.js";
 
 const SECONDS = 12;
-const holder = document.getElementById("toasts");
-let timer;
+let [message, timer] = [null, null];
+
+function dismiss() {
+  message = null;
+  redraw();
+}
 
 function expire() {
-  if (holder.matches(":hover, :focus-within")) timer = setTimeout(expire, 1000);
-  else put(holder);
+  if (document.querySelector(".toast:is(:hover, :focus-within)")) timer = setTimeout(expire, 1000);
+  else dismiss();
 }
-
-holder.onclick = (event) => event.target.matches("a, .close") && put(holder);
 
 export function toast(text, ...actions) {
-  const close = h("button", { class: "close", "aria-label": "Dismiss" }, "×");
-  put(holder, h("div", { class: "toast" }, h("span", null, prose(text)), actions, close));
+  message = [h("span", null, prose(text)), actions];
   clearTimeout(timer);
   timer = setTimeout(expire, SECONDS * 1000);
+  redraw();
 }
 
-export function complain(error) {
-  if (error.name !== "AbortError") toast(error.message);
+export const complain = (error) => toast(error.message);
+
+export function toasts() {
+  const onclick = (event) => event.target.matches("a, .close") && dismiss();
+  const close = h("button", { class: "close", "aria-label": "Dismiss" }, "×");
+  return h(
+    "div",
+    { class: "toasts", role: "status", onclick },
+    message && h("div", { class: "toast" }, message, close),
+  );
 }
