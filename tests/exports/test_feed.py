@@ -242,6 +242,20 @@ def test_each_step_lists_its_own_rows_and_no_others(store, ingest, scheduler):
     assert follow() == (1, 3, 20)
 
 
+def test_patch_predictions_are_followed(store, scheduler):
+    mirror = Mirror(store)
+    whole = mirror.follow()
+    texstore.train(store, on="patches", scheduler=scheduler)
+    texstore.classify(store, min_confidence=0, scheduler=scheduler)
+    assert mirror.follow()["patches"] == whole["patches"]
+    named = sum(
+        row["concept"] not in ("", "unknown") and row["confidence"] < 1
+        for row in mirror.tables["patches"].values()
+    )
+    texstore.classify(store, min_confidence=1, scheduler=scheduler)
+    assert mirror.follow()["patches"] == named > 0
+
+
 def test_only_the_touched_images_rows_are_read(store, monkeypatch):
     before = texstore.open(store)
     before.label(1, "fog")

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 import texstore
 from texstore.errors import TexstoreError
 from texstore.flows.watch import Watch
-from texstore.web import browse, images, outlines, pictures, search, state, suggest, teaching
+from texstore.web import browse, changes, images, outlines, pictures, search, state, suggest, teaching
 from texstore.web.activity import Monitor
 from texstore.web.guards import Guards, Problem, explain_error
 from texstore.web.reference import describe_fields, render_reference
@@ -69,7 +69,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (search, browse, images, outlines, pictures, teaching, suggest, state):
+    for module in (search, browse, images, outlines, pictures, teaching, suggest, changes, state):
         app.include_router(module.router)
     app.include_router(images.features)
     for kind in (TexstoreError, RequestValidationError, HTTPException, ClientDisconnect):
