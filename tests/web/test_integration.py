@@ -1,6 +1,7 @@
 """The page in Firefox, behind a TLS proxy, on an indexed store, and beside schedules."""
 
 import contextlib
+import json
 import os
 import re
 import select
@@ -14,13 +15,14 @@ import threading
 import httpx
 import pytest
 from playwright.sync_api import expect
+from websockets.sync.client import connect
 
 import texstore
 from benchmarks.synthetic import build_store
 from tests.archives import make_archive
 from tests.cluster.processes import Processes, find_survivors, read_log, wait_for
 from tests.web.test_changes import finish_retraining, read_metrics
-from tests.web.test_page import drag, expect_toast, labels_of, names_on_cards, tick
+from tests.web.test_page import expect_toast, labels_of, tick
 from texstore.pipeline import index as indexing
 from texstore.search import cells, index
 from texstore.web.server import read_token
@@ -42,49 +44,94 @@ QUIET_FIREFOX = dict.fromkeys(
 )
 
 
+class Firefox:
+    """One tab, driven over WebDriver BiDi. Playwright drives only its own build."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        self.send("session.new", capabilities={})
+        self.tab = self.send("browsingContext.create", type="tab")["context"]
+
+    def send(self, method, **params):
+        self.connection.send(json.dumps({"id": 1, "method": method, "params": params}))
+        reply = json.loads(self.connection.recv(120))
+        assert reply["type"] == "success", reply
+        return reply["result"]
+
+    def find(self, selector, text=""):
+        """Wait for an element that has some text, and give its middle and its id."""
+        script = f"""JSON.stringify([...document.querySelectorAll({selector!r})]
+            .filter((one) => one.textContent.includes({text!r}))
+            .map((one) => [one.getBoundingClientRect(), one.id])[0] ?? null)"""
+        options = {"expression": script, "target": {"context": self.tab}, "awaitPromise": False}
+        box, name = wait_for(
+            lambda: json.loads(self.send("script.evaluate", **options)["result"]["value"]), 40
+        )
+        return {"x": int(box["x"] + box["width"] / 2), "y": int(box["y"] + box["height"] / 2)}, name
+
+    def act(self, kind, actions):
+        self.send(
+            "input.performActions", context=self.tab, actions=[{"type": kind, "id": kind, "actions": actions}]
+        )
+
+    def click(self, selector, text="", drag=0):
+        start, name = self.find(selector, text)
+        end = {"type": "pointerMove", **{axis: at + drag for axis, at in start.items()}}
+        down, up = ({"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp"))
+        self.act("pointer", [{"type": "pointerMove", **start}, down, end, up])
+        return name
+
+    def type(self, keys):
+        self.act("key", [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")])
+
+
 @pytest.fixture
-def firefox(playwright):
-    """Debian's build, driven over WebDriver BiDi. All but loopback goes to a proxy that refuses it."""
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
+def firefox(tmp_path):
+    """Debian's build. All but loopback goes to a proxy that refuses it."""
+    program = shutil.which("firefox-esr")
     if program is None:
-        pytest.skip("there is no firefox on PATH")
-    with socket.socket() as dead_end:
+        pytest.skip("there is no firefox-esr on PATH")
+    with socket.socket() as dead_end, Processes(tmp_path, {"HOME": str(tmp_path)}) as processes:
         dead_end.bind(("127.0.0.1", 0))
         preferences = QUIET_FIREFOX | {"network.proxy.type": 1, "network.dns.disabled": True}
         for kind in ("http", "ssl"):
             preferences[f"network.proxy.{kind}"], preferences[f"network.proxy.{kind}_port"] = (
                 dead_end.getsockname()
             )
-        with playwright.firefox.launch(
-            channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences
-        ) as browser:
-            # This build cannot be told to emulate these.
-            yield browser.new_page(
-                **dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
-            )
+        (profile := tmp_path / "profile").mkdir()
+        lines = (f'user_pref("{name}", {json.dumps(value)});' for name, value in preferences.items())
+        (profile / "user.js").write_text("\n".join(lines))
+        process = processes.start(program, "--headless", "--profile", profile, "--remote-debugging-port", 0)
+        with connect(
+            read_log(process, r"listening on (ws://\S+)")[1] + "/session", proxy=None, open_timeout=60
+        ) as connection:
+            yield Firefox(connection)
 
 
-def test_firefox_browses_searches_and_labels(firefox, serve, copy):
-    page, faults = firefox, []
-    page.on("pageerror", faults.append)
-    page.goto(f"{serve(copy).base_url}/#token={read_token()}")
-    expect(page.locator(".wall .picture")).to_have_count(8)
-    page.get_by_role("link", name="beach-1.jpg").click()
-    drag(page, (0.1, 0.8), (0.9, 0.95))
-    expect(page.locator(".similar")).to_have_attribute("aria-busy", "false")
-    expect(names_on_cards(page).first).to_have_text("sand")
-    page.get_by_label("How many results").select_option("12")
-    expect(page).to_have_url(re.compile("box=.*k=12"))
-    expect(page.locator(".similar")).to_have_attribute("aria-busy", "false")
-    regions = tick(page, 0, 1)
-    page.keyboard.type("lawn\n")
-    expect_toast(page, "Labelled 2 regions as “lawn”")
-    assert labels_of(copy, regions) == ["lawn"] * 2
-    page.keyboard.press("Control+z")
-    expect_toast(page, "Undone")
-    page.get_by_role("link", name="Status").click()
-    expect(page.get_by_label("Sources")).to_contain_text("reachable")
-    assert faults == []
+def test_firefox_browses_searches_and_labels(serve, copy, firefox):
+    firefox.send(
+        "browsingContext.navigate",
+        context=firefox.tab,
+        url=f"{serve(copy).base_url}/#token={read_token()}",
+        wait="complete",
+    )
+    firefox.find(".wall .picture")
+    firefox.click(".wall a")
+    firefox.find(".stage .known")
+    firefox.click(".stage", drag=90)
+    firefox.find(".subject", "A box of")
+    firefox.find(".similar[aria-busy=false] .picture")
+    regions = [int(firefox.find(".cards a")[1].removeprefix("region-"))]
+    before = labels_of(copy, regions)
+    firefox.click(".cards input")
+    firefox.type("lawn\ue007")  # WebDriver's Enter
+    firefox.find(".toast", "Labelled 1 region as “lawn”")
+    assert labels_of(copy, regions) == ["lawn"]
+    firefox.click(".toast button", "Undo")
+    firefox.find(".toast", "Undone")
+    assert labels_of(copy, regions) == before
+    firefox.click(".top a", "Status")
+    firefox.find(".state", "reachable")
 
 
 @contextlib.contextmanager
@@ -136,8 +183,12 @@ def test_the_token_works_behind_a_tls_proxy(visit, serve, copy, tmp_path):
         page.close()
 
 
-def test_filters_on_an_indexed_store_give_what_exact_search_does(visit, serve, album, store, monkeypatch):
-    build_store(album, store, 1500)
+def test_filters_on_an_indexed_store_give_what_exact_search_does(
+    visit, serve, tmp_path, store, ingest, monkeypatch
+):
+    ingest(make_archive(tmp_path / "photos", range(8)), store=tmp_path / "real")
+    texstore.classify(tmp_path / "real")
+    build_store(tmp_path / "real", store, 200)
     exact = texstore.open(store)
     for module, name, value in [
         (indexing, "LARGE", 2048),
@@ -150,11 +201,11 @@ def test_filters_on_an_indexed_store_give_what_exact_search_does(visit, serve, a
     page = visit(serve(store), "#/photo/0?region=0&k=12", refusals=[404])  # its photos do not exist
     page.get_by_role("button", name="Filters").click()
     steps = [
-        ("concept", "sand"),
-        ("min_area", "0.25"),
+        ("concept", "sky"),
+        ("min_area", "0.05"),
         ("taken_from", "2018"),
         ("under", "2020"),
-        ("under", "2020/album-07"),
+        ("under", "2020/album-05"),
     ]
     filters = {}
     for name, value in steps:

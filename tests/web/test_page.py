@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import texstore
 from tests.archives import make_archive, make_beach, save
 from texstore.models import load_starter
+from texstore.store.fields import predicted_concepts
 
 MARKUP = '<img src=x onerror=alert(1)> & "50%": #1?'
 PATIENCE = 60_000
@@ -234,8 +235,8 @@ def test_teach_it_a_new_concept(visit, serve, tmp_path, store, ingest, scheduler
     page.get_by_role("link", name="See heather in 6 photos").click(timeout=PATIENCE)
     expect(page.locator(".wall .caption")).to_have_text([re.compile("heather")] * 6)
 
-    names = page.locator(".strip bdi").all_inner_texts()
-    assert {*names, "unknown"} == {*load_starter().concepts, "heather", "unknown"}
+    assert {"heather", "sky"} <= {*page.locator(".strip bdi").all_inner_texts()}
+    assert set(predicted_concepts(opened.refresh().snapshot)) == {*load_starter().concepts, "heather"}
     regions = opened.refresh().features(images=opened.images.image.values, fields=["label", "concept"])
     assert ((regions["concept"] == "heather") & (regions["label"] == "")).any(), (
         "it names unlabelled ones too"
@@ -321,6 +322,9 @@ def test_what_is_typed_after_ticking_is_the_label(visit, serve, copy):
         expect_toast(page, f"Labelled 2 regions as “{name}”")
         assert labels_of(copy, regions) == [name] * 2
 
+    tick(page, 4)
+    page.keyboard.type("never mind")
+    page.locator(".selection .close").click()
     regions = tick(page, 2)
     page.keyboard.type("ice")
     regions += tick(page, 3)

@@ -15,6 +15,7 @@ from texstore.search.copies import Copies
 from texstore.search.examples import largest_region
 from texstore.search.queries import Hit, Hits
 from texstore.search.spaces import CONCEPT
+from texstore.sources import locate
 from texstore.store.fields import name_dimension
 from texstore.store.status import count_lacking
 from texstore.web.service import (
@@ -105,9 +106,10 @@ def _as_query(store: Store, example: Example) -> queries.Query:
         return queries.Query(region=example.region, vector=example.vector)
     if example.box is None:
         return queries.Query(region=largest_region(store.snapshot, example.image))
-    if has_reduction(store.snapshot, example.image):
-        raise UsageError("This image is too large to search by a box in it. Search by one of its regions.")
-    data, _ = read_original(store.snapshot, example.image, list_copies(store.snapshot, example.image))
+    copies = list_copies(store.snapshot, example.image)
+    if has_reduction(store.snapshot, example.image):  # the search then takes that, and not the huge file
+        return queries.Query(like=locate(copies[0].root, copies[0].path), box=example.box)
+    data, _ = read_original(store.snapshot, example.image, copies)
     return queries.Query(like=data, box=example.box)
 
 

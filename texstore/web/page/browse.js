@@ -50,12 +50,13 @@ function conceptList(wanted, counts) {
       h("a", { class: "also", ...(isAddable && also) }, isAddable && "+"),
     );
   };
+  const present = concepts().filter(({ name, photos }) => photos || wanted.has(name));
   const all = h(
     "a",
     { id: "all-photos", href: containing([]), "aria-current": !wanted.size && "true" },
     "All photos",
   );
-  return h("ul", { class: "strip", ...ARROWS }, h("li", null, all), concepts().map(row));
+  return h("ul", { class: "strip", ...ARROWS }, h("li", null, all), present.map(row));
 }
 
 function unclassified() {

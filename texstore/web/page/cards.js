@@ -82,11 +82,13 @@ export function cardGrid() {
 
   function bar() {
     const chosen = [...selected.values()];
+    const entry = field(chosen, clear, () => selected.size || add(chosen));
+    if (!chosen.length) return null;
     return h(
       "div",
       { class: "selection", role: "group", "aria-label": "Label the selection" },
       h("b", { role: "status" }, `${number(chosen.length)} selected`),
-      field(chosen, clear, () => selected.size || add(chosen)),
+      entry,
       h("button", { class: "close", "aria-label": "Clear the selection", onclick: clear }, "×"),
     );
   }
@@ -126,7 +128,7 @@ export function cardGrid() {
           { class: "cards", "aria-label": "Regions", ...ARROWS },
           items.map((item) => card(item, options)),
         ),
-        selected.size > 0 && bar(),
+        bar(),
       ),
   };
 }

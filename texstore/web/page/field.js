@@ -10,6 +10,7 @@ export function labelForm(id) {
   let name = "";
 
   return (items, onSent, onRefused) => {
+    if (!items.length) name = ""; // it is not kept for the next selection
     async function send(concept) {
       const typed = name;
       name = "";
@@ -47,7 +48,7 @@ addEventListener("keydown", (event) => {
   const isLetter = /^(\S|Dead|Process)$/u.test(event.key);
   if (isLetter && !isTyping(event)) field.focus({ preventScroll: field.id === FIELDS[0] });
   // More may have been ticked after the name was typed.
-  if (event.key === "Enter" && field.value && event.target.closest(".cards")) {
+  if (event.key === "Enter" && field.id === FIELDS[0] && field.value && event.target.closest(".cards")) {
     event.preventDefault();
     field.form.requestSubmit();
   }
