@@ -106,7 +106,7 @@ class PatchSettings:
 
     def fit(self, concepts: Sequence[str], sums: PatchSums, scale: float) -> PatchClassifier:
         """Learn the concepts that have a patch. All get the same prior, whatever their samples' sizes."""
-        present = np.flatnonzero(sums.counts)
+        present = np.flatnonzero(sums.counts).tolist()
         counts = sums.counts[present]
         means = sums.values[present] / counts[:, None]
         covariances = sums.products[present] / counts[:, None, None] - means[:, :, None] * means[:, None]

@@ -95,7 +95,7 @@ class TextureMap:
             scores = np.pad(self.scores[:], [(0, 1), (0, 1), (0, 0)], mode="edge")
             for outcome in range(outcomes):
                 plane = Image.fromarray(scores[..., outcome].astype(np.float32))
-                out[..., outcome] = plane.resize((columns, rows), Image.Resampling.BILINEAR, box)
+                out[..., outcome] = np.asarray(plane.resize((columns, rows), Image.Resampling.BILINEAR, box))
         return out
 
     def _locate(self, shape: Sequence[int], side: int) -> list[np.ndarray]:

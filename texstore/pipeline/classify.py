@@ -26,6 +26,7 @@ from texstore.models import (
 from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
 from texstore.pipeline.patches import (
+    MapJob,
     Mapped,
     are_off_scale,
     fetch_model,
@@ -165,7 +166,8 @@ class Classification:
 
     def _map_patches(self, stop: int) -> None:
         """Store the patches' predictions, which the regions' are then pooled from."""
-        table, grid, tried = patch_predictions_table(self.model.id), self.model.grid, []
+        table, grid = patch_predictions_table(self.model.id), self.model.grid
+        tried: list[MapJob] = []
 
         def record(results: list[Mapped]) -> None:
             def attach(change: Change) -> int:

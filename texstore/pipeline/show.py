@@ -82,8 +82,8 @@ def show_photo(
     except NotReadyError:
         snapshot = None
     chosen = _load_model(snapshot, model)
-    thresholds = (min_confidence, snapshot and snapshot.manifest.min_confidence, chosen.threshold)
-    threshold = next(value for value in thresholds if value is not None)
+    kept = None if snapshot is None else snapshot.manifest.min_confidence
+    threshold = next(value for value in (min_confidence, kept, chosen.threshold) if value is not None)
     subject = _open_photo(snapshot, photo, chosen)
     decoded, layouts = subject.decoded, subject.layouts
     picture = Picture(decoded.pixels)
