@@ -68,7 +68,7 @@ def describe_photo(
     With `meanings`, the photo lies in images/ and its mask in masks/, and the mask's pieces are a view too.
     """
     pixels = decode(path.read_bytes(), path.name).pixels
-    digest = image_digest(*pixels.shape[1::-1], pixels)
+    digest = image_digest(pixels.shape[1], pixels.shape[0], pixels)
     if meanings is None:
         original = Photo(pixels, segment(Picture(pixels)).numbers.astype(np.uint8))
         table = np.eye(MOST_REGIONS, dtype=np.float32)

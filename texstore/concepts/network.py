@@ -66,8 +66,8 @@ class Network:
     @property
     def silent(self) -> tuple[str, ...]:
         """The concepts that it lists but had no labels of. They always score 0."""
-        taught = self.second[-1][:-1].any(axis=0)
-        return tuple(concept for concept, known in zip(self.concepts, taught, strict=False) if not known)
+        weights = self.second[-1][:-1]
+        return tuple(name for column, name in enumerate(self.concepts) if not weights[:, column].any())
 
     def predict(self, regions: Regions) -> np.ndarray:
         out = np.empty((len(regions), len(self.concepts)), np.float32)
