@@ -183,7 +183,7 @@ def test_the_token_works_behind_a_tls_proxy(visit, serve, copy, tmp_path):
         page.close()
 
 
-def test_filters_on_an_indexed_store_give_what_exact_search_does(
+def test_filters_on_an_indexed_store_find_what_exact_search_does(
     visit, serve, tmp_path, store, ingest, monkeypatch
 ):
     ingest(make_archive(tmp_path / "photos", range(8)), store=tmp_path / "real")
@@ -214,8 +214,11 @@ def test_filters_on_an_indexed_store_give_what_exact_search_does(
             field.fill(value),
             field.press("Enter"),
         )
-        hits = exact.search(region=0, k=12, per_photo=1, **filters)
-        assert hits
+        hits, wanted = (
+            one.search(region=0, k=12, per_photo=1, **filters) for one in (exact.refresh(), exact)
+        )
+        assert len(hits) == len(wanted) > 0
+        assert len({hit.region for hit in hits} & {hit.region for hit in wanted}) >= 0.9 * len(wanted)
         expect(page.locator(".cards .file")).to_have_text([os.path.basename(hit.path) for hit in hits])
 
 

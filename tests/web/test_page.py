@@ -502,6 +502,7 @@ def test_a_phone_drags_a_tall_box_and_is_shown_the_results(visit, client):
     for kind, down in (("touchStart", 0.1), ("touchMove", 0.4), ("touchMove", 0.9), ("touchEnd", None)):
         points = [dict(zip("xy", point_on_photo(page, 0.3 + down / 8, down), strict=True))] if down else []
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_timeout(120)  # a flick would start a fling, which swallows the next tap
     expect(page).to_have_url(re.compile(r"box=50%2C13%2C16%2C102"))
     onward = page.get_by_role("button", name="8 results")
     expect(onward).to_be_in_viewport(ratio=1)

@@ -116,7 +116,7 @@ def label_boxes(snapshot: Snapshot, boxes: Sequence[tuple[int, Sequence[int]]], 
     def edit(change: Change) -> int:
         base = change.base
         name = "" if concept is None else Spellings(base).check(concept)
-        shapes = [(image, *encode_shapes(draw_box(base, image, box), [1])) for image, box in boxes]
+        shapes = [(image, encode_shapes(draw_box(base, image, box), [1])[0]) for image, box in boxes]
         given = [make_statement(image, shape, as_concept(name), name, BOX, 0) for image, shape in shapes]
         replace_labels(change, [], dict.fromkeys(given), BOX)
         return base.version

@@ -83,7 +83,7 @@ class FailurePage(BaseModel):
 
 
 class Health(BaseModel):
-    status: Literal["ok"] = Field("ok", description="Anything else is an error reply")
+    status: Literal["ok"] = Field(default="ok", description="Anything else is an error reply")
     store: bool = Field(description="False until the first ingest has made the store")
 
 
@@ -120,8 +120,8 @@ def get_version(service: Served) -> Newest:
     """The newest version. It costs next to nothing, so poll this to follow the store."""
     retraining, snapshot = service.retrainer.progress, _find_snapshot(service)
     return Newest(
-        store=snapshot and snapshot.manifest.identity,
-        version=snapshot and snapshot.version,
+        store=snapshot.manifest.identity if snapshot else None,
+        version=snapshot.version if snapshot else None,
         retraining=retraining,
     )
 

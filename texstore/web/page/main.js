@@ -92,7 +92,7 @@ function page() {
 // The first click of a double click may take its button away. The second must not act on what lay beneath.
 let clicked = null;
 function ignoreStrayClick(event) {
-  if (event.detail < 2 || clicked?.isConnected) return (clicked = event.target);
+  if (event.detail < 2 || !clicked || clicked.isConnected) return (clicked = event.target);
   event.preventDefault();
   event.stopPropagation();
 }

@@ -17,8 +17,8 @@ let isDragging = false;
 async function searchBy(file, entry) {
   if (!file) return;
   const name = `“${shown(file.name)}”`;
-  const start = file.slice(0, 1).arrayBuffer();
-  if (entry?.isDirectory || !(await start.catch(() => null)))
+  const read = () => file.slice(0, 1).arrayBuffer();
+  if (entry?.isDirectory || !(await read().catch(() => null)))
     return toast(
       `${name} is a folder, or cannot be read. Drop one photo to search by it; \`texstore ingest\` adds folders.`,
     );
