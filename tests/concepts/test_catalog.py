@@ -60,6 +60,6 @@ def test_wrong_catalogs_say_why(tmp_path, data, reason):
         load_catalog(tmp_path / "bad.toml")
 
 
-def test_a_missing_catalog_names_the_shipped_one():
-    with pytest.raises(InputError, match="or the name holiday"):
+def test_a_missing_catalog_names_the_shipped_ones():
+    with pytest.raises(InputError, match="or the name everyday or holiday"):
         load_catalog("holidays")
