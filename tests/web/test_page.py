@@ -554,7 +554,7 @@ def test_browse_by_date_and_folder_and_find_copies(visit, album_client, album):
     expect(page.locator("h1")).to_have_text("twin.jpg")
     expect(page.locator(".twins")).to_have_text("Also at photos/2015/beach-0.jpg")
     page.get_by_role("radio", name="Photo").check()
-    expect(page.locator(".cards li", has=page.locator(".flag")).first).to_contain_text("small.jpg")
+    expect(page.locator(".cards li:has(.flag) .file")).to_contain_text(["beach-0.jpg", "small.jpg"])
     page.get_by_label("Another feature set").select_option("scene")
     expect(page.locator(".flag")).to_have_count(0)
     expect(page.locator(".cards li")).to_have_count(24)
