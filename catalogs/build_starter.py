@@ -7,8 +7,6 @@ the labelled photos and label the others. Each starter then learns from all of t
 are never read, and with --hold-out neither are a quarter of the labelled everyday photos.
 """
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Bring models and a store together: find, check and keep models, and read the features that they take."""
 
-from __future__ import annotations
-
 import functools
 import os
 import shlex

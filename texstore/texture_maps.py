@@ -1,7 +1,5 @@
 """Read images' patches from a store as grids: their features, and the texture maps that a model made."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The one form that every kind of annotation is read into, and that travels to the workers."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Draw an annotation on its photo: shapes and masks become a region map. This runs on the workers."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import IO

@@ -1,7 +1,5 @@
 """The methods that a model can be trained by, and the feature set that each one's options ask for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

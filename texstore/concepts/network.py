@@ -4,8 +4,6 @@ The first guesses each region's concept from its own features. The second sees t
 the guesses for the region's neighbours and for the rest of its photo, and decides.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from itertools import pairwise

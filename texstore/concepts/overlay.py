@@ -1,7 +1,5 @@
 """Draw regions, their concepts and a legend over a photo."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 Everything here goes through a grid in bands of rows, so its memory does not grow with the picture's height.
 """
 
-from __future__ import annotations
-
 import colorsys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A picture's colour planes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from texstore.descriptors.compiled import kernel

@@ -4,8 +4,6 @@ The weights are facebook/dinov2-small's. They are rounded to 8 bits and put into
 PyTorch is not needed. They are downloaded when the set is first used, and never otherwise.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import math

@@ -1,7 +1,5 @@
 """How each wavelet feature set is computed from a picture. What several sets need is derived once."""
 
-from __future__ import annotations
-
 import numpy as np
 from PIL import Image
 

@@ -10,8 +10,6 @@ The last place holds a constant instead, and the whole has unit length. So a bla
 far from all others, and Euclidean and cosine distances rank alike.
 """
 
-from __future__ import annotations
-
 import itertools
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Compute sets of patches tile by tile, with the values that the whole plane would give."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Protocol

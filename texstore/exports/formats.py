@@ -1,7 +1,5 @@
 """Choose an export's format, and run it on one version of a store."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from pathlib import Path

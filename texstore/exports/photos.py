@@ -1,7 +1,5 @@
 """Export photo by photo: the named regions of each, as COCO annotations or as masks."""
 
-from __future__ import annotations
-
 import io
 import json
 import zlib

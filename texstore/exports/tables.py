@@ -1,7 +1,5 @@
 """Export the images, regions or patches as Parquet, Zarr or CSV, in batches of a bounded size."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

@@ -1,7 +1,5 @@
 """Where an export or another output goes. It appears whole or not at all, and only replaces its own kind."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

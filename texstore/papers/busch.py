@@ -1,7 +1,5 @@
 """Table 1 and Figure 2 of Busch et al.: logarithmic quantisation of wavelet coefficients."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Table III of Greve et al.: regions named by the wavelet standard deviation descriptor."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 from typing import Any

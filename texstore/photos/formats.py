@@ -4,8 +4,6 @@
 each format's class leaves that limit in place for everyone else, and exposes no other parser to the files.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import io

@@ -5,8 +5,6 @@ library, gives the same pixels as fast, and stops at the first warning. So a sou
 only one that draws a complaint is looked at again.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Read JPEG XL. imagecodecs gives only samples, so their size and meaning are read from the header here."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 

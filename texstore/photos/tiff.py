@@ -1,7 +1,5 @@
 """Read a TIFF, whole or piece by piece. Pillow takes the 8-bit kinds of photos, and tifffile the rest."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """Classify: score the regions that a model has not seen, and then let readers have its predictions."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time

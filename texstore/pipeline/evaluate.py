@@ -1,7 +1,5 @@
 """Evaluate: score a model, or a method, on labelled photos that it did not learn from."""
 
-from __future__ import annotations
-
 import base64
 import io
 import os

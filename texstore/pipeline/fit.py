@@ -1,7 +1,5 @@
 """Decide what a model learns from, fit it, and score it. Only sums and ids pass through the driver."""
 
-from __future__ import annotations
-
 import functools
 import json
 import operator

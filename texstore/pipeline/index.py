@@ -1,7 +1,5 @@
 """Bring a store's search index up to date."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

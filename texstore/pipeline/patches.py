@@ -4,8 +4,6 @@ A texture at another scale is another texture. So an image that was ingested at 
 is never judged by its stored patches: its photo is read again, and described at the model's scale.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging

@@ -4,8 +4,6 @@ A layout that is not its image's current one is never shown again. So the commit
 layout away settles any race with an ingest, and its rows can be blanked later, by this run or the next.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

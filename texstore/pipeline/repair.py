@@ -1,7 +1,5 @@
 """Repair: restore what has a copy, and compute the rest again. Ids, drawn regions and labels stay."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Mapping

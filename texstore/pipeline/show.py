@@ -1,7 +1,5 @@
 """Show: one photo with its regions' concepts or its texture map, whether or not a store has it."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Train: fit a model to the store's labels, score it on held-out photos, and make it the current one."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """Verify: check all that the newest version refers to, and name the photos that any damage concerns."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Collection, Iterator

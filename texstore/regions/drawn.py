@@ -4,8 +4,6 @@ Masks are handled as runs of equal values along their rows, so that pieces are c
 memory that grows with the outlines rather than with the area.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The words are little-endian uint32: height, width, each run's length in row orde
 All their first bytes come first, then their second bytes, and so on.
 """
 
-from __future__ import annotations
-
 import base64
 import zlib
 

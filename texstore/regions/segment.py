@@ -1,7 +1,5 @@
 """Automatic segmentation: superpixels on a small copy, merged, then enlarged along the photo's edges."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from texstore.descriptors.colour import planes

@@ -4,8 +4,6 @@ Points are kept as float16. That needs no trained range, which later photos coul
 enough that nothing has to be ranked again from the store.
 """
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Sequence

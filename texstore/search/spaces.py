@@ -1,7 +1,5 @@
 """The spaces in which regions are compared: that of a feature set, or a model's view of its sets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -7,8 +7,6 @@
 4. Points are scaled to length 1, so distances run from 0 to 2.
 """
 
-from __future__ import annotations
-
 import functools
 from importlib import resources
 from typing import NamedTuple

@@ -5,8 +5,6 @@ Those images' rows are then read in both versions, through the fields that reade
 new table, field or setting is covered unless it is named here as one that cannot matter.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass

@@ -1,7 +1,5 @@
 """Find damage: read every object of a part, past every cache, and test each chunk's checksum."""
 
-from __future__ import annotations
-
 import errno
 import json
 from collections.abc import Iterator

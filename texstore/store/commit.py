@@ -1,7 +1,5 @@
 """Commits: build the next manifest, and create it only if no other writer has."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import operator

@@ -3,8 +3,6 @@
 The xarray views, `Store.features`, the exports and the HTTP service all read through these.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Read the files table: which photos are current, and which one a path or an image means."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

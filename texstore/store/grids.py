@@ -1,7 +1,5 @@
 """One image's patches as a lazy, two-dimensional xarray Dataset."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

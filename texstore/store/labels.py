@@ -3,8 +3,6 @@
 Every image of a photo's history has its own row for each label that holds. `label_history` keeps it so.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any

@@ -4,8 +4,6 @@ Whatever else is lost can be computed again by the next ingest. So the store goe
 that is on disk, and then takes in every label that any part still holds.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Write parts again: small ones merged, or with some layouts' rows replaced. All rows keep their ids."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 

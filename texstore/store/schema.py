@@ -4,8 +4,6 @@ Rows are only ever added, and a row's id is its position in its table, so ids ar
 All of this, meanings included, is part of the format: `verify` compares each array's description with it.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
 from typing import IO, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a store holds, and the pins that keep a version of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

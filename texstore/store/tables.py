@@ -1,7 +1,5 @@
 """Read a manifest's tables by row id, across their parts."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

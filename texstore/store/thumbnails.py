@@ -3,8 +3,6 @@
 A picture's file is named after its image, so that it can be erased when the image leaves the store.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets

@@ -1,7 +1,5 @@
 """What changes with no commit: whether the sources can be reached, and how the scheduled runs go."""
 
-from __future__ import annotations
-
 import functools
 import threading
 import time

@@ -1,7 +1,5 @@
 """Put the routes, the page, the OpenAPI reference and the guards together."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import time

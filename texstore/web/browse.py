@@ -1,7 +1,5 @@
 """Routes: list photos by content or date, and count them by concept, month and folder."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from typing import Annotated, Literal

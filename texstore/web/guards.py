@@ -1,7 +1,5 @@
 """What every request must pass before it is read, and the replies that errors become."""
 
-from __future__ import annotations
-
 import hmac
 import ipaddress
 import json

@@ -1,7 +1,5 @@
 """Routes: one image with its regions, one region, and stored features in bulk."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime
 from typing import Annotated, Any, Literal

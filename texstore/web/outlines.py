@@ -1,7 +1,5 @@
 """Routes: the borders of a photo's regions, and of the areas that its concepts cover, as polygons."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any

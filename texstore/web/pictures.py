@@ -1,7 +1,5 @@
 """Routes: thumbnails and overlays. Only photos that are in the store are served, and only by id."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """Complete the OpenAPI description, and write the page at /docs from it."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Routes: search for similar regions and photos, and list copies."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response

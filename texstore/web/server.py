@@ -1,7 +1,5 @@
 """Run the HTTP service in a thread."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """What the routes share: the limits and types of their arguments, and the newest version of the store."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """Routes: status, the model in use, failed and missing photos, health and metrics."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 from datetime import UTC, datetime

@@ -1,7 +1,5 @@
 """Route: the regions that are most worth labelling next."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 import numpy as np

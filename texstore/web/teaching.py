@@ -1,7 +1,5 @@
 """Routes: labels, and retraining on them."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Annotated, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Backfill: compute the feature sets that images lack, keeping their regions and labels."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 

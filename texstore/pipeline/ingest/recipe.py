@@ -1,7 +1,5 @@
 """A store's recipe and feature sets: check what a run asks for against what the store has."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping

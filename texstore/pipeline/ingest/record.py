@@ -4,8 +4,6 @@ All of it is decided from the commit's base, so a photo that another writer has 
 neither lost nor recorded twice.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field

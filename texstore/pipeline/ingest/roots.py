@@ -1,7 +1,5 @@
 """Match the folders of a run to a store's roots, and judge whether their files are the same."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import posixpath

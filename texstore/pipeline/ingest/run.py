@@ -1,7 +1,5 @@
 """Ingest: scan, extract on the cluster wave by wave, and commit as the results come."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging
