@@ -19,7 +19,7 @@ from texstore.search.searcher import Searcher
 from texstore.store.changes import Changes, find_changes
 from texstore.store.fields import holding_regions, name_dimension, read_fields, row_fields
 from texstore.store.files import find_photo
-from texstore.store.label_history import label_regions, rename_concept
+from texstore.store.label_edits import label_regions, rename_concept
 from texstore.store.schema import PATCH
 from texstore.store.snapshot import Snapshot
 from texstore.store.status import (

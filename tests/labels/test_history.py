@@ -16,7 +16,7 @@ from texstore.pipeline.ingest.extract import take_reductions
 from texstore.regions.maps import encode_shapes
 from texstore.store import label_history
 from texstore.store.commit import commit
-from texstore.store.label_history import label_regions, undo_edit
+from texstore.store.label_edits import label_regions, undo_edit
 from texstore.store.labels import list_labels
 from texstore.store.likeness import Look, find_decoded_turn, find_turn
 

@@ -29,7 +29,7 @@ from texstore.errors import ConflictError
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.runner import Runner, using
 from texstore.store.cleanup import DAY, clean_up
-from texstore.store.label_history import label_regions, undo_edit
+from texstore.store.label_edits import label_regions, undo_edit
 
 NAMES = st.sampled_from(["a.png", "b.png", "sub/a.png", "sub/c.png"])
 BROKEN = 0

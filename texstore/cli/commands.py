@@ -209,7 +209,7 @@ def withdraw(
     label : id
         A label, such as an unplaced one.
     """
-    from texstore.store.label_history import withdraw_labels
+    from texstore.store.label_edits import withdraw_labels
     from texstore.store.labels import active_labels
 
     if bool(region) == bool(label):
@@ -233,7 +233,7 @@ def rename(old: str, new: str, *, store: str | None = None) -> Output:
     new : name
         Its new name, or another concept to merge it into.
     """
-    from texstore.store.label_history import rename_concept
+    from texstore.store.label_edits import rename_concept
 
     after, (name, count) = rename_concept(api.open(store).snapshot, old, new)
     line = f"Renamed {count_of(count, 'label')} to {name}. `texstore train` gives the model the new name."

@@ -35,10 +35,11 @@ from texstore.pipeline.examples import (
     split_for_patches,
     split_photos,
 )
-from texstore.pipeline.fit import NO_LABELS, fit_model, keep_usable, plan_training, score_model
+from texstore.pipeline.fit import fit_model, score_model
 from texstore.pipeline.patches import NO_SPLIT, AreaSplit, fetch_model
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.train import load_current
+from texstore.pipeline.training_plan import NO_LABELS, keep_usable, plan_training
 from texstore.reports import LISTED, count_of
 from texstore.store.snapshot import Snapshot
 

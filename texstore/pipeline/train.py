@@ -24,8 +24,9 @@ from texstore.pipeline.examples import (
     read_digests,
     sample_photos,
 )
-from texstore.pipeline.fit import fit_model, plan_training, score_model, take_fingerprint
+from texstore.pipeline.fit import fit_model, score_model, take_fingerprint
 from texstore.pipeline.runner import Runner
+from texstore.pipeline.training_plan import plan_training
 from texstore.reports import LISTED, count_of
 from texstore.store.commit import Change, commit, read_object
 from texstore.store.labels import active_labels

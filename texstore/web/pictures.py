@@ -18,7 +18,7 @@ from texstore.descriptors.picture import resize_map
 from texstore.errors import NotReadyError
 from texstore.originals import list_copies, read_picture
 from texstore.photos.decode import decode
-from texstore.store.label_history import draw_box
+from texstore.store.label_edits import draw_box
 from texstore.store.snapshot import Snapshot
 from texstore.store.thumbnails import read_thumbnail
 from texstore.texture_maps import read_map

@@ -11,7 +11,7 @@ from texstore.catalogs import Catalog, load_catalog
 from texstore.errors import NotFoundError, NotReadyError, TexstoreError, UsageError
 from texstore.models import load_stored_model
 from texstore.names import fold_name
-from texstore.store import label_history
+from texstore.store import label_edits
 from texstore.store.labels import active_labels, are_shown_boxes, name_labels
 from texstore.store.manifest import find_manifest
 from texstore.store.snapshot import Snapshot
@@ -140,9 +140,9 @@ def label_regions(labelling: Labelling, service: Served) -> LabelChange:
     with service.labelling:
         snapshot = service.live.newest().snapshot
         if regions:
-            edit = label_history.label_regions(snapshot, regions, concept, SOURCE)
+            edit = label_edits.label_regions(snapshot, regions, concept, SOURCE)
         else:
-            edit = label_history.label_boxes(
+            edit = label_edits.label_boxes(
                 snapshot, [(one.image, one.box) for one in labelling.boxes], concept
             )
     return _report(snapshot, edit, regions or None, concept)
@@ -154,7 +154,7 @@ def rename_concept(renaming: Renaming, service: Served) -> LabelChange:
     with service.labelling:
         snapshot = service.live.newest().snapshot
         if renaming.to is not None:
-            after, _ = label_history.rename_concept(snapshot, renaming.concept, renaming.to)
+            after, _ = label_edits.rename_concept(snapshot, renaming.concept, renaming.to)
         else:
             rows = active_labels(snapshot)
             rows = rows[
@@ -162,8 +162,8 @@ def rename_concept(renaming: Renaming, service: Served) -> LabelChange:
             ]
             if not len(rows):
                 raise NotFoundError(f"No label has the concept {renaming.concept!r}.")
-            after = label_history.withdraw_labels(snapshot, rows.tolist(), SOURCE)
-    edit = label_history.Edit(max(snapshot.version, after.version - 1), after)
+            after = label_edits.withdraw_labels(snapshot, rows.tolist(), SOURCE)
+    edit = label_edits.Edit(max(snapshot.version, after.version - 1), after)
     return _report(snapshot, edit, None, renaming.to)
 
 
@@ -173,12 +173,12 @@ def undo_labels(undoing: Undoing, service: Served) -> LabelChange:
     with service.labelling:
         snapshot = service.live.newest().snapshot
         until = min(undoing.version + 1, snapshot.version) if undoing.until is None else undoing.until
-        edit = label_history.undo_edit(snapshot, undoing.regions, undoing.version, until, SOURCE)
+        edit = label_edits.undo_edit(snapshot, undoing.regions, undoing.version, until, SOURCE)
     return _report(snapshot, edit, undoing.regions, None)
 
 
 def _report(
-    before: Snapshot, edit: label_history.Edit, regions: list[int] | None, concept: str | None
+    before: Snapshot, edit: label_edits.Edit, regions: list[int] | None, concept: str | None
 ) -> LabelChange:
     after = edit.after
     if before.version != edit.before:  # another writer came between
