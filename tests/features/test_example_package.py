@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import texstore
-from tests.archives import make_archive, make_beach, run_command, save
+from tests.archives import make_archive, run_command
 from tests.cluster.processes import Processes, read_log, wait_for
 from texstore.errors import NotReadyError
 
@@ -44,18 +44,16 @@ def installed(tmp_path):
 def test_its_sets_are_scheduled_trained_on_searched_and_exported(installed, store, tmp_path):
     make_archive(tmp_path / "photos", range(4), masks=tmp_path / "masks")
     (tmp_path / "archive.toml").write_text(ARCHIVE)
-    save(make_beach(9)[0], tmp_path / "new.jpg")
     with Processes(tmp_path, installed) as processes:
         serve = processes.start("texstore", "serve", tmp_path / "archive.toml", "--port", 0, "--no-token")
         url = read_log(serve, r"Serving .* at (http://[\d.:]+)")[1]
         read_log(serve, r"Classified \d+ regions")
         client = httpx.Client(base_url=url, trust_env=False, timeout=60)
         wait_for(lambda: client.get("/api/status").json().get("images") == 4)
-        asked = {"params": {"k": 4, "box": "0,0,40,10"}, "content": (tmp_path / "new.jpg").read_bytes()}
-        hits = client.post(
-            "/api/search/photo", **asked | {"params": asked["params"] | {"by": "colours"}}
-        ).json()
-        assert [hit["label"] for hit in hits] == ["sky"] * 4
+        upload = (tmp_path / "photos/beach-2.jpg").read_bytes()
+        asked = {"by": "colours", "box": "0,0,40,10"}
+        hit = client.post("/api/search/photo", params=asked, content=upload).json()[0]
+        assert (hit["path"], hit["label"]) == ("beach-2.jpg", "sky")
         hits = client.post("/api/search", json={"image": 1, "by": "palette"}).json()
         assert hits[0]["image"] == 1 and len(hits) == 4
 

@@ -55,9 +55,9 @@ def test_a_backfill_goes_on_past_a_poisonous_photo(tmp_path, store, ingest):
 def test_a_stopped_run_keeps_its_commits_and_leaves_no_process(tmp_path, store, ingest, stop):
     photos = make_archive(tmp_path / "photos", range(40), width=64, height=64)
     script = (
-        "import time, texstore.cli\nfrom texstore.pipeline import commits\n"
+        "import time, texstore.cli\nfrom texstore.pipeline import runner\n"
         "from texstore.pipeline.ingest import run as ingest\n"
-        "commits.SECONDS = 0\n"
+        "runner.SECONDS = 0\n"
         "tidy = ingest.tidy\n"
         "ingest.tidy = lambda *given: tidy(*given) if len(given) == 2 else time.sleep(600)\n"
         "texstore.cli.main()"
@@ -99,7 +99,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_the_store_whole(
     before = contents(store)
     room = iter(range(flushes))
 
-    def flush(path):
+    def flush(path, sync):
         if next(room, None) is None or "drafts" in path:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -101,6 +101,8 @@ class Archive(RuleBasedStateMachine):
             (self.folder / "photos" / old).replace(target)
             self.disk[new] = self.disk.pop(old)
             self.disk.pop(None, None)
+            if "/" in old and not any("/" in name for name in self.disk):
+                (self.folder / "photos" / "sub").rmdir()  # an empty folder may be an unmounted drive
         if scan:
             self.scan()
 

@@ -460,6 +460,7 @@ def test_filters_keep_what_is_typed_and_old_answers_lose(visit, album_client):
     expect(page.locator(".cards li")).to_have_count(12)
     page.keyboard.type("20")
     expect(folder).to_have_value("2020")
+    expect(page.locator("#folder-names option")).to_have_count(1)
     expect(page.locator("#folder-names option")).to_have_attribute("value", "photos/2020")
     page.keyboard.press("Enter")
     expect(page.locator(".cards li")).to_have_count(6)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
 
 from texstore.catalogs import Catalog
 from texstore.descriptors.picture import find_runs
@@ -83,6 +82,8 @@ class TextureMap:
 
     def resample(self, extent: tuple[int, int]) -> np.ndarray:
         """Give the probabilities of the grid that the same picture has at another size."""
+        from PIL import Image  # a search needs models, and should not wait for this
+
         height, width, outcomes = self.scores.shape
         rows, columns = extent[0] // self.grid, extent[1] // self.grid
         if extent == self.extent:
