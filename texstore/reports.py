@@ -66,7 +66,7 @@ def showing_progress(also: Progress | None = None) -> Iterator[None]:
         if rate:
             text += f"  {rate:,.1f}/s"
             text += "" if total is None else f"  {timedelta(seconds=round((total - done) / rate))} left"
-        if sys.stderr.isatty():
+        if bar or sys.stderr.isatty():  # a bar puts its own stream in the place of standard error
             bar = bar or _start_bar()
             bar.update(bar.task_ids[0], description=what, completed=done, total=total, text=text)
         elif now - logged > 10:

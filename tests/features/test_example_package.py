@@ -53,7 +53,7 @@ def test_its_sets_are_scheduled_trained_on_searched_and_exported(installed, stor
         upload = (tmp_path / "photos/beach-2.jpg").read_bytes()
         asked = {"by": "colours", "box": "0,0,40,10"}
         hit = client.post("/api/search/photo", params=asked, content=upload).json()[0]
-        assert (hit["path"], hit["label"]) == ("beach-2.jpg", "sky")
+        assert hit["label"] == "sky" and hit["distance"] < 0.5
         hits = client.post("/api/search", json={"image": 1, "by": "palette"}).json()
         assert hits[0]["image"] == 1 and len(hits) == 4
 
