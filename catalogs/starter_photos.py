@@ -19,7 +19,6 @@ from texstore.photos.decode import decode
 from texstore.pipeline.examples import measure_shares
 from texstore.regions.drawn import number_pieces, read_runs, reduce_runs
 from texstore.regions.segment import MOST_REGIONS, segment
-from texstore.store.schema import image_digest
 
 _ASPECTS = (4 / 3, 4 / 3, 3 / 2, 3 / 2, 16 / 9, 1, 3 / 4, 2 / 3)
 _LEAST_CROP = 200  # pixels on the long side; a smaller crop would be blurred by its enlargement
@@ -67,8 +66,8 @@ def describe_photo(
 
     With `meanings`, the photo lies in images/ and its mask in masks/, and the mask's pieces are a view too.
     """
-    pixels = decode(path.read_bytes(), path.name).pixels
-    digest = image_digest(pixels.shape[1], pixels.shape[0], pixels)
+    decoded = decode(path.read_bytes(), path.name)
+    pixels, digest = decoded.pixels, decoded.digest
     if meanings is None:
         original = Photo(pixels, segment(Picture(pixels)).numbers.astype(np.uint8))
         table = np.eye(MOST_REGIONS, dtype=np.float32)

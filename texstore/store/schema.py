@@ -220,8 +220,3 @@ def digest_of_file(file: IO[bytes]) -> tuple[int, int]:
     while piece := file.read(2**22):
         hasher.update(piece)
     return divmod(hasher.intdigest(), 2**64)
-
-
-def image_digest(width: int, height: int, pixels: np.ndarray) -> tuple[int, int]:
-    """From the upright original's size and the working pixels."""
-    return digest_of(np.array([width, height], "<i8"), pixels)
