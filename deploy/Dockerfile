@@ -6,9 +6,9 @@ ENV UV_PROJECT_ENVIRONMENT=/opt/texstore UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_
 WORKDIR /src
 # The dependencies come first, in a layer that a change to the code leaves as it is.
 COPY pyproject.toml uv.lock ./
-RUN uv sync --frozen --no-dev --extra raw --no-install-project
+RUN uv sync --frozen --extra raw --no-install-project
 COPY . .
-RUN uv sync --frozen --no-dev --extra raw --no-editable
+RUN uv sync --frozen --extra raw --no-editable
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --create-home texstore && install -d -o texstore -g texstore /data /keys

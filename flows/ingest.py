@@ -60,7 +60,7 @@ def ingest(
     folders : bool
         Each folder holds samples of the concept that it is named after.
     catalog : name or file, optional
-        Maps class names to concepts. One comes with texstore: holiday.
+        Maps class names to concepts. Two come with texstore: everyday and holiday.
     exclude : list of glob
         Leave out the files and folders that match.
     size : pixels|full, optional
