@@ -1,8 +1,12 @@
-"""Parts: write columns as a Zarr v3 group, with a spare copy where one is due, and read rows back."""
+"""Parts: write columns as a Zarr v3 group, with a spare copy where one is due, and read rows back.
 
-import asyncio
+Zarr writes them. Rows are read by Zarr's codecs alone, since Zarr itself takes over twice as long, passes
+every read through one thread, and reads a missing chunk as zeros. Here that is an error.
+"""
+
+from __future__ import annotations
+
 import contextlib
-import dataclasses
 import functools
 import io
 import json
@@ -10,22 +14,22 @@ import math
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping
-from typing import Any, Protocol
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numcodecs
 import numpy as np
 import xxhash
-import zarr
-from numcodecs import BitRound
-from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import BloscCodec, Crc32cCodec, ShardingCodec, TransposeCodec, ZstdCodec
-from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
-from zarr.core.codec_pipeline import BatchedCodecPipeline
-from zarr.storage import MemoryStore, StorePath
 
 from texstore.backends import Storage, is_url
 from texstore.errors import DamagedError, StoreError, TexstoreError
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import FORMAT, LEDGER, MANTISSA, Column, describe_table
+
+if TYPE_CHECKING:
+    import zarr
+
+numcodecs.blosc.use_threads = False  # as Zarr sets it; Blosc's own threads would queue ours behind one lock
 
 _SEAL = 16  # hex digits
 _BAD_ZIP = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
@@ -33,8 +37,8 @@ _BAD_ZIP = (OSError, zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, E
 CHUNK_BYTES = 2**18
 CHUNKS_PER_SHARD = 64
 TEXT_ROWS = 4096
-DENSE = 4  # rows read for each that is wanted, at most
-_UNREADABLE = (FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError, IndexError)
+REQUESTS = 10  # that one read sends to a bucket at a time
+_UNREADABLE = (FileNotFoundError, ValueError, RuntimeError, LookupError, TypeError, ArithmeticError)
 
 
 def pack_spare(objects: Mapping[str, bytes]) -> bytes:
@@ -107,7 +111,7 @@ def blank_rows(column: Column, shape: tuple[int, ...]) -> np.ndarray:
 
 def round_features(values: np.ndarray) -> np.ndarray:
     """Give float32 features the precision that they are stored with."""
-    return BitRound(MANTISSA).encode(np.ascontiguousarray(values, np.float32)).view(np.float32)
+    return numcodecs.BitRound(MANTISSA).encode(np.ascontiguousarray(values, np.float32)).view(np.float32)
 
 
 def describe_part(table: str, part: Part, version: int | None = None) -> dict[str, Any]:
@@ -135,11 +139,15 @@ def write_part(
 
     The commit gives a worker's part its start. `version` is that of the feature set that gave the rows.
     """
+    import zarr
+
     dimension, schema = describe_table(table)
     (rows,) = {len(columns[name]) for name in schema}
     part = Part(new_name(), start, rows, 0, FORMAT)
-    pending: dict[str, Buffer] = {}
-    group = zarr.create_group(MemoryStore(pending), attributes=describe_part(table, part, version))
+    pending: dict[str, Any] = {}
+    group = zarr.create_group(
+        zarr.storage.MemoryStore(pending), attributes=describe_part(table, part, version)
+    )
     size = 0
 
     def flush() -> int:
@@ -168,6 +176,9 @@ def write_part(
 def create_array(
     group: zarr.Group, name: str, column: Column, dimension: str, rows: int, tail: tuple[int, ...]
 ) -> zarr.Array:
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec, TransposeCodec, ZstdCodec
+
     compressor: Any
     if column.dtype == "str":
         chunk, compressor = column.chunk or TEXT_ROWS, ZstdCodec(level=1)
@@ -196,61 +207,108 @@ def create_array(
     )
 
 
-class _StrictStore(MemoryStore):
-    """Zarr's way into a `Storage`. Zarr would read a missing chunk as zeros; here it is an error."""
+class _Array(NamedTuple):
+    """How an array that `create_array` made lies in its objects."""
 
-    def __init__(self, storage: Storage) -> None:
-        super().__init__(read_only=True)
-        self._storage = storage
+    shape: list[int]
+    dtype: np.dtype
+    chunk: int  # rows
+    sharded: int  # how many chunks an object holds, before their index; 0 if it is one bare chunk
+    order: Any  # of a chunk's values, as NumPy names it
 
-    async def get(
-        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
-    ) -> Buffer:
-        start, stop = 0, None
-        match byte_range:
-            case RangeByteRequest():
-                start, stop = byte_range.start, byte_range.end
-            case OffsetByteRequest():
-                start = byte_range.offset
-            case SuffixByteRequest():
-                start = -byte_range.suffix
-        if is_url(self._storage.url):
-            data = await asyncio.to_thread(self._storage.read, key, start, stop)
-        else:
-            data = self._storage.read(key, start, stop)
-        if not data:
-            raise ValueError(f"{key} is cut off")
-        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
+    @classmethod
+    def parse(cls, data: bytes) -> _Array:
+        described = json.loads(data)
+        codecs, chunk = described["codecs"], described["chunk_grid"]["configuration"]["chunk_shape"][0]
+        sharded = 0
+        if codecs[0]["name"] == "sharding_indexed":
+            inner = codecs[0]["configuration"]
+            codecs, chunk, sharded = (
+                inner["codecs"],
+                inner["chunk_shape"][0],
+                chunk // inner["chunk_shape"][0],
+            )
+        kind = described["data_type"]
+        dtype = np.dtype(object if kind == "string" else kind)
+        order = {"transpose": "F", "bytes": "C", "vlen-utf8": "C"}[codecs[0]["name"]]
+        return cls(described["shape"], dtype, chunk, sharded, order)
+
+    def name_object(self, chunk: int) -> str:
+        return f"c.{chunk // (self.sharded or 1)}" + ".0" * (len(self.shape) - 1)
+
+    def decode(self, data: bytes | memoryview) -> np.ndarray:
+        """Give a chunk's rows. The last chunk is as long as the others."""
+        packed, shape = _check_sum(data), (self.chunk, *self.shape[1:])
+        if self.dtype == object:
+            return numcodecs.VLenUTF8().decode(numcodecs.zstd.decompress(packed)).reshape(shape)
+        values = np.frombuffer(numcodecs.blosc.decompress(packed), self.dtype)
+        return values.reshape(shape, order=self.order)
 
 
-class _BatchedShards(ShardingCodec):
-    """Decodes 16 chunks at a time. Zarr's default of one spends a fifth of a long read on scheduling."""
-
-    @property
-    def codec_pipeline(self) -> BatchedCodecPipeline:
-        return BatchedCodecPipeline.from_codecs(self.codecs, batch_size=16)
+def _check_sum(data: bytes | memoryview) -> np.ndarray:
+    """Give the bytes before their checksum, if it is right."""
+    return numcodecs.CRC32C(location="end").decode(data)
 
 
 @functools.lru_cache(maxsize=4096)
-def _open_array(storage: Storage, path: str) -> zarr.Array:
-    array = zarr.Array.open(StorePath(_StrictStore(storage), path))
-    if array.shards is None:
-        return array
-    metadata: Any = array.metadata
-    codec = _BatchedShards.from_dict(metadata.codecs[0].to_dict())
-    return zarr.Array(zarr.AsyncArray(dataclasses.replace(metadata, codecs=[codec]), array.store_path))
+def _open_array(storage: Storage, path: str) -> _Array:
+    return _Array.parse(storage.read(f"{path}/zarr.json"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_index(storage: Storage, key: str, chunks: int) -> np.ndarray:
+    """Give the offset and the length of each chunk in a shard."""
+    return _check_sum(storage.read(key, -16 * chunks - 4)).view("<u8").reshape(chunks, 2)
+
+
+def _read_chunks(storage: Storage, path: str, array: _Array, chunks: list[int]) -> list[np.ndarray]:
+    """Read adjacent chunks of one object, with one request."""
+    key = f"{path}/{array.name_object(chunks[0])}"
+    if not array.sharded:
+        return [array.decode(storage.read(key))]
+    places = _read_index(storage, key, array.sharded)[np.array(chunks) % array.sharded].tolist()
+    first = min(places)[0]
+    data = memoryview(storage.read(key, first, sum(max(places))))
+    return [array.decode(data[start - first : start - first + size]) for start, size in places]
+
+
+def _gather_rows(storage: Storage, path: str, rows: slice | np.ndarray) -> np.ndarray:
+    array = _open_array(storage, path)
+    ids = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    if ids[-1] >= array.shape[0]:
+        raise ValueError(f"it has only {array.shape[0]} rows")
+    firsts = np.arange(ids[0] // array.chunk, ids[-1] // array.chunk + 2) * array.chunk
+    # Where each chunk's rows begin among those that are wanted.
+    edges = (firsts - ids[0]).clip(0, len(ids)) if isinstance(ids, range) else np.searchsorted(ids, firsts)
+    values = np.empty((len(ids), *array.shape[1:]), array.dtype)
+
+    def fill(run: list[int]) -> None:
+        blocks = _read_chunks(storage, path, array, [firsts[at] // array.chunk for at in run])
+        for at, block in zip(run, blocks, strict=True):
+            own = ids[edges[at] : edges[at + 1]]
+            low, high = own[0] - firsts[at], own[-1] + 1 - firsts[at]
+            values[edges[at] : edges[at + 1]] = (
+                block[low:high] if high - low == len(own) else block[own - firsts[at]]
+            )
+
+    runs: list[list[int]] = []
+    for at in np.flatnonzero(np.diff(edges)).tolist():
+        if not runs or runs[-1][-1] != at - 1 or firsts[at] // array.chunk % (array.sharded or 1) == 0:
+            runs.append([])
+        runs[-1].append(at)
+    if len(runs) > 1 and is_url(storage.url):
+        with ThreadPoolExecutor(REQUESTS) as pool:
+            list(pool.map(fill, runs))
+    else:
+        for run in runs:
+            fill(run)
+    return values
 
 
 def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray) -> np.ndarray:
-    """Read some of a part's rows, ascending and counted from its first."""
+    """Read one or more of a part's rows, ascending and counted from its first."""
     try:
-        array = _open_array(storage, f"{part.key}/{name}")
-        if isinstance(rows, slice):
-            values = np.asarray(array[rows])
-        elif rows[-1] - rows[0] < DENSE * len(rows):  # Zarr reads a slice much faster
-            values = np.asarray(array[rows[0] : rows[-1] + 1])[rows - rows[0]]
-        else:
-            values = np.asarray(array.oindex[rows])
+        return _gather_rows(storage, f"{part.key}/{name}", rows)
     except TexstoreError:
         raise
     except _UNREADABLE as error:
@@ -258,11 +316,14 @@ def read_rows(storage: Storage, part: Part, name: str, rows: slice | np.ndarray)
         raise DamagedError(
             f"{storage.url}/{part.key}/{name}", f"stored data {cause}. Run `texstore verify`."
         ) from error
-    return values.astype(object) if values.dtype.kind == "T" else values
 
 
 def read_unlisted(storage: Storage, key: str, table: str, format: int) -> dict[str, list[Any]] | None:
     """Read a whole part that no manifest describes, from it and its spare. None if any of it is lost."""
+    import zarr
+    from zarr.core.buffer import default_buffer_prototype
+    from zarr.storage import MemoryStore, StorePath
+
     objects = {entry.key.removeprefix(f"{key}/"): storage.read(entry.key) for entry in storage.walk(key)}
     objects |= read_spare(storage, key)
     buffers = {name: default_buffer_prototype().buffer.from_bytes(data) for name, data in objects.items()}
@@ -285,3 +346,4 @@ def read_unlisted(storage: Storage, key: str, table: str, format: int) -> dict[s
 def forget_arrays() -> None:
     """Read each array's description anew, as after a repair."""
     _open_array.cache_clear()
+    _read_index.cache_clear()
