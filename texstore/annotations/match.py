@@ -13,10 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from texstore.annotations.annotation import Content, Mask, Shapes, Unusable
-from texstore.annotations.classes import ClassList
-from texstore.annotations.files import list_files, split_location
 from texstore.backends import is_url
-from texstore.errors import InputError
 from texstore.photos.names import PHOTO_SUFFIXES, RAW_SUFFIXES, escape, split_suffix, unescape
 from texstore.sources import locate
 
@@ -31,19 +28,6 @@ class Entry(NamedTuple):
     group: str | None = None  # the entries of one group, from different files, add up
     strict: bool = False  # whether all of `name` must fit, as for a mask
 
-
-_LOSSLESS = ("png", "tif", "tiff", "bmp", "gif")
-# The folders of pictures that are not photos in a Pascal VOC data set, as VOC, CVAT and LabelMe write it.
-_VOC_FOLDERS = [
-    f"Segmentation{kind}{form}"
-    for kind in ("Class", "Object")
-    for form in ("", "PNG", "Aug", "Visualization")
-]
-_VOC_NAMES = (
-    "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,"
-    "person,pottedplant,sheep,sofa,train,tvmonitor"
-)
-VOC_CLASSES = ClassList(dict(enumerate(_VOC_NAMES.split(","))), {})
 
 # How well a name fits a photo, from worst to best.
 _ENDS_WITH_PATH, _ENDS_THE_PATH, _FROM_ROOT, _AT_HOME = range(4)
@@ -78,7 +62,7 @@ def _tails(path: str) -> Iterator[str]:
 
 
 def match_entries(entries: Sequence[Entry], root: str, photos: Iterable[str]) -> dict[str, list[Entry]]:
-    """Give each photo under a root its entries. One that is in doubt gets an entry with a `Unusable`."""
+    """Give each photo under a root its entries. One that is in doubt gets an entry with an `Unusable`."""
     candidates = _Candidates(root, photos, entries)
     fits = [(entry, *candidates.fit(entry)) for entry in entries]
     if any(level >= _FROM_ROOT for entry, level, _ in fits if entry.strict):
@@ -238,33 +222,3 @@ class Listing(NamedTuple):
     entries: list[Entry]
     skip: tuple[str, ...] = ()  # folders that hold masks and no photos
     masks: frozenset[str] = frozenset()  # masks that lie among photos, in the form of `normalise_folder`
-
-
-def list_masks(folder: str, classes: ClassList | None) -> Listing:
-    files = list_files(folder, PHOTO_SUFFIXES)
-    pngs = {
-        found.path: split_suffix(found.path)[0] for found in files if split_suffix(found.path)[1] == "png"
-    }
-    names = {found.path for found in files} | {
-        stem_of(found.path) for found in files if found.path not in pngs
-    }
-    beside = {path for path, name in pngs.items() if name in names}
-    home = normalise_folder(folder)
-    homes = (home,) if beside else ()
-    suffixes = ("png",) if beside else _LOSSLESS
-    entries = [
-        Entry(name, locate(folder, path), Mask(folder, path, (size, mtime), classes), homes, strict=True)
-        for path, size, mtime, *_ in files
-        for name, suffix in [split_suffix(path)]
-        if suffix in suffixes
-    ]
-    if not entries:
-        raise InputError(
-            folder, f"the folder holds no masks, only files such as {files[0].path}. Save masks as PNG."
-        )
-    if beside:
-        orphans = {path for path, name in pngs.items() if name != stem_of(name)}  # such as gone.jpg.png
-        return Listing(entries, masks=frozenset(f"{home}/{path}" for path in beside | orphans))
-    parent, name = split_location(folder)
-    kin = [locate(parent, other) for other in _VOC_FOLDERS if other != name] if name in _VOC_FOLDERS else []
-    return Listing(entries, (folder, *kin))

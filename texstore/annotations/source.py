@@ -27,16 +27,7 @@ from texstore.annotations.annotation import (
 from texstore.annotations.classes import ClassList, load_classes, take_classes
 from texstore.annotations.coco import is_coco, read_coco
 from texstore.annotations.files import list_files, read_json, read_text, read_yaml, split_location
-from texstore.annotations.match import (
-    VOC_CLASSES,
-    Entry,
-    Listing,
-    combine,
-    list_masks,
-    match_entries,
-    normalise_folder,
-    stem_of,
-)
+from texstore.annotations.match import Entry, Listing, combine, match_entries, normalise_folder, stem_of
 from texstore.annotations.outlines import (
     holds_outlines,
     is_labelme,
@@ -56,6 +47,18 @@ _DOCUMENTS = frozenset({"json", "txt", *_YAML})
 _CLASS_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "obj.names", "classes.names", "labels.txt")
 _PART_OF_A_SET = re.compile(r"labels|annotations|(train|val|valid|test)\d*|obj_\w+_data", re.IGNORECASE)
 _FORMATS = "Give COCO or LabelMe JSON, a YOLO or Pascal VOC data set, or one folder per concept."
+_LOSSLESS = ("png", "tif", "tiff", "bmp", "gif")
+# The folders of pictures that are not photos in a Pascal VOC data set, as VOC, CVAT and LabelMe write it.
+_VOC_FOLDERS = [
+    f"Segmentation{kind}{form}"
+    for kind in ("Class", "Object")
+    for form in ("", "PNG", "Aug", "Visualization")
+]
+_VOC_NAMES = (
+    "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,"
+    "person,pottedplant,sheep,sofa,train,tvmonitor"
+)
+_VOC_CLASSES = ClassList(dict(enumerate(_VOC_NAMES.split(","))), {})
 
 
 def open_annotations(
@@ -88,7 +91,7 @@ def open_annotations(
     if masks is not None:
         if os.path.isfile(absolute(masks)):
             raise InputError(masks, "this is a file. Give the folder of masks, or use --annotations.")
-        listings.append(list_masks(absolute(masks), names))
+        listings.append(_list_masks(absolute(masks), names))
     if annotations is not None:
         if (listing := read_annotations(absolute(annotations), names)) is not None:
             listings.append(listing)
@@ -165,6 +168,37 @@ def _hash(value: object) -> int:
     return xxhash.xxh3_64_intdigest(ascii(value).encode())
 
 
+def _list_masks(folder: str, classes: ClassList | None) -> Listing:
+    """List a folder of masks, which may lie among their photos."""
+    files = list_files(folder, PHOTO_SUFFIXES)
+    pngs = {
+        found.path: split_suffix(found.path)[0] for found in files if split_suffix(found.path)[1] == "png"
+    }
+    names = {found.path for found in files} | {
+        stem_of(found.path) for found in files if found.path not in pngs
+    }
+    beside = {path for path, name in pngs.items() if name in names}
+    home = normalise_folder(folder)
+    homes = (home,) if beside else ()
+    suffixes = ("png",) if beside else _LOSSLESS
+    entries = [
+        Entry(name, locate(folder, path), Mask(folder, path, (size, mtime), classes), homes, strict=True)
+        for path, size, mtime, *_ in files
+        for name, suffix in [split_suffix(path)]
+        if suffix in suffixes
+    ]
+    if not entries:
+        raise InputError(
+            folder, f"the folder holds no masks, only files such as {files[0].path}. Save masks as PNG."
+        )
+    if beside:
+        orphans = {path for path, name in pngs.items() if name != stem_of(name)}  # such as gone.jpg.png
+        return Listing(entries, masks=frozenset(f"{home}/{path}" for path in beside | orphans))
+    parent, name = split_location(folder)
+    kin = [locate(parent, other) for other in _VOC_FOLDERS if other != name] if name in _VOC_FOLDERS else []
+    return Listing(entries, (folder, *kin))
+
+
 def read_annotations(location: str, classes: ClassList | None) -> Listing | None:
     """Read a file or a folder. None means that the folder holds just one folder per concept."""
     suffix = split_suffix(location)[1]
@@ -219,7 +253,7 @@ def _read_folder(folder: str, classes: ClassList | None) -> Listing | None:
     if listing.entries:
         return listing
     if classes and "png" in by_suffix:
-        return list_masks(folder, classes)
+        return _list_masks(folder, classes)
     inner = {path.partition("/")[0].lower() for path in photos if "/" in path}
     if inner and not inner & {"images", "jpegimages", "masks", "annotations"}:
         return None
@@ -229,8 +263,8 @@ def _read_folder(folder: str, classes: ClassList | None) -> Listing | None:
 
 
 def _read_voc(folder: str, classes: ClassList | None) -> Listing:
-    classes = classes or _find_classes(folder)[0] or VOC_CLASSES
-    return list_masks(locate(folder, "SegmentationClass"), classes)
+    classes = classes or _find_classes(folder)[0] or _VOC_CLASSES
+    return _list_masks(locate(folder, "SegmentationClass"), classes)
 
 
 def _read_each(read: Callable[[str], Any], folder: str, paths: list[str]) -> Iterator[tuple[str, str, Any]]:
