@@ -146,8 +146,8 @@ def make_task(function: Callable[..., R], name: str) -> Task[..., R]:
     @functools.wraps(function)
     def run(*arguments: Any, **options: Any) -> R:
         _, *inputs = inspect.signature(function).bind(*arguments, **options).arguments.items()
-        if inputs:
-            get_run_logger().info("Inputs: %s", _record(dict(inputs)))
+        if given := _drop_unset(dict(inputs)):
+            get_run_logger().info("Inputs: %s", _record(given))
         with _spelling_out_errors():
             result = function(*arguments, **options)
         if result is not None:
@@ -164,6 +164,11 @@ def make_task(function: Callable[..., R], name: str) -> Task[..., R]:
         retry_delay_seconds=RETRY_SECONDS,
         retry_condition_fn=lambda task, task_run, state: may_pass(state.data),
     )
+
+
+def _drop_unset(options: dict[str, Any]) -> dict[str, Any]:
+    inner = {name: _drop_unset(one) if isinstance(one, dict) else one for name, one in options.items()}
+    return {name: one for name, one in inner.items() if one not in (None, {}, [])}
 
 
 def may_pass(error: object) -> bool:

@@ -7,6 +7,7 @@ import sys
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from texstore import cli
 from texstore.cli.prefect_api import has_prefect_api
@@ -63,3 +64,9 @@ def test_input_that_ends_early_is_not_taken_for_ctrl_d(monkeypatch, capsys):
         cli.main()
     message = capsys.readouterr().err
     assert all(part in message for part in ("Ran out of input", "read_nothing", os.path.basename(__file__)))
+
+
+def test_the_list_of_commands_has_whole_sentences():
+    listing = CliRunner().invoke(cli.app, ["--help"]).output.partition("Commands:")[2]
+    assert "..." not in listing
+    assert "mirrored or turned photos." in " ".join(listing.split())

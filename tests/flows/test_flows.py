@@ -57,6 +57,7 @@ def test_the_flow_and_the_command_give_the_same_store_with_one_worker_or_two(rec
     assert {"scan", "extract wave 1"} <= records.tasks(run, "extract wave 1").keys()
     logs = records.logs(run)
     assert "Found 8 photos" in logs and "Inputs: {'number': 1, 'photos': 8}" in logs
+    assert "None" not in logs
     assert "Result: {'to read': 8, 'gone': 0}" in logs
     assert "8 added" in records.summary(run)
 

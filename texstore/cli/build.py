@@ -76,7 +76,10 @@ def build_command(
     paragraphs += [f"{one.name.upper()}: {reword(one.meaning)}" for one in arguments]
     # Click leaves the lines of a paragraph alone if it starts with a backspace.
     text = "\n\n".join(f"\b\n{part}" if part.startswith(" ") else part for part in paragraphs)
-    return click.Command(name or function.__name__, callback=run, params=parameters, help=text)
+    sentence = paragraphs[0].partition(". ")[0].removesuffix(".") + "."  # Click would cut it to one line
+    return click.Command(
+        name or function.__name__, callback=run, params=parameters, help=text, short_help=sentence
+    )
 
 
 def _choose_type(option: Option) -> type:

@@ -85,9 +85,8 @@ async def divide_photo(request: Request, service: Served) -> Division:
         photo = decode(data, "the upload", recipe)
         picture, size = Picture(photo.pixels), (photo.width, photo.height)
         regions = find_regions(picture, recipe["segmenter"])
-        with contextlib.suppress(
-            TexstoreError
-        ):  # with no model that can run here, it can still be searched by
+        # With no model that can run here, the photo can still be searched by.
+        with contextlib.suppress(TexstoreError):
             model = load_stored_model(snapshot, snapshot.manifest.predicted_by or "")
             if model.grid:
                 from texstore.pipeline.patches import map_photo

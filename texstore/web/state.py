@@ -161,9 +161,8 @@ def get_missing(query: Annotated[Paged, Query()], service: Served) -> FailurePag
 
 
 def _find_missing(snapshot: Snapshot) -> np.ndarray:
-    return np.flatnonzero(current_files(snapshot) & (snapshot.column("files", "state") == State.MISSING))[
-        ::-1
-    ]
+    is_missing = current_files(snapshot) & (snapshot.column("files", "state") == State.MISSING)
+    return np.flatnonzero(is_missing)[::-1]
 
 
 def _describe_missing(snapshot: Snapshot, page: slice) -> list[Failure]:
