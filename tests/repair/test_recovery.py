@@ -13,7 +13,7 @@ from texstore.errors import DamagedError
 from texstore.store import commit as commits
 from texstore.store.cleanup import DAY, clean_up
 from texstore.store.commit import commit
-from texstore.store.manifest import EXPIRED, NEWEST
+from texstore.store.manifest import EXPIRED, NEWEST, manifest_key
 from texstore.store.parts import write_part
 from texstore.store.snapshot import Snapshot
 
@@ -212,3 +212,27 @@ def test_a_damaged_format_number_is_not_taken_for_a_newer_format(released):
     manifest.write_bytes(manifest.read_bytes().replace(b'"format":1', b'"format":9'))
     assert_repairs(store)
     assert labels(store)[2] == "dune"
+
+
+@pytest.mark.s3_server("seaweedfs")
+def test_a_lost_newest_manifest_on_s3(labelled, s3):
+    source, storage = open_storage(labelled), open_storage(s3)
+    storage.write({entry.key: source.read(entry.key) for entry in source.walk("")})
+
+    def harm(key, how):
+        data = storage.read(key)
+        remains = {"flip": data[:200] + b"~" + data[201:], "cut": data[:100], "empty": b""}
+        storage.replace(key, remains[how]) if how in remains else storage.delete(key)
+
+    harms = [("delete", None), ("empty", None), (None, "empty"), ("flip", "delete")]
+    for number, (of_newest, of_spare) in enumerate([*harms, ("cut", "cut"), ("delete", "delete")]):
+        reader = texstore.open(s3).label(2, f"surf {number}")
+        for key, how in ((manifest_key(reader.version), of_newest), (NEWEST, of_spare)):
+            if how:
+                harm(key, how)
+        if not (of_newest and of_spare):  # either stands in for the other
+            assert reader.refresh().version == texstore.open(s3).version == reader.version
+        report = texstore.verify(s3, repair=True)
+        assert report.ok and report.repaired
+        assert labels(s3) == ["snow", "reef", f"surf {number}"]
+    assert texstore.verify(s3).ok and texstore.open(s3).status().labels == 3

@@ -150,3 +150,11 @@ def test_a_wrong_variable_or_prefix_is_a_clear_error(s3, monkeypatch):
     with pytest.raises(UsageError, match="variable is wrong") as caught:
         open_storage(s3)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_range_beyond_the_end_reads_as_it_does_on_disk(s3, tmp_path):
+    for storage in (open_storage(tmp_path), open_storage(s3)):
+        storage.write({"empty": b"", "short": b"ab"})
+        for key, data in (("empty", b""), ("short", b"ab")):
+            for start, stop in ((0, 1), (-4, None), (2, None), (1, 5), (3, 5)):
+                assert storage.read(key, start, stop) == data[start:stop]

@@ -190,14 +190,16 @@ class BucketStorage:
             raise StoreError(self.url, explain_bucket_error(error)) from None
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+        span: Any = {"suffix": -start} if start < 0 else {"offset": start} if stop is None else (start, stop)
         with self._explained():
-            if start < 0:
-                found = self._bucket.get(key, options={"range": {"suffix": -start}})
-            elif stop is not None:
-                found = self._bucket.get(key, options={"range": (start, stop)})
-            else:
-                found = self._bucket.get(key, options={"range": {"offset": start}} if start else {})
-            return bytes(found.bytes())
+            if start or stop is not None:
+                try:
+                    return bytes(self._bucket.get(key, options={"range": span}).bytes())
+                except BaseError as error:
+                    # S3 refuses a range that lies beyond the end of an empty or cut-off object.
+                    if not re.search("status code: 416|non-partial", str(error).partition("\n")[0]):
+                        raise
+            return bytes(self._bucket.get(key).bytes())[start:stop]
 
     def write(self, objects: Mapping[str, bytes]) -> None:
         with ThreadPoolExecutor(16) as pool:
