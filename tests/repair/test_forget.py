@@ -9,6 +9,7 @@ import zarr
 
 import texstore
 from tests.archives import make_archive, make_beach, save
+from texstore.errors import NotFoundError
 from texstore.pipeline import prune as pruning
 
 
@@ -71,14 +72,20 @@ def test_nothing_is_left_in_any_version(secrets, store, tmp_path, ingest):
     assert "haze" in texstore.open(store).regions.label.values
 
 
-def test_the_next_prune_finishes_a_stopped_erasure(secrets, store, tmp_path, monkeypatch):
+@pytest.mark.parametrize("again", [False, True])
+def test_the_next_prune_finishes_a_stopped_erasure(secrets, store, tmp_path, monkeypatch, again):
     def stop(snapshot):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(pruning, "delete_traces", stop)
         texstore.prune(store, forget="photos/second-name.jpg")
-    texstore.prune(store)
+    if again:
+        with pytest.raises(NotFoundError, match="no photo there"):
+            texstore.prune(store, forget="photos/second-name.jpg")
+    else:
+        texstore.prune(store)
+    assert texstore.prune(store, dry_run=True).size == 0
     everything = decoded_bytes(store, tmp_path / "scratch")
     assert [secret for secret in secrets if secret in everything] == []
 

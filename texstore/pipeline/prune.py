@@ -66,8 +66,14 @@ def prune_store(
     """`forget` names roots, folders or photos to take out of the store, reachable or not."""
     snapshot = Snapshot.open(store)
     named = np.zeros(snapshot.rows("files"), bool)
-    for place in forget:
-        named[_find_place(snapshot, place)] = True
+    try:
+        for place in forget:
+            named[_find_place(snapshot, place)] = True
+    except NotFoundError:
+        # This may be the rerun of a prune that was stopped after it had erased the path.
+        if snapshot.manifest.revision and not dry_run:
+            _finish(snapshot, runner)
+        raise
     leaving = named | (snapshot.column("files", "state") == State.MISSING)
     files = np.flatnonzero(leaving & current_files(snapshot))
     images = _find_unused_images(snapshot, files)
@@ -86,10 +92,15 @@ def prune_store(
     snapshot, report.images = commit(snapshot, "prune", _drop_images)
     if len(keys):
         snapshot, _ = commit(snapshot, "prune", functools.partial(erase_photos, keys))
+    report.version = _finish(snapshot, runner)
+    return report
+
+
+def _finish(snapshot: Snapshot, runner: Runner) -> int:
+    """Remove the data that the prune's commits have given up. It needs no record of what that was."""
     snapshot = delete_traces(snapshot)
     erase_thumbnails(snapshot)
-    report.version = _blank_unused(snapshot.refresh(), runner)
-    return report
+    return _blank_unused(snapshot.refresh(), runner)
 
 
 def _find_place(snapshot: Snapshot, place: Location) -> np.ndarray:
@@ -153,8 +164,8 @@ def _find_dirty(snapshot: Snapshot, dropping: np.ndarray, runner: Runner) -> lis
     unused = np.ones(snapshot.rows("layouts"), bool)
     unused[current[current >= 0]] = False
     suspects = []
-    for table, parts in snapshot.manifest.tables.items():
-        for part in () if table in LEDGER else parts:
+    for table in snapshot.manifest.tables:
+        for part in () if table in LEDGER else snapshot.parts(table):
             layouts = layouts_within(snapshot, table, range(part.start, part.stop))
             if unused[layouts].any():
                 suspects.append(Rewrite(table, part, layouts[unused[layouts]]))

@@ -97,7 +97,7 @@ class Inspection:
         with attempt:
             damage += find_unfilled(snapshot)
             advice = _advise_backfill(snapshot)
-        parts = [part for parts in snapshot.manifest.tables.values() for part in parts]
+        parts = [part for table in snapshot.manifest.tables for part in snapshot.parts(table)]
         size = sum(part.size for part in parts)
         return VerifyReport(not damage, len(parts), size, snapshot.version, damage, advice=advice)
 
@@ -106,7 +106,7 @@ def inspect_store(snapshot: Snapshot, runner: Runner, *, sound: Collection[str] 
     """Check every part, object and manifest, except the `sound` parts, which have just been checked."""
     manifest = snapshot.manifest
     parts = [
-        (table, part) for table, own in manifest.tables.items() for part in own if part.name not in sound
+        (table, part) for table in manifest.tables for part in snapshot.parts(table) if part.name not in sound
     ]
     small = sum(part.size for _, part in parts) < SMALL
     inspection = Inspection(snapshot, [], {}, dict(check_manifests(snapshot)), set(sound))
