@@ -58,7 +58,9 @@ class Backfill:
         ]
 
     def fill(self) -> None:
-        _fill(self.snapshot.refresh(), self.sets, self.runner, self.timeout, self.report)
+        snapshot = self.snapshot.refresh()
+        sets = [one for one in self.sets if one.name in snapshot.manifest.sets]
+        _fill(snapshot, sets, self.runner, self.timeout, self.report)
 
     def index(self) -> None:
         snapshot = update_index(self.snapshot, self.runner)
@@ -90,9 +92,11 @@ def _fill(
     failed: set[StoredPhoto] = set()
 
     def attach(results: list[BackfillResult], change: Change) -> None:
-        register_sets(change, sets)  # refuses if another run has raised a set's version since
+        # Another run may have dropped a set since. If one has raised a set's version, this refuses.
+        register_sets(change, [one for one in sets if one.name in change.manifest.sets])
         for name, part in (entry for result in results for entry in result.parts):
-            change.add_part(features_table(name), part, part.start)
+            if name in change.manifest.sets:
+                change.add_part(features_table(name), part, part.start)
 
     def record(results: list[BackfillResult]) -> None:
         nonlocal snapshot
