@@ -49,10 +49,15 @@ def moto():
 
 @pytest.fixture(scope="session")
 def seaweedfs(tmp_path_factory):
-    """A real server, which checks the signature of each request that has one."""
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS is absent; install seaweedfs from conda-forge and put `weed` on the PATH")
-    folder = tmp_path_factory.mktemp("seaweedfs")
+    with running_seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def running_seaweedfs(folder):
+    """A real server, which checks the signature of each request that has one."""
     signed = {"name": "tests", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}]}
     users = [user | {"actions": ["Admin"]} for user in (signed, {"name": "anonymous"})]
     (folder / "s3.json").write_text(json.dumps({"identities": users}))
@@ -79,6 +84,7 @@ def seaweedfs(tmp_path_factory):
     }
     command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # these spare CPU time
     endpoint, log = f"http://127.0.0.1:{ports['s3.port']}", folder / "log"
     with (
         log.open("wb") as out,

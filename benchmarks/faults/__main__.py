@@ -1,0 +1,4 @@
+from benchmarks.faults import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,166 @@
+"""Drivers and workers that kill themselves in the middle of a given call to the store.
+
+They fork from a server that has imported texstore and loaded its kernels, which takes longer than a trial.
+"""
+
+import contextlib
+import ctypes
+import functools
+import io
+import json
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks.faults.steps import ACTIONS, STEPS, Target
+from tests.cluster.processes import sharing_key
+from texstore.backends.bucket import BucketStorage
+from texstore.backends.folder import FolderStorage
+from texstore.errors import NotFoundError
+from texstore.pipeline import runner
+from texstore.pipeline.cluster import local_worker
+from texstore.pipeline.cluster.local import LocalCluster
+
+PATIENCE = 600  # seconds, after which a step has hung
+CHANGES = ("write", "create", "replace", "delete")
+
+forking = multiprocessing.get_context("forkserver")
+
+
+class Gauge(ctypes.Structure):
+    """What a driver, or all the workers, have done. It lies in shared memory, and so outlives them."""
+
+    _fields_ = (
+        ("calls", ctypes.c_int),  # to the store
+        ("fatal", ctypes.c_int),  # the number of the call that sets off the kill, or 0
+        ("delay", ctypes.c_double),  # seconds from that call's start to the kill
+        ("struck", ctypes.c_char * 100),  # that call
+        ("killed", ctypes.c_double),
+        ("started", ctypes.c_double),
+        ("ended", ctypes.c_double),
+        ("acknowledged", ctypes.c_int),  # a bit for each action that returned
+        ("version", ctypes.c_int),  # the last that it committed
+        ("error", ctypes.c_char * 4000),
+    )
+
+
+def _watch_storage(gauge: Gauge, counts: Callable[[str, str], bool]) -> None:
+    """Count the calls that `counts` chooses by method and key, and die soon after the fatal one starts."""
+
+    def die() -> None:
+        gauge.killed = time.monotonic()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def watch(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def watched(storage: Any, what: Any, *more: Any) -> Any:
+            name, key = method.__name__, what if isinstance(what, str) else next(iter(what), "")
+            # A bucket's `write` puts each object by `replace`.
+            if counts(name, key) and not (name == "replace" and key.startswith(("parts/", "objects/"))):
+                gauge.calls += 1
+                if gauge.calls == gauge.fatal and not gauge.struck:
+                    gauge.struck = f"{name} {key.partition('/')[0]}".encode()
+                    threading.Timer(gauge.delay, die).start()
+            result = method(storage, what, *more)
+            if name == "create" and result and key.startswith("manifests/"):
+                gauge.version = int(key.removeprefix("manifests/").removesuffix(".json"))
+            return result
+
+        return watched
+
+    for kind in (FolderStorage, BucketStorage):
+        for name in ("read", *CHANGES):
+            setattr(kind, name, watch(getattr(kind, name)))
+
+
+def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, after: tuple[Gauge, int]) -> None:
+    import dask
+
+    os.environ.update(env)  # the cluster's key
+    dask.config.refresh()
+    logging.disable(logging.WARNING)
+    runner.SECONDS = runner.REST = 0  # every batch is a commit, so that many kills land in one
+    # A kill between two changes leaves what a kill just after the first does. Drafts change nothing.
+    _watch_storage(gauge, lambda name, key: name in CHANGES and not key.startswith("drafts/"))
+    rival, calls = after
+    while rival.calls < calls and not rival.ended:
+        time.sleep(0.002)
+    gauge.started = time.monotonic()
+    try:
+        for number, action in enumerate(STEPS[step]):
+            with contextlib.suppress(*[NotFoundError] * action.startswith("label")):
+                ACTIONS[action](target)
+                gauge.acknowledged |= 1 << number
+    except Exception:
+        gauge.error = traceback.format_exc().encode()[-3999:]
+    gauge.ended = time.monotonic()
+    os._exit(0)
+
+
+class Driver:
+    """A process that runs a step. With `after`, it starts when that driver has made so many calls."""
+
+    def __init__(
+        self,
+        step: str,
+        target: Target,
+        *,
+        fatal: int = 0,
+        delay: float = 0,
+        after: "tuple[Driver, int] | None" = None,
+    ) -> None:
+        self.step, self.gauge = step, forking.RawValue(Gauge, 0, fatal, delay)
+        cue = (after[0].gauge, after[1]) if after else (self.gauge, 0)
+        arguments = (step, target, dict(os.environ), self.gauge, cue)
+        self.process = forking.Process(target=_drive, args=arguments, daemon=True)
+        self.process.start()
+
+    def join(self) -> None:
+        self.process.join(PATIENCE)
+        self.process.kill()
+        assert not self.gauge.error, f"{self.step} failed: {self.gauge.error.decode(errors='replace')}"
+        assert self.gauge.ended or self.gauge.killed, f"{self.step} hung or crashed"
+
+    @property
+    def acknowledged(self) -> tuple[str, ...]:
+        return tuple(one for at, one in enumerate(STEPS[self.step]) if self.gauge.acknowledged >> at & 1)
+
+
+def _work(settings: str, gauge: Gauge) -> None:
+    _watch_storage(gauge, lambda name, key: key.startswith(("parts/", "objects/")))
+    sys.argv, sys.stdin = [""], io.StringIO(settings)
+    local_worker.main()
+
+
+@contextlib.contextmanager
+def reviving_cluster() -> Iterator[tuple[str, Gauge]]:
+    """Give the address and the gauge of two workers that come back when killed, as under a supervisor."""
+    forking.set_forkserver_preload(["benchmarks.faults.preload"])
+    cluster, gauge, done = LocalCluster(0), forking.RawValue(Gauge), threading.Event()
+
+    def supervise() -> None:
+        while not done.is_set():
+            worker = forking.Process(target=_work, args=(json.dumps(cluster._settings), gauge), daemon=True)
+            worker.start()
+            while worker.is_alive() and not done.is_set():
+                worker.join(0.5)
+        worker.kill()
+
+    threads = [threading.Thread(target=supervise) for _ in range(2)]
+    try:
+        for thread in threads:
+            thread.start()
+        with sharing_key(cluster):
+            yield cluster.address, gauge
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+        cluster.close()

@@ -1,0 +1,212 @@
+"""Kills and races, and the checks that each must pass."""
+
+import functools
+import os
+import random
+import shutil
+import time
+import uuid
+from pathlib import Path
+
+import texstore
+from benchmarks.faults.processes import Driver, Gauge
+from benchmarks.faults.steps import (
+    ACTIONS,
+    STEPS,
+    Contents,
+    Target,
+    are_same,
+    describe,
+    find_traces,
+    make_stores,
+)
+from texstore.backends import is_url, open_storage
+from texstore.pipeline.runner import Runner
+from texstore.pipeline.verify import inspect_store
+
+_ON_CLUSTER = ("ingest", "backfill", "train", "prune", "tiled", "classify", "compact")
+KILLS = [(step, "driver") for step in (*_ON_CLUSTER, "label", "forget")]
+KILLS += [(step, "worker") for step in _ON_CLUSTER]
+KILLS += [(step, "driver") for step in ("label", "ingest", "forget", "label")]
+
+# Two steps, and those that must follow to take in what came after their own start. No label is given twice.
+RACES = [
+    ("label", "ingest"),
+    ("ingest", "prune", "prune", "classify"),
+    ("label", "train", "train", "classify"),
+    ("backfill", "forget"),
+    ("tiled", "compact"),
+    ("ingest", "classify", "classify"),
+    ("ingest", "drop"),
+    ("ingest", "ingest"),
+    ("label", "compact"),
+    ("label", "prune"),
+    ("label", "forget"),
+    ("label", "other labels"),
+    ("label", "tiled"),
+    ("ingest", "compact"),
+    ("ingest", "backfill", "backfill"),
+    ("ingest", "train", "train", "classify"),
+    ("backfill", "prune"),
+    ("backfill", "backfill"),
+    ("classify", "classify"),
+    ("classify", "forget"),
+    ("train", "classify", "classify"),
+    ("train", "prune", "classify"),
+    ("compact", "forget"),
+    ("prune", "forget"),
+    ("tiled", "tiled"),
+]
+LEAVING = {"ingest": "label 1", "forget": "label 2"}  # the label whose region each takes out of the results
+
+
+class Missed(Exception):
+    """The step had ended before the kill came, or before its rival started. That is no trial."""
+
+
+class Trials:
+    """Runs each trial on a new copy, under `home`, of one starting store."""
+
+    def __init__(self, folder: Path, home: str, scheduler: str, workers: Gauge, seed: int) -> None:
+        self.folder, self.home, self.scheduler, self.workers = folder, home, scheduler, workers
+        self.random = random.Random(seed)
+        self.calls: dict[tuple[str, str], int] = {}  # how many each step's driver and workers make
+        self.run_clean = functools.cache(self._run_clean)
+        self.expect = functools.cache(lambda *actions: describe(self.run_clean(*actions)))
+        make_stores(folder, scheduler, {"reduced": None, "full": "full"})
+        assert all(texstore.verify(folder / start).ok for start in ("reduced", "full"))
+
+    def _copy(self, source: str | Path, home: str) -> Target:
+        store = f"{home}/{uuid.uuid4().hex}"
+        if is_url(store):
+            storage = open_storage(source)
+            open_storage(store).write({entry.key: storage.read(entry.key) for entry in storage.walk("")})
+        else:
+            shutil.copytree(source, store, copy_function=os.link)  # no file of a store is written in place
+        return Target(store, self.folder, self.scheduler)
+
+    def _run_clean(self, start: str, *actions: str) -> str:
+        """Give a store on disk to which these actions were done in turn, with no fault."""
+        if not actions:
+            return str(self.folder / start)
+        target = self._copy(self.run_clean(start, *actions[:-1]), str(self.folder / "clean"))
+        ACTIONS[actions[-1]](target)
+        return target.store
+
+    def _count_calls(self, step: str, role: str) -> int:
+        if (step, role) not in self.calls:
+            target = self._copy(self.folder / _choose_start(step), str(self.folder / "clean"))
+            self.workers.calls = self.workers.fatal = 0
+            driver = Driver(step, target)
+            driver.join()
+            self.calls |= {(step, "driver"): driver.gauge.calls, (step, "worker"): self.workers.calls}
+        return self.calls[step, role]
+
+    def _begin(self, *steps: str) -> None:
+        self.start = _choose_start(*steps)
+        self.target = self._copy(self.folder / self.start, self.home)
+        self.copied = set(open_storage(self.target.store).walk("parts"))
+
+    def kill(self, step: str, victim: str) -> str:
+        """Kill the driver or a worker in one of its calls to the store, and say in which."""
+        fatal = self.random.randint(1, self._count_calls(step, victim))
+        delay = self.random.expovariate(1 / (0.01 if is_url(self.home) else 0.003))
+        self._begin(step)
+        if victim == "worker":
+            gauge = self.workers
+            gauge.calls, gauge.fatal, gauge.delay, gauge.struck, gauge.killed = 0, fatal, delay, b"", 0
+            driver = Driver(step, self.target)
+        else:
+            driver = Driver(step, self.target, fatal=fatal, delay=delay)
+            gauge = driver.gauge
+        try:
+            driver.join()
+        finally:
+            self.workers.fatal = 0
+        if not gauge.killed or 0 < driver.gauge.ended < gauge.killed:
+            raise Missed
+        if victim == "driver":
+            self._check_killed(driver)
+            self._run(*STEPS[step][len(driver.acknowledged) :])
+        self._check_ended(STEPS[step], ("classify",) if step == "train" else ())
+        return f"call {fatal}: {gauge.struck.decode()}"
+
+    def race(self, first: str, second: str, *then: str) -> str:
+        """Start either step in the course of the other, with a reader beside them. Say which came second."""
+        leader, follower = self.random.sample([first, second], 2)
+        cue = self.random.randint(0, self._count_calls(leader, "driver") // 2)
+        self._begin(first, second)
+        drivers = [Driver(leader, self.target)]
+        drivers.append(Driver(follower, self.target, after=(drivers[0], cue)))
+        try:
+            while not drivers[1].gauge.calls and drivers[1].process.is_alive():
+                time.sleep(0.01)
+            seen = describe(self.target.store)
+        finally:
+            for driver in drivers:
+                driver.join()
+        if max(one.gauge.started for one in drivers) > min(one.gauge.ended for one in drivers):
+            raise Missed
+        drivers.sort(key=lambda driver: driver.step != first)
+        done = tuple(dict.fromkeys(action for driver in drivers for action in driver.acknowledged))
+        refused = {*STEPS[first], *STEPS[second]}.difference(done)
+        assert refused <= {LEAVING.get(second)}, f"{refused} was refused"
+        self._check_between(seen, self.expect(self.start, *done, *then))
+        self._check_ended(done, then)
+        return f"{follower} from call {cue}"
+
+    def _run(self, *actions: str) -> None:
+        for action in actions:
+            ACTIONS[action](self.target)
+
+    def _check_killed(self, driver: Driver) -> None:
+        """Before any rerun, the store must be sound and hold all that was acknowledged."""
+        snapshot, actions = texstore.open(self.target.store).snapshot, STEPS[driver.step]
+        assert snapshot.version >= driver.gauge.version, f"version {driver.gauge.version} is lost"
+        # Parts of the starting store that are untouched are left to the last check, which reads everything.
+        touched = {entry.key.split("/")[1] for entry in self.copied ^ set(snapshot.storage.walk("parts"))}
+        sound = {entry.key.split("/")[1] for entry in self.copied} - touched
+        sound -= {name.removesuffix(".zip") for name in touched}
+        damage = inspect_store(snapshot, Runner(), sound=sound).report().damage
+        # A large image's patches are a gap until its last band is in.
+        assert all(one.fault == "incomplete" and driver.step == "tiled" for one in damage), damage
+        found, done = describe(self.target.store), len(driver.acknowledged)
+        assert driver.acknowledged == actions[:done], "an action was refused"
+        self._check_between(found, self.expect(self.start, *actions))
+        if driver.step == "label":  # the one under way may have landed
+            allowed = [self.expect(self.start, *actions[:count]).labels for count in (done, done + 1)]
+            assert found.labels in allowed, f"{done} labels were acknowledged, but it has {found.labels}"
+        else:
+            concepts = [sorted(label[1] for label in one.labels) for one in (found, self.expect(self.start))]
+            assert all(concepts[0].count(name) >= concepts[1].count(name) for name in concepts[1]), concepts
+
+    def _check_between(self, found: Contents, after: Contents) -> None:
+        """In mid-work, no photo that stays is absent, and each has all its former features or all its new."""
+        before = self.expect(self.start)
+        absent = (before.photos.keys() & after.photos.keys()) - found.photos.keys()
+        assert not absent, f"{absent} left the results"
+        for path, photo in found.photos.items():
+            names = ["map", "images/photo", "regions/texture", "regions/scene"]
+            names += [] if path.endswith(".tif") else ["patches/wlc", "patches/wsd"]
+            assert any(
+                all(are_same(name, photo, state.photos.get(path, {})) for name in names)
+                for state in (before, after)
+            ), f"{path} is neither as it was nor as it should become"
+
+    def _check_ended(self, done: tuple[str, ...], then: tuple[str, ...]) -> None:
+        """Run the steps that follow. The store must then verify, and equal that of a clean run."""
+        store = self.target.store
+        self._run(*then)
+        report = texstore.verify(store)
+        assert report.ok, report.damage
+        differences = describe(store).differences(self.expect(self.start, *done, *then))
+        assert not differences, f"it differs from a clean run in {differences}"
+        if {"prune", "forget"} & set(done):
+            left = texstore.prune(store, dry_run=True)
+            assert not (left.files or left.images or left.size), left
+        if "forget" in done:
+            assert not (traces := find_traces(store)), f"the forgotten path is still in {traces}"
+
+
+def _choose_start(*steps: str) -> str:
+    return "full" if "tiled" in steps else "reduced"
