@@ -9,7 +9,7 @@ import pytest
 
 import texstore
 from tests.archives import make_archive
-from texstore.backends import open_storage
+from texstore.backends import folder, open_storage
 from texstore.errors import StoreError
 
 
@@ -49,3 +49,35 @@ def test_macos_empties_the_drives_cache_before_and_after_a_commit(tmp_path, monk
         storage.write({f"parts/{number}": b"data" for number in range(5)})
         assert storage.create("key", b"data")
         assert committed == [False, False, True]
+
+
+def test_a_part_may_be_deleted_while_it_is_written(tmp_path, monkeypatch):
+    """A prune deletes the unlisted parts that may hold what it erased, and their writers start again."""
+    storage, flush = open_storage(tmp_path), folder.flush
+
+    def delete_first(*paths):
+        monkeypatch.undo()
+        storage.delete("parts/a")
+        flush(*paths)
+
+    monkeypatch.setattr(folder, "flush", delete_first)
+    storage.write({"parts/a/path/c.0": b"one", "parts/a.zip": b"two"})
+    assert storage.read("parts/a.zip") == b"two"
+
+
+@pytest.mark.parametrize("rival", ["writes", "deletes"])
+def test_a_folder_is_deleted_whole_beside_another_process(tmp_path, monkeypatch, rival):
+    storage, unlink = open_storage(tmp_path), os.unlink
+    storage.write({"parts/a/one": b"", "parts/a/two": b""})
+
+    def interfere(name, **options):
+        monkeypatch.undo()
+        if rival == "writes":
+            storage.write({"parts/a/three": b""})
+        else:
+            unlink(name, **options)
+        unlink(name, **options)
+
+    monkeypatch.setattr(os, "unlink", interfere)
+    storage.delete("parts/a")
+    assert storage.names("parts") == []

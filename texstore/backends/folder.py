@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from texstore.errors import StoreError
 
+RETRIES = 100
+
 
 class ObjectInfo(NamedTuple):
     """What a listing tells of an object, in a folder or in a bucket."""
@@ -48,18 +50,20 @@ class FolderStorage:
             return file.read(-1 if stop is None else stop - start)
 
     def write(self, objects: Mapping[str, bytes]) -> None:
-        paths = [self._path(key) for key in objects]
-        folders = {self.url}
         with self._explained("write to"):
-            for path, data in zip(paths, objects.values(), strict=True):
-                folder = os.path.dirname(path)
-                os.makedirs(folder, exist_ok=True)
-                while folder not in folders:
-                    folders.add(folder)
-                    folder = os.path.dirname(folder)
-                with open(path, "wb") as file:
-                    file.write(data)
-            flush(*folders, *paths)
+            _outlast_rivals(lambda: self._write(objects))
+
+    def _write(self, objects: Mapping[str, bytes]) -> None:
+        paths, folders = [self._path(key) for key in objects], {self.url}
+        for path, data in zip(paths, objects.values(), strict=True):
+            folder = os.path.dirname(path)
+            os.makedirs(folder, exist_ok=True)
+            while folder not in folders:
+                folders.add(folder)
+                folder = os.path.dirname(folder)
+            with open(path, "wb") as file:
+                file.write(data)
+        flush(*folders, *paths)
 
     @contextlib.contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[tuple[str, str]]:
@@ -114,9 +118,20 @@ class FolderStorage:
         path = self._path(key)
         with self._explained("write to"), contextlib.suppress(FileNotFoundError):
             if os.path.isdir(path):
-                shutil.rmtree(path)
+                _outlast_rivals(lambda: shutil.rmtree(path) if os.path.isdir(path) else None)
             else:
                 os.unlink(path)
+
+
+def _outlast_rivals(work: Callable[[], object]) -> object:
+    """Try again if a folder changes under the work: a prune may delete a part that is still being written."""
+    for _ in range(RETRIES):
+        try:
+            return work()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+                raise
+    return work()
 
 
 def flush(*paths: str) -> None:
