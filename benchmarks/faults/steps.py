@@ -112,7 +112,7 @@ def make_stores(folder: Path, scheduler: str, sizes: dict[str, str | None]) -> N
     shutil.move(away, photos)
     save(make_beach(3, **SIZE)[0], photos / RETOUCHED, quality=85)
     (photos / "beach-4.jpg").rename(photos / "moved.jpg")
-    (photos / "beach-7.jpg").unlink()
+    (photos / FORGOTTEN).unlink()
     (folder / "large").mkdir()
     plane = np.random.default_rng(0).integers(0, 64, (5000, LARGE_PIXELS // 5000 + 1), np.uint8)
     plane[2000:] += 128

@@ -39,6 +39,7 @@ RACES = [
     ("ingest", "classify", "classify"),
     ("ingest", "drop"),
     ("ingest", "ingest"),
+    ("ingest", "forget", "prune", "classify"),
     ("label", "compact"),
     ("label", "prune"),
     ("label", "forget"),
@@ -57,7 +58,8 @@ RACES = [
     ("prune", "forget"),
     ("tiled", "tiled"),
 ]
-LEAVING = {"ingest": "label 1", "forget": "label 2"}  # the label whose region each takes out of the results
+# The labels whose regions a step takes out of the results. Only these may be refused.
+LEAVING = {"ingest": {"label 1", "label 2"}, "forget": {"label 2"}}
 
 
 class Missed(Exception):
@@ -150,7 +152,7 @@ class Trials:
         drivers.sort(key=lambda driver: driver.step != first)
         done = tuple(dict.fromkeys(action for driver in drivers for action in driver.acknowledged))
         refused = {*STEPS[first], *STEPS[second]}.difference(done)
-        assert refused <= {LEAVING.get(second)}, f"{refused} was refused"
+        assert refused <= LEAVING.get(second, set()), f"{refused} was refused"
         self._check_between(seen, self.expect(self.start, *done, *then))
         self._check_ended(done, then)
         return f"{follower} from call {cue}"

@@ -98,3 +98,18 @@ def test_a_copy_that_stays_keeps_the_thumbnail(tmp_path, store, ingest):
     texstore.prune(store, forget=photos / "twin.jpg")
     assert thumbnails_of(store, "beach-0.jpg") == before
     assert b"twin.jpg" not in decoded_bytes(store, tmp_path / "scratch")
+
+
+def test_a_deleted_photo_is_erased_though_an_ingest_misses_it_meanwhile(
+    secrets, store, tmp_path, ingest, monkeypatch
+):
+    def ingest_first(*given):
+        monkeypatch.undo()
+        assert ingest(tmp_path / "photos").missing == 1
+        return pruning.commit(*given)
+
+    (tmp_path / "photos/second-name.jpg").unlink()
+    monkeypatch.setattr(pruning, "commit", ingest_first)
+    texstore.prune(store, forget="photos/second-name.jpg")
+    everything = decoded_bytes(store, tmp_path / "scratch")
+    assert [secret for secret in secrets if secret in everything] == []

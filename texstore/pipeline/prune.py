@@ -142,8 +142,11 @@ def _find_unused_images(snapshot: Snapshot, leaving: Sequence[int] | np.ndarray 
 
 
 def _forget_files(files: np.ndarray, change: Change) -> int:
-    # A photo that an ingest has met since has a newer row, and so stays.
-    rows = change.base.records("files", files[current_files(change.base)[files]])
+    # A photo that an ingest has met since has a newer row, and so stays. One that it found missing does not.
+    base, keys = change.base, change.base.column("files", "key")
+    leaving = np.isin(keys, keys[files]) & (base.column("files", "state") == State.MISSING)
+    leaving[files] = True
+    rows = base.records("files", np.flatnonzero(leaving & current_files(base)))
     for row in rows:
         gone = {"state": State.FORGOTTEN, "shows": False, "reason": "", "replaces": row["id"]}
         change.add_row("files", **row | gone)
