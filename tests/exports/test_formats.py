@@ -76,6 +76,18 @@ def test_parquet_holds_what_readers_get(source, tmp_path, table):
         assert found[name].to_pylist() == values.tolist(), name
 
 
+def test_the_row_groups_of_a_parquet_export_lie_where_its_footer_says(source, tmp_path):
+    texstore.export(source, format="parquet", out=(out := tmp_path / "t.parquet"))
+    footer, end = pq.read_metadata(out).to_dict(), 4
+    assert footer["num_row_groups"] > 2
+    for column in (column for group in footer["row_groups"] for column in group["columns"]):
+        assert (column["dictionary_page_offset"] or column["data_page_offset"]) == end
+        end += column["total_compressed_size"]
+    assert end + footer["serialized_size"] + 8 == out.stat().st_size
+    last = expected(source, "regions")["region"][-1]
+    assert pq.read_table(out, filters=[("region", "==", last)])["region"].to_pylist() == [last]
+
+
 def test_zarr_opens_in_xarray_without_warnings(source, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")

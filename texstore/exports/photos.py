@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -56,12 +57,8 @@ class ExportedImage(NamedTuple):
     width: int
     height: int
     photos: list[ExportedPhoto]  # identical copies, the oldest first
-    regions: dict[str, np.ndarray]  # their fields, and their ids as "region"
-
-    @property
-    def names(self) -> np.ndarray:
-        """Each region's label, or else its predicted concept, or else ""."""
-        return np.where(self.regions["label"] != "", self.regions["label"], self.regions["concept"])
+    # Its regions' fields, their ids as "region", and as "name" each one's label, or else its concept.
+    regions: dict[str, list[Any]]
 
 
 def require_names(snapshot: Snapshot, format: str, *, or_labels: bool) -> None:
@@ -89,20 +86,20 @@ def read_images(snapshot: Snapshot) -> Iterator[list[ExportedImage]]:
         images, ids = snapshot.read("layouts", "image", batch), snapshot.row_ids(batch)
         sizes = read_fields(snapshot, IMAGE_FIELDS, images, ("width", "height", "regions"))
         fields = read_fields(snapshot, REGION_FIELDS, ids, ("area", "label", "concept", "confidence"))
-        edges = np.cumsum(np.r_[0, sizes["regions"]])
+        fields |= {"region": ids, "name": np.where(fields["label"] != "", fields["label"], fields["concept"])}
+        columns = {name: values.tolist() for name, values in fields.items()}
+        edges = np.cumsum(np.r_[0, sizes["regions"]]).tolist()
+        rows = np.column_stack([images, batch, sizes["width"], sizes["height"]]).tolist()
         yield [
             ExportedImage(
                 image,
-                int(batch[at]),
-                int(sizes["width"][at]),
-                int(sizes["height"][at]),
+                layout,
+                width,
+                height,
                 photos[image],
-                {
-                    name: values[edges[at] : edges[at + 1]]
-                    for name, values in (fields | {"region": ids}).items()
-                },
+                {name: values[first:stop] for name, values in columns.items()},
             )
-            for at, image in enumerate(images.tolist())
+            for (image, layout, width, height), (first, stop) in zip(rows, pairwise(edges), strict=True)
         ]
 
 
@@ -115,7 +112,7 @@ def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adv
         for images in read_images(snapshot):
             for image in images:
                 photo = image.photos[0]
-                if image.names.any():
+                if any(image.regions["name"]):
                     size = {"width": image.width, "height": image.height}
                     yield {"id": image.id, "file_name": photo.name, "root": photo.root, **size}
                 else:
@@ -157,17 +154,17 @@ def _annotate(
     image: ExportedImage, numbers: np.ndarray, categories: dict[str, int]
 ) -> Iterator[dict[str, Any]]:
     regions, size = image.regions, [image.height, image.width]
-    for at, (name, counts) in enumerate(zip(image.names, count_runs(numbers, *size), strict=True)):
+    for at, (name, counts) in enumerate(zip(regions["name"], count_runs(numbers, *size), strict=True)):
         if name:
             mask = coco_masks.frPyObjects({"size": size, "counts": counts}, *size)
-            region, labelled = int(regions["region"][at]), bool(regions["label"][at])
+            region, labelled = regions["region"][at], bool(regions["label"][at])
             yield {
                 "id": region + 1,  # COCOeval takes 0 for "no match"
                 "region": region,
                 "image_id": image.id,
                 "category_id": categories.setdefault(name, len(categories) + 1),
                 "source": "label" if labelled else "prediction",
-                "score": 1.0 if labelled else round(float(regions["confidence"][at]), 4),
+                "score": 1.0 if labelled else round(regions["confidence"][at], 4),
                 "bbox": coco_masks.toBbox(mask).astype(int).tolist(),
                 "area": int(coco_masks.area(mask)),
                 "iscrowd": 0,
@@ -202,13 +199,12 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
 
     def encode(image: ExportedImage, coded: str, found: TextureMap | None) -> tuple[str, bytes] | str:
         """Give the suffix and the bytes of an image's mask, or the reason why it has none."""
-        if not image.regions["concept"].all() or (found is None and predicted_grid(snapshot.manifest)):
+        if not all(image.regions["concept"]) or (found is None and predicted_grid(snapshot.manifest)):
             return UNCLASSIFIED
         shape, dtype = (image.height, image.width), np.uint8 if len(classes) <= 256 else np.uint16
         if found is None:
-            small = np.array([0, *(numbers[name] for name in image.regions["concept"])], dtype)[
-                decode_map(coded)
-            ]
+            values = np.array([0, *(numbers[name] for name in image.regions["concept"])], dtype)
+            small = values[decode_map(coded)]
             ys, xs = map(sample_positions, small.shape, shape)
 
         def draw(rows: slice) -> np.ndarray:
@@ -229,9 +225,8 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
             maps = snapshot.read("maps", "regions", layouts), read_current_maps(snapshot, layouts)
             for image, mask in zip(images, pool.map(encode, images, *maps), strict=True):
                 for photo in image.photos:
-                    if reason := (
-                        mask if isinstance(mask, str) else tree.write(photo.name + mask[0], mask[1])
-                    ):
+                    reason = mask if isinstance(mask, str) else tree.write(photo.name + mask[0], mask[1])
+                    if reason:
                         report.problems.append(photo.skip(reason))
                     else:
                         report.written += 1
@@ -271,9 +266,10 @@ def _open_tree(snapshot: Snapshot, out: Path) -> Tree:
         if path_under(str(out), root["location"]) is not None:
             raise UsageError(f"{out}: it holds the photos of the root {root['name']}. Give another --out.")
     tree = Tree(out, RECORD)
-    for path in tree.list_files():
+    for name in tree.list_files():
         # An edited mask would be misread with another export's classes.txt.
-        matters = not tree.has_record or path.name == CLASSES or path.suffix in (".png", ".tif")
-        if matters and not path.name.startswith(".") and not tree.is_own(path):
-            raise refuse(path, "as a masks export of texstore wrote it")
+        file = name.rpartition("/")[2]
+        matters = not tree.has_record or file == CLASSES or file.endswith((".png", ".tif"))
+        if matters and not file.startswith(".") and not tree.is_own(name):
+            raise refuse(out / name, "as a masks export of texstore wrote it")
     return tree

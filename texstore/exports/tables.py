@@ -1,32 +1,42 @@
-"""Export the images, regions or patches as Parquet, Zarr or CSV, in batches of a bounded size."""
+"""Export the images, regions or patches as Parquet, Zarr or CSV, in batches of a bounded size.
+
+Threads read and encode the batches. The codecs release the interpreter's lock, so a cluster would add
+only its start-up, and its workers may not see the folder that is written to.
+"""
 
 import codecs
+import functools
 import json
+import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numcodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
-import zarr
-from zarr.codecs import BloscCodec, ZstdCodec
 
 from texstore.errors import UsageError
+from texstore.exports.parquet import RowGroups, is_own_parquet
 from texstore.exports.target import Advance, replacing, starts_with
 from texstore.store.changes import Feed, find_grid, join_ranges
 from texstore.store.fields import Field, name_dimension, table_fields
 from texstore.store.snapshot import IdRanges, Snapshot, list_live, list_tables
 
-BATCH_BYTES = 2**24
+T = TypeVar("T")
+
+BATCH_BYTES = 2**23  # the C library reuses blocks of this size, and hands larger ones back each time
+THREADS = 8  # at most; each holds a batch and its encoded form
 
 CHANGE = "change"
 _MEMBERS = "texstore_export"
+_ZSTD, _LZ4 = numcodecs.Zstd(1), numcodecs.Blosc("lz4", 1, numcodecs.Blosc.BITSHUFFLE)
 
 _CSV_OPENINGS = [
     f'\ufeff"{name}","{other}","'.encode()
@@ -67,17 +77,22 @@ class Table:
                     columns[name][~deleted] = field.read(self.snapshot, ids[~deleted])
         return columns
 
-    def read_batches(self) -> Iterator[dict[str, np.ndarray]]:
-        """Yield all the rows. Each batch is read while the caller writes the one before."""
-        step = self.batch_rows
-        with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(self.read, self.runs.ids(slice(step)))
-            for stop in range(step, len(self.runs) + step, step):
-                batch, coming = (
-                    coming.result(),
-                    pool.submit(self.read, self.runs.ids(slice(stop, stop + step))),
-                )
-                yield batch
+    def map_batches(self, work: Callable[[int, dict[str, np.ndarray]], T], advance: Advance) -> Iterator[T]:
+        """Call `work` with each batch's first position and its columns, and yield the results in order."""
+        step, threads = self.batch_rows, min(THREADS, os.cpu_count() or 1)
+        pending: deque[Future[tuple[int, T]]] = deque()
+
+        def run(start: int) -> tuple[int, T]:
+            ids = self.runs.ids(slice(start, start + step))
+            return len(ids), work(start, self.read(ids))
+
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(self.runs), step):
+                pending.append(pool.submit(run, start))
+                while len(pending) > (2 * threads if start + step < len(self.runs) else 0):
+                    rows, result = pending.popleft().result()
+                    yield result
+                    advance(rows)
 
     def describe(self) -> dict[str, Any]:
         manifest = self.snapshot.manifest
@@ -126,9 +141,10 @@ def _are_among(ranges: IdRanges, ids: np.ndarray) -> np.ndarray:
 def to_arrow(values: np.ndarray) -> pa.Array:
     """Convert a column. Vectors and boxes become lists of a fixed size, and what is NaN or masked null."""
     masked, values = np.ma.getmaskarray(values), _fill_masked(values)
+    if values.dtype == object:
+        return pa.array(values, pa.string(), mask=masked)
     if values.ndim == 1:
-        kind = pa.string() if values.dtype == object else None
-        return pa.array(values, kind, mask=masked | (values != values))  # NaN and NaT differ from themselves
+        return pa.array(values, mask=masked | (values != values))  # NaN and NaT differ from themselves
     lacking = np.isnan(values[:, 0]) | masked[:, 0]
     mask = pa.array(lacking) if lacking.any() else None
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1], mask=mask)
@@ -140,39 +156,31 @@ def _fill_masked(values: np.ndarray) -> np.ndarray:
 
 
 def write_parquet(table: Table, out: Path, advance: Advance) -> None:
-    def is_own(path: Path) -> bool:
-        try:
-            with path.open("rb") as file:
-                return b"texstore" in (pq.read_schema(file).metadata or {})
-        except (pa.ArrowException, OSError):
-            return False
-
     columns = []
     for name, field in table.fields.items():
         kind = to_arrow(np.empty((0, field.width) if field.axis else 0, field.dtype)).type
         columns.append(pa.field(name, kind, metadata={"long_name": field.meaning}))
     schema = pa.schema(columns, {"texstore": json.dumps(table.describe())})
-    texts = [name for name, field in table.fields.items() if field.dtype == "object"]
-    with (
-        replacing(out, "a Parquet export of texstore", is_own) as draft,
-        draft.open("xb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=texts) as writer,
-    ):
-        for batch in table.read_batches():
-            arrays = [to_arrow(batch[column.name]) for column in schema]
-            writer.write_batch(pa.record_batch(arrays, schema=schema))
-            advance(len(arrays[0]))
+    groups = RowGroups(schema)
+
+    def encode(start: int, batch: dict[str, np.ndarray]) -> pa.Buffer:
+        return groups.encode([to_arrow(batch[name]) for name in schema.names])
+
+    with replacing(out, "a Parquet export of texstore", is_own_parquet) as draft, draft.open("xb") as file:
+        groups.join(table.map_batches(encode, advance), file)
 
 
 def write_zarr(tables: Mapping[str, Table], out: Path, advance: Advance) -> None:
     """`tables` are by group; the one named "" is the root."""
+    import zarr
+
     with replacing(out, "a Zarr export of texstore", _is_own_zarr, folder=True) as draft:
         members = [*tables[""].fields, *filter(None, tables)]
         root = zarr.create_group(str(draft), attributes=tables[""].describe() | {_MEMBERS: members})
         for name, table in tables.items():
-            _write_group(
-                root.create_group(name, attributes=table.describe()) if name else root, table, advance
-            )
+            _declare_arrays(root.create_group(name, attributes=table.describe()) if name else root, table)
+            for _ in table.map_batches(functools.partial(_write_chunks, draft / name, table), advance):
+                pass
         with warnings.catch_warnings():
             # xarray warns without it, and Zarr warns that it is an extension.
             warnings.filterwarnings("ignore", "Consolidated metadata")
@@ -187,34 +195,41 @@ def _is_own_zarr(folder: Path) -> bool:
     return all(path.name in (*members, "zarr.json", ".DS_Store") for path in folder.iterdir())
 
 
-def _write_group(group: zarr.Group, table: Table, advance: Advance) -> None:
-    arrays = {}
+def _declare_arrays(group: Any, table: Table) -> None:
+    from zarr.codecs import BloscCodec, TransposeCodec, ZstdCodec
+
     for name, field in table.fields.items():
         tail, kind = (field.width,) if field.axis else (), np.dtype(field.dtype).kind
         units = (
             {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"} if kind == "M" else {}
         )
-        arrays[name] = group.create_array(
+        group.create_array(
             name,
             shape=(len(table.runs), *tail),
             dtype=str if kind == "O" else "int64" if units else field.dtype,
             chunks=(table.batch_rows, *tail),
-            compressors=ZstdCodec(level=1)
+            # With each feature's values side by side, LZ4 packs better than Zstandard would without.
+            filters=[TransposeCodec(order=(1, 0))] if tail else None,
+            compressors=ZstdCodec(level=_ZSTD.level)
             if kind == "O"
-            else BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle"),
+            else BloscCodec(cname=_LZ4.cname, clevel=_LZ4.clevel, shuffle="bitshuffle"),
             dimension_names=(table.dimension, field.axis) if tail else (table.dimension,),
             attributes={"long_name": field.meaning, **units},
         )
-    start = 0
-    for batch in table.read_batches():
-        rows = len(batch[table.dimension])
-        for name, column in batch.items():
-            values = _fill_masked(column)
-            arrays[name][start : start + rows] = (
-                values.astype(np.int64) if values.dtype.kind == "M" else values
-            )
-        start += rows
-        advance(rows)
+
+
+def _write_chunks(folder: Path, table: Table, start: int, batch: dict[str, np.ndarray]) -> None:
+    """Write a batch as one chunk of each array. Zarr would pass them all through one thread."""
+    for name, column in batch.items():
+        values = _fill_masked(column)
+        is_text, dtype = values.dtype == object, table.fields[name].dtype
+        chunk = np.full((*values.shape[1:], table.batch_rows), "" if is_text else 0, dtype)
+        step = max(8, 2**16 // values[:1].size)  # rows that can be transposed within the processor's cache
+        for first in range(0, len(values), step):
+            chunk[..., first : min(first + step, len(values))] = values[first : first + step].T
+        path = folder / name / f"c/{start // table.batch_rows}{'/0' * (values.ndim - 1)}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_ZSTD.encode(numcodecs.VLenUTF8().encode(chunk)) if is_text else _LZ4.encode(chunk))
 
 
 def write_csv(table: Table, out: Path, advance: Advance) -> None:
@@ -222,16 +237,20 @@ def write_csv(table: Table, out: Path, advance: Advance) -> None:
     for name, field in table.fields.items():
         numbered = [f"{name}_{index}" for index in range(field.width)]
         header += ["x", "y", "width", "height"] if field.axis == "xywh" else numbered or [name]
+
+    def encode(start: int, batch: dict[str, np.ndarray]) -> pa.Buffer:
+        cells = pa.table([column for values in batch.values() for column in _to_cells(values)], header)
+        lines = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(cells, lines, pyarrow.csv.WriteOptions(include_header=False))
+        return lines.getvalue()
+
     with (
         replacing(out, "a CSV export of texstore", starts_with(*_CSV_OPENINGS)) as draft,
         draft.open("xb") as file,
     ):
         file.write(codecs.BOM_UTF8)  # or Excel garbles every name that is not ASCII
         pyarrow.csv.write_csv(pa.table([pa.array([], pa.string())] * len(header), header), file)
-        for batch in table.read_batches():
-            cells = pa.table([column for values in batch.values() for column in _to_cells(values)], header)
-            pyarrow.csv.write_csv(cells, file, pyarrow.csv.WriteOptions(include_header=False))
-            advance(len(cells))
+        file.writelines(table.map_batches(encode, advance))
 
 
 def _to_cells(values: np.ndarray) -> Iterator[pa.Array]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import functools
+import itertools
 import os
 import secrets
 import shutil
@@ -136,7 +138,7 @@ class Tree:
     """A folder with a file for each photo.
 
     A hidden record holds the checksums of the files that exports wrote, so that one which another program
-    has made or edited is never replaced.
+    has made or edited is never replaced. Files are named by text, as `Path` costs more than writing them.
     """
 
     def __init__(self, out: Path, record: str) -> None:
@@ -146,20 +148,29 @@ class Tree:
         self.has_record = self._record.is_file()
         self._earlier = set(self._record.read_bytes().split()) if self.has_record else set()
         self._written: set[bytes] = set()
-        self._named: dict[
-            str, bytes | None
-        ] = {}  # this export's files, and the checksums of what they replace
+        self._named: set[str] = set()  # this export's files
+        self._drafted: dict[str, bytes | None] = {}  # those that change, and the checksums that they replace
+        self._is_inside = functools.cache(
+            lambda folder: Path(os.path.realpath(out / folder)).is_relative_to(out)
+        )
         self.removed = 0
         self.overtaken: list[str] = []  # the files that another program wrote while the export ran
 
-    def is_own(self, path: Path) -> bool:
-        return _read_checksum(path) in self._earlier
+    def is_own(self, name: str) -> bool:
+        return _read_checksum(f"{self.out}/{name}") in self._earlier
 
-    def list_files(self) -> Iterator[Path]:
-        return _list_files(self.out)
+    def list_folders(self) -> Iterator[list[str]]:
+        """Give the files of each folder, by their paths under `out`."""
+        for parent, folders, names in os.walk(self.out):
+            folders[:] = [name for name in folders if not name.startswith(DRAFT)]
+            folder = Path(parent).relative_to(self.out).as_posix()
+            yield names if folder == "." else [f"{folder}/{name}" for name in names]
+
+    def list_files(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self.list_folders())
 
     @contextlib.contextmanager
-    def writing(self, *, alone: bool, orphans: Callable[[], Iterable[Path]] = list) -> Iterator[None]:
+    def writing(self, *, alone: bool, orphans: Callable[[], Iterable[str]] = list) -> Iterator[None]:
         """Move the written files into place at the end, and delete earlier exports' that are left over.
 
         Those are looked for in the whole folder with `alone`, and otherwise among the `orphans`.
@@ -169,30 +180,33 @@ class Tree:
             yield
             self._save_record(self._earlier | self._written)
             self._remove_leftovers(self.list_files() if alone else orphans())
-            for path in _list_files(self._draft):
-                name = path.relative_to(self._draft).as_posix()
-                if _read_checksum(final := self.out / name) in (
-                    None,
-                    self._named[name],
-                    _read_checksum(path),
-                ):
-                    final.parent.mkdir(parents=True, exist_ok=True)
-                    path.replace(final)
-                else:
-                    self.overtaken.append(name)
+            self._move_drafts("")
             if alone:
                 self._save_record(self._written)
 
-    def _remove_leftovers(self, paths: Iterable[Path]) -> None:
+    def _move_drafts(self, folder: str) -> None:
+        """Move a folder's drafts into place. A folder that is new moves as a whole."""
+        for entry in list(os.scandir(self._draft / folder)):
+            name = folder + entry.name
+            final = f"{self.out}/{name}"
+            if not os.path.lexists(final):
+                os.replace(entry.path, final)
+            elif entry.is_dir():
+                self._move_drafts(f"{name}/")
+            elif _read_checksum(final) in (self._drafted.get(name), _read_checksum(entry.path)):
+                os.replace(entry.path, final)
+            else:
+                self.overtaken.append(name)
+
+    def _remove_leftovers(self, names: Iterable[str]) -> None:
+        leftovers = [name for name in names if name not in self._named and self.is_own(name)]
         # A disk that ignores case may list one of this export's files under another spelling.
-        spellings = {fold_name(name): name for name in self._named}
-        for path in paths:
-            name = path.relative_to(self.out).as_posix()
-            if name not in self._named and self.is_own(path):
-                twin = self.out / spellings.get(fold_name(name), "")
-                if not (twin.is_file() and twin.samefile(path)):
-                    path.unlink()
-                    self.removed += 1
+        spellings = {fold_name(name): name for name in self._named} if leftovers else {}
+        for name in leftovers:
+            path, twin = self.out / name, self.out / spellings.get(fold_name(name), "")
+            if not (twin.is_file() and twin.samefile(path)):
+                path.unlink()
+                self.removed += 1
 
     def _save_record(self, checksums: set[bytes]) -> None:
         with _drafting(self.out, self.out) as draft:
@@ -206,38 +220,42 @@ class Tree:
         `ValueError` to decline. A file that would not change is not touched.
         """
         relative = unescape(name)
-        final = self.out / relative
+        final = f"{self.out}/{relative}"
         # A bucket's keys can hold any of these, and a link can lead anywhere.
         odd = "\0" in relative or not {"", ".", ".."}.isdisjoint(relative.split("/"))
-        if odd or not Path(os.path.realpath(final.parent)).is_relative_to(self.out):
+        if odd or not self._is_inside(os.path.dirname(relative)):
             return "its path would lead out of the export's folder."
         if relative in self._named:
             return f"another photo has taken the name {name}."
-        former = _read_file(final)
+        exists = os.path.lexists(final)
+        former = _read_file(final) if exists else None
         checksum = None if former is None else _checksum(former)
-        is_foreign = os.path.lexists(final) and checksum not in self._earlier
+        is_foreign = exists and checksum not in self._earlier
         if is_foreign:
             if merge is None or former is None:
                 return f"{name} was made or edited by another program, so it is kept."
-            if not final.stat().st_mode & stat.S_IWUSR:
+            if not os.stat(final).st_mode & stat.S_IWUSR:
                 return f"{name} is read-only, so it is kept."
             try:
                 data = merge(former)
             except ValueError as error:
                 return f"{name} is kept, since {error}."
-        if data != former and (reason := self._write_draft(name, data, like=final if is_foreign else None)):
-            return reason
-        self._named[relative] = checksum
+        if data != former:
+            if reason := self._write_draft(name, data, like=final if is_foreign else None):
+                return reason
+            self._drafted[relative] = checksum
+        self._named.add(relative)
         if not is_foreign:
             self._written.add(_checksum(data))
         return None
 
-    def _write_draft(self, name: str, data: bytes, like: Path | None) -> str | None:
+    def _write_draft(self, name: str, data: bytes, like: str | None) -> str | None:
         """`like` is another program's file that this will replace. Its owner and permissions carry over."""
-        draft = self._draft / unescape(name)
+        draft = f"{self._draft}/{unescape(name)}"
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("xb") as file:
+            if not os.path.isdir(folder := os.path.dirname(draft)):
+                os.makedirs(folder)
+            with open(draft, "xb") as file:
                 file.write(data)
         except (FileExistsError, NotADirectoryError):
             return f"another photo has taken the name {name}."
@@ -246,36 +264,31 @@ class Tree:
                 raise
             return f"this disk does not allow the name {name} ({error.strerror})."
         if like is not None:
-            flush(str(draft))
+            flush(draft)
             with contextlib.suppress(OSError, AttributeError):  # only root may, and not on every system
-                os.chown(draft, like.stat().st_uid, like.stat().st_gid)
+                os.chown(draft, os.stat(like).st_uid, os.stat(like).st_gid)
             with contextlib.suppress(OSError):
                 shutil.copystat(like, draft)
             os.utime(draft)  # programs notice a changed sidecar by its time
         return None
 
 
-def _read_file(path: Path) -> bytes | None:
+def _read_file(path: str) -> bytes | None:
     """Read a plain file. None for a link, a folder, or a file that is missing or unreadable."""
     with contextlib.suppress(OSError):
-        if stat.S_ISREG(path.lstat().st_mode):
-            return path.read_bytes()
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
     return None
 
 
-def _read_checksum(path: Path) -> bytes | None:
+def _read_checksum(path: str) -> bytes | None:
     data = _read_file(path)
     return None if data is None else _checksum(data)
 
 
 def _checksum(data: bytes) -> bytes:
     return xxhash.xxh3_64_hexdigest(data).encode()
-
-
-def _list_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(DRAFT)]
-        yield from (Path(parent, name) for name in names)
 
 
 def check_output(file: Location) -> Path:

@@ -18,7 +18,7 @@ from xml.sax.saxutils import escape
 
 from texstore.errors import PassingError
 from texstore.exports.photos import UNCLASSIFIED, ExportedImage, ExportedPhoto, read_images, require_names
-from texstore.exports.target import DRAFT, Advance, ExportReport, Tree
+from texstore.exports.target import Advance, ExportReport, Tree
 from texstore.photos.names import RAW_SUFFIXES, shown, split_suffix, unescape
 from texstore.photos.names import escape as escape_name
 from texstore.reports import Problem
@@ -72,22 +72,22 @@ def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adva
     home = {root["name"] for root in snapshot.manifest.roots if path_under(root["location"], str(out)) == ""}
     if home and not open_source(str(out)).has_photos():
         raise PassingError(out, "this root shows no photos. Is its drive mounted?")
-    tree, waiting = Tree(out, RECORD), set[Path]()
+    tree, waiting = Tree(out, RECORD), set[str]()
 
     def write(photo: ExportedPhoto, keywords: list[str] | None) -> list[str | None]:
         names = name_sidecars(photo.path if home else photo.name)
         if keywords is None:
-            waiting.update(out / unescape(name) for name in names)
+            waiting.update(map(unescape, names))
             return [UNCLASSIFIED]
-        if home and not os.path.exists(out / unescape(photo.path)):
+        if home and not os.path.exists(f"{out}/{unescape(photo.path)}"):
             return ["it has been moved or deleted. Run `texstore ingest`."]
         edit = functools.partial(merge_keywords, keywords=keywords) if merge else None
         return [tree.write(name, _format_sidecar(tuple(keywords)), edit) for name in names]
 
-    with tree.writing(alone=False, orphans=lambda: set(_list_photoless(out)) - waiting):
+    with tree.writing(alone=False, orphans=lambda: set(_list_photoless(tree)) - waiting):
         for images in read_images(snapshot):
             for image in images:
-                keywords = choose_keywords(image) if image.names.any() else None
+                keywords = choose_keywords(image) if any(image.regions["name"]) else None
                 for photo in (photo for photo in image.photos if not home or photo.root in home):
                     reasons = write(photo, keywords)
                     report.written += reasons.count(None)
@@ -100,24 +100,23 @@ def write_xmp(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adva
     ]
 
 
-def _list_photoless(out: Path) -> Iterator[Path]:
+def _list_photoless(tree: Tree) -> Iterator[str]:
     """List the sidecars that have no photo beside them. One that has may be another store's."""
-    for parent, folders, names in os.walk(out):
-        folders[:] = [name for name in folders if not name.startswith(DRAFT)]
+    for names in tree.list_folders():
         claimed = {sidecar for name in names for sidecar in name_sidecars(name)}
-        yield from (Path(parent, name) for name in names if name.endswith(".xmp") and name not in claimed)
+        yield from (name for name in names if name.endswith(".xmp") and name not in claimed)
 
 
 def name_sidecars(photo: str) -> list[str]:
     """Name a photo's sidecars: digiKam adds to its name, and Lightroom replaces a camera RAW's suffix."""
     stem, suffix = split_suffix(photo)
-    return [f"{photo}.xmp", *([f"{stem}.xmp"] if suffix in RAW_SUFFIXES - {"dng"} else [])]
+    return [f"{photo}.xmp", *([f"{stem}.xmp"] if suffix in RAW_SUFFIXES and suffix != "dng" else [])]
 
 
 def choose_keywords(image: ExportedImage) -> list[str]:
     """Every label, and the concepts that cover enough of the image; the largest first."""
     shares: dict[str, float] = defaultdict(float)
-    for name, area in zip(image.names, image.regions["area"].tolist(), strict=True):
+    for name, area in zip(image.regions["name"], image.regions["area"], strict=True):
         shares[name] += area
     chosen = [name for name in shares if shares[name] >= MIN_SHARE or name in image.regions["label"]]
     return sorted(set(chosen) - {"", UNKNOWN}, key=lambda name: (-shares[name], name))
