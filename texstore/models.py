@@ -279,7 +279,7 @@ def list_model(change: Change, model: Model, key: str, origin: str, **notes: str
     manifest = change.manifest
     entry = {"concepts": list(model.concepts), "threshold": model.threshold, "method": model.method}
     manifest.models.pop(model.id, None)
-    manifest.models[model.id] = entry | {"origin": origin, "grid": model.grid, **notes}
+    manifest.models[model.id] = entry | {"origin": origin, "grid": model.grid, "sets": {**model.sets}} | notes
     change.add_object(f"model/{model.id}", key)
     for old in list(manifest.models)[:-KEPT]:
         if old not in (manifest.model, manifest.predicted_by):
