@@ -42,9 +42,11 @@ def main(*measures: Measure) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
     parser.add_argument("--quick", action="store_true", help="small inputs, to check that it runs")
+    parser.add_argument("--scratch", type=Path, help="keep the stores here, for topics that can reuse them")
     options = parser.parse_args()
     print("| What | Measured | Target | Met |\n|---|---|---|---|")
     for measure in measures:
         with tempfile.TemporaryDirectory(prefix="texstore-") as scratch:
-            for row in measure(options.data.resolve(), Path(scratch), options.quick):
+            (folder := Path(options.scratch or scratch).resolve()).mkdir(parents=True, exist_ok=True)
+            for row in measure(options.data.resolve(), folder, options.quick):
                 print(row, flush=True)
