@@ -116,3 +116,12 @@ def test_bad_options_are_named():
 def test_a_wrong_region_map_is_refused(shape, count):
     with pytest.raises(UsageError, match="region map"):
         wlc_regions(PLANES["white"], RegionMap(np.ones(shape, np.uint16), count))
+
+
+@pytest.mark.parametrize("quantiser", QUANTISERS)
+def test_floats_beside_a_levels_end_get_their_own_levels(quantiser):
+    ends = QUANTISERS[quantiser].magnitude(np.arange(31) + 0.5)
+    steps = np.outer(ends, [1 - 1e-9, 1 + 2e-9, -1 + 4e-9, -1 - 8e-9]).reshape(-1, 1)
+    plane = np.hstack([np.zeros_like(steps), steps]).repeat(2, axis=0)
+    expected, count = oracle.quantise(oracle.bands(plane), quantiser)
+    assert_array_equal(quantised_bands(plane, quantiser) + 31 * (count == 63), expected)

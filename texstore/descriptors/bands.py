@@ -19,9 +19,11 @@ from texstore.descriptors.runs import list_runs, run_moments
 LEVELS = 4
 BANDS = 3 * LEVELS
 REACH = 2 ** (LEVELS - 1)
-# Haar coefficients of 8-bit pixels are multiples of 1/128, from −255 to 255, so a table can quantise them.
-FINEST = 2 * 4 ** (LEVELS - 1)
-LARGEST = 255 * FINEST
+STRIP_BYTES = 2**18  # of one band, so that a strip stays in the CPU's cache
+# A table quantises the coefficients. Those of 8-bit pixels are whole numbers of 16 bits. A float64 is looked
+# up by its sign, its exponent and 10 bits of its mantissa, which settle the level of all but a few.
+DROPPED_BITS = 42
+UNSETTLED = 64  # is added to the level of an entry within which that level ends
 
 
 def wavelet_bands(plane: ArrayLike, *, wavelet: str = "haar") -> np.ndarray:
@@ -44,7 +46,9 @@ def quantised_bands(plane: ArrayLike, quantiser: str = "signed", *, wavelet: str
         if values.dtype == np.int16:
             _look_up(values.view(np.uint16), _whole_table(rule, unit), out, start)
         else:
-            _search(values, 1 / unit, *_steps(rule), rule.signed, out, start)
+            _look_up_floats(
+                values, values.view(np.uint64), *_float_table(rule, unit), rule.signed, out, start
+            )
     return levels
 
 
@@ -72,7 +76,7 @@ def _haar_strips(plane: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, int]
     # Sums in place of means keep 8-bit pixels whole, and they just fit 16 bits.
     dtype = np.int16 if plane.dtype == np.uint8 else np.float64
     padded = np.pad(plane, (REACH - 1, REACH), mode="symmetric")
-    rows = max(4 * REACH, 2**18 // (width * np.dtype(dtype).itemsize))  # a strip stays in the CPU's cache
+    rows = max(4 * REACH, STRIP_BYTES // (width * np.dtype(dtype).itemsize))
     for top in range(0, height, rows):
         sums = padded[top : top + rows + 2 * REACH - 1].astype(dtype)
         spare = np.empty_like(sums)
@@ -112,11 +116,15 @@ def _whole_table(rule: Quantiser, unit: int) -> np.ndarray:
 
 
 @cache
-def _steps(rule: Quantiser) -> tuple[np.ndarray, np.ndarray]:
-    """The level at each multiple of 1/128, and the magnitude at which each level ends."""
-    ends = rule.magnitude(np.arange(rule.steps) + 0.5)
-    ends[-1] = np.inf
-    return _whole_table(rule, FINEST).view(np.uint8), ends
+def _float_table(rule: Quantiser, unit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The level of every float64 coefficient, by its leading bits, and the magnitude at which each ends."""
+    ends = unit * rule.magnitude(np.arange(rule.steps - 1) + 0.5)
+    keys = ends.view(np.uint64) >> DROPPED_BITS
+    positive, negative = table = np.zeros((2, 2 ** (63 - DROPPED_BITS)), np.int8)
+    for level, (first, last) in enumerate(zip(keys, [*keys[1:], None], strict=True), 1):
+        positive[first:last], negative[first:last] = level, -level if rule.signed else level
+        table[:, first] = UNSETTLED + level - 1
+    return table.ravel(), ends
 
 
 @kernel
@@ -148,15 +156,14 @@ def _look_up(values: np.ndarray, table: np.ndarray, levels: np.ndarray, start: i
 
 
 @kernel
-def _search(
-    values: np.ndarray, scale: float, table: np.ndarray, ends: np.ndarray, signed: bool,
+def _look_up_floats(
+    values: np.ndarray, bits: np.ndarray, table: np.ndarray, ends: np.ndarray, signed: bool,
     levels: np.ndarray, start: int,
 ) -> None:  # fmt: skip
-    """Quantise exactly without a logarithm: no level is as narrow as one step of the table."""
     for band in range(3):
         out = levels[band, start:]
         for i in range(values.shape[1]):
-            magnitude = abs(values[band, i]) * scale
-            below = table[np.uint32(min(magnitude * FINEST, LARGEST))]
-            level = below + (magnitude >= ends[below])
-            out[i] = -level if signed & (values[band, i] < 0) else level
+            out[i] = level = table[bits[band, i] >> np.uint64(DROPPED_BITS)]
+            if level >= UNSETTLED:
+                level = level - UNSETTLED + (abs(values[band, i]) >= ends[level - UNSETTLED])
+                out[i] = -level if signed and values[band, i] < 0 else level

@@ -19,10 +19,11 @@ Indices are unsigned in the inner loops, as Numba's check for negative ones stop
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, float64, int32, uint16, uint32, uint64
+from numba import float32, float64, int32, uint8, uint16, uint32, uint64
 
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.lanes import (
+    FEW,
     LANES,
     aligned_zeros,
     convert,
@@ -31,6 +32,7 @@ from texstore.descriptors.lanes import (
     prefetch,
     store,
     total,
+    view,
     zeros,
 )
 from texstore.descriptors.runs import PixelRuns
@@ -44,95 +46,13 @@ _SUM = (_I + _J).astype(np.float64)
 _GAP = ((_I - _J) ** 2).astype(np.float32)
 _NEARNESS = 1 / (1 + _GAP)
 _IN_ROW = -np.tri(ROW, dtype=np.int32).ravel()  # as masks of bits
-_N_LOG_N = np.arange(8192) * np.log(np.arange(8192).clip(1))
+LOG_UNIT = 2**31  # the CPU adds whole numbers sooner than floats
+_N_LOG_N = np.rint(np.arange(2**16) * np.log(np.arange(2**16).clip(1)) * LOG_UNIT).astype(np.int64)
 
-BATCH = 8192  # pairs: their cells stay in the CPU's first cache
+BATCH = 4096  # pairs: their cells stay in the CPU's first cache
+LAG = 8 * LANES  # pairs between listing a cell and counting it, so that counting never waits
 # Neighbouring pairs often share a cell. Using its copies by turns saves waiting for the last write.
 COPIES = 4
-_TURNS = np.arange(LANES, dtype=np.uint16) % COPIES * CELLS
-
-
-@step
-def used_cells(span: int) -> int:
-    """The cells of that many levels, rounded up to whole vectors. The extra ones hold 0."""
-    return (span * (span + 1) // 2 + 31) & -32
-
-
-@step
-def add_lines(table: np.ndarray, span: int, row_sums: np.ndarray, marginal: np.ndarray) -> None:
-    """A level's row and column together are its marginal."""
-    left = right = zeros(int32)
-    start = 0
-    for i in range(min(span, LANES)):
-        row = load(table, start) & load(_IN_ROW, i * ROW)
-        left, row_sums[uint64(i)], start = left + row, total(row), start + i + 1
-    for i in range(LANES, span):
-        row, rest = load(table, start), load(table, start + LANES) & load(_IN_ROW, i * ROW + LANES)
-        left, right, row_sums[uint64(i)], start = left + row, right + rest, total(row + rest), start + i + 1
-    store(marginal, 0, left + load(row_sums, 0))
-    store(marginal, LANES, right + load(row_sums, LANES))
-
-
-@step
-def _sum_n_log_n(counts: np.ndarray, size: int, top: int) -> float:
-    result = 0.0
-    if top < len(_N_LOG_N):
-        for i in range(size):
-            result += _N_LOG_N[uint32(counts[i])]
-    else:
-        for i in range(size):
-            n = uint32(counts[i])
-            result += _N_LOG_N[n] if n < len(_N_LOG_N) else n * np.log(float64(n))
-    return result
-
-
-@step
-def summarise(table: np.ndarray, span: int, pairs: int, marginal: np.ndarray, out: np.ndarray) -> None:
-    """Write the statistics, and clear the table.
-
-    Of N pairs, a cell's n are two entries n / 2N of the matrix or, on the diagonal, one entry 2n / 2N.
-    """
-    moment = diagonal = diagonal_top = 0
-    diagonal_squares = 0.0
-    for i in range(span):
-        d = np.int64(table[uint64(i * (i + 3) >> 1)])
-        diagonal, diagonal_top = diagonal + d, max(diagonal_top, d)
-        diagonal_squares += d * d
-        moment += i * marginal[i]
-    marginal_logs = _sum_n_log_n(marginal, span, 2 * pairs)
-
-    used, centre = used_cells(span), moment / pairs
-    squares = inertia = homogeneity = zeros(float32)
-    tops = zeros(int32)
-    for cell in range(0, used, LANES):
-        counts = load(table, cell)
-        n, tops = convert(counts, float32), max(tops, counts)
-        squares += n * n
-        inertia += n * load(_GAP, cell)
-        homogeneity += n * load(_NEARNESS, cell)
-    top = np.int64(largest(tops))
-    logs = _sum_n_log_n(table, used, top)
-
-    shade = prominence = zeros(float64)
-    for cell in range(0, used, LANES):  # shade's terms cancel, so this takes float64
-        z = load(_SUM, cell) - centre
-        square = z * z
-        weighted = convert(load(table, cell), float64) * square
-        shade += weighted * z
-        prominence += weighted * square
-        store(table, cell, 0)
-
-    both = 2.0 * pairs
-    entropy = np.log(both) - (logs + np.log(2.0) * diagonal) / pairs
-    flat = diagonal_top == pairs
-    out[0] = 1.0 if flat else 2 * (total(squares) + diagonal_squares) / (both * both)
-    out[1] = 0.0 if flat else entropy
-    out[2] = total(inertia) / pairs
-    out[3] = total(homogeneity) / pairs
-    out[4] = max(top, 2 * diagonal_top) / both
-    out[5] = total(shade) / pairs
-    out[6] = total(prominence) / pairs
-    out[7] = 0.0 if flat else entropy / (np.log(both) - marginal_logs / both) - 2
 
 
 class _Scratch(NamedTuple):
@@ -143,6 +63,105 @@ class _Scratch(NamedTuple):
     tallies: np.ndarray  # the table, then its copies; some CPUs add to narrower numbers at half the speed
     row_sums: np.ndarray
     marginal: np.ndarray
+    n_log_n: np.ndarray
+
+
+@step
+def _used_cells(span: int) -> int:
+    """The cells of that many levels, rounded up to whole vectors. The extra ones hold 0."""
+    return (span * (span + 1) // 2 + FEW - 1) & -FEW
+
+
+@step
+def _add_lines(table: np.ndarray, span: int, row_sums: np.ndarray, marginal: np.ndarray) -> None:
+    """A level's row and column together are its marginal."""
+    left = right = zeros(int32, LANES)
+    start = 0
+    for i in range(min(span, LANES)):
+        row = load(table, start, LANES) & load(_IN_ROW, i * ROW, LANES)
+        left, row_sums[uint64(i)], start = left + row, total(row), start + i + 1
+    for i in range(LANES, span):
+        row = load(table, start, LANES)
+        rest = load(table, start + LANES, LANES) & load(_IN_ROW, i * ROW + LANES, LANES)
+        left, right, row_sums[uint64(i)], start = left + row, right + rest, total(row + rest), start + i + 1
+    store(marginal, 0, left + load(row_sums, 0, LANES))
+    store(marginal, LANES, right + load(row_sums, LANES, LANES))
+
+
+@step
+def _add_large_logs(counts: np.ndarray, size: int, n_log_n: np.ndarray) -> float:
+    """What Σ n ln n lacks if the table is read at each count's low 16 bits, which needs no check."""
+    lacking = 0.0
+    for i in range(size):
+        n = uint32(counts[i])
+        if n >= len(n_log_n):
+            lacking += n * np.log(float64(n)) - n_log_n[uint16(n)] / LOG_UNIT
+    return lacking
+
+
+@step
+def _summarise(scratch: _Scratch, span: int, pairs: int, out: np.ndarray) -> None:
+    """Write the statistics, and clear the table and its copies.
+
+    Of N pairs, a cell's n are two entries n / 2N of the matrix or, on the diagonal, one entry 2n / 2N.
+    Each pass over the cells mixes work for several of the CPU's units, which then run at once.
+    """
+    table, marginal, n_log_n = scratch.tallies, scratch.marginal, scratch.n_log_n
+    used, nothing = _used_cells(span), zeros(int32, FEW)
+    squares = inertia = homogeneity = zeros(float32, FEW)
+    tops = nothing
+    for cell in range(0, used, FEW):
+        counts = load(table, cell, FEW)
+        for copy in range(1, COPIES):
+            counts += load(table, copy * CELLS + cell, FEW)
+            store(table, copy * CELLS + cell, nothing)
+        store(table, cell, counts)
+        n, tops = convert(counts, float32), max(tops, counts)
+        squares += n * n
+        inertia += n * load(_GAP, cell, FEW)
+        homogeneity += n * load(_NEARNESS, cell, FEW)
+    top = np.int64(largest(tops))
+
+    _add_lines(table, span, scratch.row_sums, marginal)
+    moment = diagonal = diagonal_top = diagonal_squares = 0
+    marginal_logs = logs = 0.0
+    if 2 * pairs >= len(n_log_n):
+        marginal_logs, logs = _add_large_logs(marginal, span, n_log_n), _add_large_logs(table, used, n_log_n)
+    marginal_units = units = 0
+    for i in range(span):
+        d = np.int64(table[uint64(i * (i + 3) >> 1)])
+        diagonal, diagonal_top, diagonal_squares = (
+            diagonal + d,
+            max(diagonal_top, d),
+            diagonal_squares + d * d,
+        )
+        moment += i * marginal[i]
+        marginal_units += n_log_n[uint16(marginal[i])]
+
+    centre = moment / pairs
+    shade = prominence = zeros(float64, FEW)  # shade's terms cancel, so this takes float64
+    for cell in range(0, used, FEW):
+        z = load(_SUM, cell, FEW) - centre
+        square = z * z
+        weighted = convert(load(table, cell, FEW), float64) * square
+        shade += weighted * z
+        prominence += weighted * square
+        for i in range(FEW):
+            units += n_log_n[uint16(table[uint64(cell + i)])]
+        store(table, cell, nothing)
+
+    both = 2.0 * pairs
+    marginal_logs, logs = marginal_logs + marginal_units / LOG_UNIT, logs + units / LOG_UNIT
+    entropy = np.log(both) - (logs + np.log(2.0) * diagonal) / pairs
+    flat = diagonal_top == pairs
+    out[0] = 1.0 if flat else 2 * (total(squares) + diagonal_squares) / (both * both)
+    out[1] = 0.0 if flat else entropy
+    out[2] = total(inertia) / pairs
+    out[3] = total(homogeneity) / pairs
+    out[4] = max(top, 2 * diagonal_top) / both
+    out[5] = total(shade) / pairs
+    out[6] = total(prominence) / pairs
+    out[7] = 0.0 if flat else entropy / (np.log(both) - marginal_logs / both) - 2
 
 
 def describe_patches(levels: np.ndarray, patch: int) -> np.ndarray:
@@ -176,6 +195,7 @@ def _describe_at(levels: np.ndarray, runs: PixelRuns, shifts: np.ndarray) -> np.
         tallies=aligned_zeros(COPIES * CELLS, np.int32),
         row_sums=aligned_zeros(ROW, np.int32),
         marginal=aligned_zeros(ROW, np.int32),
+        n_log_n=_N_LOG_N,
     )
     _describe(levels.ravel(), origins, width, runs.spans, runs.limits, before, scratch, out)
     return out
@@ -186,7 +206,7 @@ def _describe(
     levels: np.ndarray, origins: np.ndarray, width: int, spans: np.ndarray, limits: np.ndarray,
     before: np.ndarray, scratch: _Scratch, out: np.ndarray,
 ) -> None:  # fmt: skip
-    pieces, stretches, pixels, cells, tallies, row_sums, marginal = scratch
+    pieces, stretches, pixels, cells, tallies = scratch[:5]
     for region in range(limits.shape[0]):
         start, stop = limits[region, 0], limits[region, 1]
         cut = _list_pieces(spans, start, stop, width, pieces)
@@ -194,14 +214,8 @@ def _describe(
         for place in range(origins.size):
             size = _gather(levels, origins[place], pieces, cut, pixels)
             span = _rebase(pixels, size)
-            done = np.int64(0)  # typed, as Numba would compile the step again for a literal
-            while done < listed:
-                done, size = _list_cells(pixels, stretches, done, listed, cells)
-                for k in range(size):
-                    tallies[cells[k]] += 1
-            _collect(tallies, span)
-            add_lines(tallies, span, row_sums, marginal)
-            summarise(tallies, span, pairs, marginal, out[region, place])
+            _count_pairs(pixels, stretches, listed, cells, tallies)
+            _summarise(scratch, span, pairs, out[region, place])
 
 
 @step
@@ -252,7 +266,7 @@ def _gather(levels: np.ndarray, origin: int, pieces: np.ndarray, cut: int, pixel
     for piece in range(uint64(cut)):
         start, length = origin + pieces[piece, 0], pieces[piece, 1]
         if start + uint64(LANES) <= uint64(levels.size):  # the next piece overwrites any excess
-            store(pixels, size, load(levels, start))
+            store(pixels, size, load(levels, start, LANES))
             prefetch(levels, start + uint64(64))  # a patch's rows are too far apart for the CPU to foresee
         else:
             for i in range(length):
@@ -273,25 +287,29 @@ def _rebase(pixels: np.ndarray, size: int) -> int:
 
 
 @step
-def _list_cells(
-    pixels: np.ndarray, stretches: np.ndarray, done: int, listed: int, cells: np.ndarray
-) -> tuple[int, int]:
-    """Find the tallies of a batch of pairs. Returns the stretches done so far, and the batch's size."""
-    size, at = uint64(0), uint64(done)
-    while at < uint64(listed) and size <= uint64(BATCH - LANES):
-        a, b = load(pixels, stretches[at, 0]), load(pixels, stretches[at, 1])
-        i, j = convert(max(a, b), uint16), convert(min(a, b), uint16)
-        store(cells, size, (i * (i + 1) >> 1) + j + load(_TURNS, 0))
-        size, at = size + stretches[at, 2], at + uint64(1)
-    return np.int64(at), np.int64(size)
+def _count_pairs(
+    pixels: np.ndarray, stretches: np.ndarray, listed: int, cells: np.ndarray, tallies: np.ndarray
+) -> None:
+    """Find the cells of a stretch while counting earlier ones: the CPU has separate units for the two."""
+    at = uint64(0)
+    while at < uint64(listed):
+        size = counted = uint64(0)
+        while at < uint64(listed) and size <= uint64(BATCH - LANES):
+            a, b = load(pixels, stretches[at, 0], LANES), load(pixels, stretches[at, 1], LANES)
+            i, j = convert(view(max(a, b), uint8), uint16), convert(view(min(a, b), uint8), uint16)
+            store(cells, size, (i * (i + 1) >> 1) + j)
+            size, at = size + stretches[at, 2], at + uint64(1)
+            if counted + uint64(LAG) <= size:
+                counted = _count_cells(cells, counted, tallies)
+        while counted + uint64(LANES) <= size:
+            counted = _count_cells(cells, counted, tallies)
+        for k in range(counted, size):
+            tallies[cells[k]] += 1
 
 
 @step
-def _collect(tallies: np.ndarray, span: int) -> None:
-    """Move the copies' counts to the table."""
-    for cell in range(0, used_cells(span), LANES):
-        counts = load(tallies, cell)
-        for copy in range(1, COPIES):
-            counts += load(tallies, copy * CELLS + cell)
-            store(tallies, copy * CELLS + cell, 0)
-        store(tallies, cell, counts)
+def _count_cells(cells: np.ndarray, start: int, tallies: np.ndarray) -> int:
+    """Count the next `LANES` cells. Returns their end."""
+    for k in range(LANES):
+        tallies[cells[start + uint64(k)] + uint64(k % COPIES * CELLS)] += 1
+    return start + uint64(LANES)

@@ -1,7 +1,8 @@
-"""Vectors of 32 numbers for kernels, where a loop is too short for the compiler to vectorise well.
+"""Short vectors for kernels, where the compiler does not vectorise a loop well by itself.
 
-They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * &`,
-`>>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
+They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * &`, `<<`,
+`>>`, `>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
+A comparison gives −1 in the lanes where it holds, and 0 elsewhere. A `count` of lanes must be a constant.
 All here but `aligned_zeros` work only inside kernels, and check no bounds.
 """
 
@@ -17,8 +18,10 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 32
-intrinsic: Any = extending.intrinsic  # its hints describe the definitions below, not calls of them
+LANES = 32  # a register of AVX2 holds this many bytes
+FEW = 8  # and this many floats: a loop with several running sums has no registers for more
+intrinsic: Any = extending.intrinsic(prefer_literal=True)  # type: ignore[call-overload]
+_INDEX = ir.IntType(32)
 
 
 def aligned_zeros(size: int, dtype: type) -> np.ndarray:
@@ -29,9 +32,9 @@ def aligned_zeros(size: int, dtype: type) -> np.ndarray:
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
     @property
     def kind(self) -> str:
@@ -42,7 +45,8 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
+        number = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, lanes.count))
 
 
 def _address(context, builder, array_type, array, start, pointee):
@@ -55,24 +59,27 @@ def _call(builder, name: str, result, *values, **flags):
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values, **flags)
 
 
+def _pick(builder, vector, places):
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(places))(list(places)))
+
+
 @intrinsic
-def load(_, array, start):
-    """`array[start : start + LANES]` of a contiguous array."""
+def load(_, array, start, count):
+    """`count` numbers of a contiguous array, from its flat place `start`."""
 
     def generate(context, builder, signature, values):
         vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, array, *values, vector), align=1)
+        return builder.load(_address(context, builder, array, *values[:2], vector), align=1)
 
-    return Lanes(array.dtype)(array, types.intp), generate
+    return Lanes(array.dtype, count.literal_value)(array, types.intp, count), generate
 
 
 @intrinsic
 def store(_, array, start, lanes):
-    """`array[start : start + LANES] = lanes`, which may be one number."""
+    """The reverse of `load`. It writes the lanes' bytes, whatever the array's type."""
 
     def generate(context, builder, signature, values):
-        vector = _spread(context, builder, values[2], lanes, Lanes(array.dtype))
-        builder.store(vector, _address(context, builder, array, *values[:2], vector.type), align=1)
+        builder.store(values[2], _address(context, builder, array, *values[:2], values[2].type), align=1)
 
     return types.void(array, types.intp, lanes), generate
 
@@ -83,36 +90,61 @@ def prefetch(_, array, start):
 
     def generate(context, builder, signature, values):
         address = _address(context, builder, array, *values, ir.IntType(8))
-        read, keep, data = map(ir.IntType(32), (0, 3, 1))
+        read, keep, data = map(_INDEX, (0, 3, 1))
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
     return types.void(array, types.intp), generate
 
 
 @intrinsic
-def zeros(_, dtype):
-    lanes = Lanes(dtype.instance_type)
-    return lanes(dtype), lambda context, *_: context.get_value_type(lanes)(None)
+def zeros(_, dtype, count):
+    lanes = Lanes(dtype.instance_type, count.literal_value)
+    return lanes(dtype, count), lambda context, *_: context.get_value_type(lanes)(None)
 
 
 @intrinsic
 def convert(_, lanes, dtype):
-    """The same values as floats or, if not negative, as wider integers."""
-    result = Lanes(dtype.instance_type)
+    """Any numbers as floats, or integers as those of another width, as NumPy's `astype` gives them."""
+    result = Lanes(dtype.instance_type, lanes.count)
 
     def generate(context, builder, signature, values):
-        to_float = {"f": builder.fpext, "s": builder.sitofp, "u": builder.uitofp}
-        operation = to_float[lanes.kind] if result.kind == "f" else builder.zext
-        return operation(values[0], context.get_value_type(result))
+        is_narrower = result.dtype.bitwidth < lanes.dtype.bitwidth
+        if result.kind == "f":
+            names = {"f": "fptrunc" if is_narrower else "fpext", "s": "sitofp", "u": "uitofp"}
+        else:
+            names = dict.fromkeys("su", "trunc") if is_narrower else {"s": "sext", "u": "zext"}
+        return getattr(builder, names[lanes.kind])(values[0], context.get_value_type(result))
 
     return result(lanes, dtype), generate
 
 
 @intrinsic
+def view(_, lanes, dtype):
+    """The same bytes as lanes of another type."""
+    result = Lanes(dtype.instance_type, lanes.count * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
+    return result(lanes, dtype), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def unzip(_, lanes):
+    """The even lanes, and the odd ones."""
+    halves = types.UniTuple(Lanes(lanes.dtype, lanes.count // 2), 2)
+
+    def generate(context, builder, signature, values):
+        picked = [_pick(builder, values[0], range(first, lanes.count, 2)) for first in (0, 1)]
+        return context.make_tuple(builder, halves, picked)
+
+    return halves(lanes), generate
+
+
+@intrinsic
 def total(_, lanes):
     def generate(context, builder, signature, values):
-        number, name = values[0].type.element, f"v{LANES}{'fi'[lanes.kind != 'f']}{lanes.dtype.bitwidth}"
-        if lanes.kind == "f":
+        number, floats = values[0].type.element, lanes.kind == "f"
+        name = f"v{lanes.count}{'f' if floats else 'i'}{lanes.dtype.bitwidth}"
+        if floats:
             return _call(builder, f"llvm.vector.reduce.fadd.{name}", number, number(0), *values)
         return _call(builder, f"llvm.vector.reduce.add.{name}", number, *values)
 
@@ -122,7 +154,7 @@ def total(_, lanes):
 @intrinsic
 def largest(_, lanes):
     """Of integers."""
-    name = f"llvm.vector.reduce.{lanes.kind}max.v{LANES}i{lanes.dtype.bitwidth}"
+    name = f"llvm.vector.reduce.{lanes.kind}max.v{lanes.count}i{lanes.dtype.bitwidth}"
     return lanes.dtype(lanes), lambda context, builder, _, values: _call(
         builder, name, values[0].type.element, *values
     )
@@ -133,8 +165,7 @@ def _spread(context, builder, value, given, lanes: Lanes):
     if isinstance(given, Lanes):
         return value
     empty, number = context.get_value_type(lanes)(None), context.cast(builder, value, given, lanes.dtype)
-    first = builder.insert_element(empty, number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
+    return _pick(builder, builder.insert_element(empty, number, _INDEX(0)), [0] * lanes.count)
 
 
 def _define(function, generate) -> None:
@@ -155,12 +186,9 @@ def _instruction(whole: str, floating: str = ""):
     return lambda builder, kind, a, b: getattr(builder, floating if kind == "f" else whole)(a, b)
 
 
-def _choice(comparison: str):
-    def generate(builder, kind, a, b):
-        compare = {"f": builder.fcmp_ordered, "s": builder.icmp_signed, "u": builder.icmp_unsigned}[kind]
-        return builder.select(compare(comparison, a, b), a, b)
-
-    return generate
+def _exceeds(builder, kind, a, b):
+    compare = {"f": builder.fcmp_ordered, "s": builder.icmp_signed, "u": builder.icmp_unsigned}[kind]
+    return compare(">", a, b)
 
 
 for _function in operator.add, operator.iadd:
@@ -168,6 +196,8 @@ for _function in operator.add, operator.iadd:
 _define(operator.sub, _instruction("sub", "fsub"))
 _define(operator.mul, _instruction("mul", "fmul"))
 _define(operator.and_, _instruction("and_"))
+_define(operator.lshift, _instruction("shl"))
 _define(operator.rshift, lambda builder, kind, a, b: (builder.ashr if kind == "s" else builder.lshr)(a, b))
-_define(min, _choice("<"))
-_define(max, _choice(">"))
+_define(operator.gt, lambda builder, kind, a, b: builder.sext(_exceeds(builder, kind, a, b), a.type))
+_define(min, lambda builder, kind, a, b: builder.select(_exceeds(builder, kind, a, b), b, a))
+_define(max, lambda builder, kind, a, b: builder.select(_exceeds(builder, kind, a, b), a, b))

@@ -163,9 +163,9 @@ def _describe_patches(
 def _add_squares(band: np.ndarray, side: int, columns: int, totals: np.ndarray, squares: np.ndarray) -> None:
     """Put the sum, and the sum of squares, of each square of the band at the start of the two arrays."""
     for x in range(0, side * columns, LANES):
-        plain = squared = zeros(float64)
+        plain = squared = zeros(float64, LANES)
         for y in range(side):
-            values = convert(load(band[y], x), float64)
+            values = convert(load(band[y], x, LANES), float64)
             plain, squared = plain + values, squared + values * values
         store(totals, x, plain)
         store(squares, x, squared)
