@@ -45,20 +45,6 @@ class RegionMap:
     count: int
 
 
-def resize_picture(picture: Picture, side: int) -> np.ndarray:
-    """Reduce or enlarge the pixels so that their long side is `side`."""
-    from PIL import Image  # readers of a store load no Pillow
-
-    height, width, _ = picture.pixels.shape
-    scale = side / max(height, width)
-    if scale == 1:
-        return picture.pixels
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    # Hamming keeps nearly as much fine detail as Lanczos, at less than half the cost.
-    method = Image.Resampling.HAMMING if scale < 1 else Image.Resampling.BICUBIC
-    return np.asarray(Image.fromarray(picture.pixels).resize(size, method))
-
-
 def halve(stack: np.ndarray) -> np.ndarray:
     """The mean of each 2×2 block of float planes whose sides are even."""
     rows = stack[..., ::2, :] + stack[..., 1::2, :]
@@ -74,7 +60,7 @@ def blur(stack: np.ndarray) -> np.ndarray:
 
 
 def check_plane(plane: ArrayLike) -> np.ndarray:
-    """A contiguous, read-only plane: uint8 if that holds its values exactly, else float64."""
+    """A contiguous, read-only plane: uint8 if that holds its values exactly, else float32 or float64."""
     try:
         values = np.asarray(plane)
     except ValueError as error:
@@ -109,7 +95,7 @@ def _narrow(values: np.ndarray) -> np.ndarray:
         whole = values.astype(np.uint8, order="C")
         if np.array_equal(whole, values):
             return whole
-    return np.ascontiguousarray(values, np.float64)
+    return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
 
 
 def check_whole(name: str, value: object, low: int, high: float = np.inf) -> int:

@@ -18,8 +18,8 @@ from texstore.descriptors.picture import (
     blur,
     halve,
     resize_map,
-    resize_picture,
 )
+from texstore.descriptors.resample import resize_picture
 from texstore.descriptors.runs import PixelRuns, list_runs, run_moments
 from texstore.descriptors.scene_layout import COLUMNS, NEIGHBOURS, WIDTH
 

@@ -210,9 +210,9 @@ def find_set(name: str) -> FeatureSet | None:
 
 def warm_up() -> None:
     """Compile, or load, the kernels of the default sets."""
-    picture = Picture(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
-    numbers = np.ones((48, 64), np.uint16)
-    numbers[:, 40:] = 2  # one region that holds a patch, and one that holds none
+    picture = Picture(np.random.default_rng(0).integers(0, 256, (48, 272, 3), np.uint8))
+    numbers = np.ones((48, 272), np.uint16)
+    numbers[:, 260:] = 2  # one region that holds a patch, and one that holds none
     for name in DEFAULT_SETS:
         compute_rows(feature_set(name), [(picture, [RegionMap(numbers, 2)])])
 

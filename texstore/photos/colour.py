@@ -159,6 +159,8 @@ def is_flat(image: Image.Image) -> bool:
 
 def flatten(image: Image.Image) -> Image.Image:
     """Look up a palette, and lay what is transparent on white."""
+    if is_flat(image):
+        return image
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
         return image.convert(mode)
@@ -169,10 +171,13 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def convert_to_srgb(image: Image.Image, profile: object) -> Image.Image:
-    transform = _build_transform(profile, image.mode) if profile and isinstance(profile, bytes) else None
-    if transform is not None:
+    if transform := find_transform(profile, image.mode):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def find_transform(profile: object, mode: str) -> ImageCmsTransform | None:
+    return _build_transform(profile, mode) if profile and isinstance(profile, bytes) else None
 
 
 @functools.cache

@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base
+from PIL.Image import Resampling
 
 from texstore.errors import InputError
+from texstore.photos import shrink
 from texstore.photos.colour import (
     convert_coded_colours,
     convert_samples,
     convert_to_srgb,
+    find_transform,
     flatten,
     is_flat,
     make_adobe_rgb_profile,
@@ -37,6 +40,7 @@ from texstore.photos.formats import (
 from texstore.photos.jpeg import read_header, read_jpeg
 from texstore.photos.names import RAW_SUFFIXES, split_suffix
 from texstore.photos.planes import FULL, Decoded, Selection, fill_missing, reduce_plane, reduction_of
+from texstore.photos.shrink import Extent, Resize, Size, as_image, as_pixels, average_blocks
 
 if TYPE_CHECKING:
     from texstore.photos.tiff import Tiff
@@ -47,11 +51,17 @@ _ORIENTATION_OF_LIBRAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
 def decode(
-    data: bytes, name: str, recipe: Mapping[str, Any] | None = None, *, size: int | str | None = None
+    data: bytes,
+    name: str,
+    recipe: Mapping[str, Any] | None = None,
+    *,
+    size: int | str | None = None,
+    resize: Resize = shrink.resize,
 ) -> Decoded:
     """Decode a file as a store's recipe says, or with a long side of at most `size` (800 by default).
 
     A fault in the file is an `InputError` about `name`, and a lack of memory is a `PassingError`.
+    A caller that has loaded Numba may give its quicker `resize`, for the same pixels.
     """
     size, selection = size or (recipe or {}).get("size", 800), Selection.of(recipe or {})
     side = size if isinstance(size, int) else sys.maxsize
@@ -63,13 +73,13 @@ def decode(
             tiff = open_tiff(data, name, selection)
             if size == FULL and tiff.is_large:
                 return Decoded(**tiff.describe(), **reduce_plane(tiff))
-            decoded = _decode_tiff(tiff, data, side)
+            decoded = _decode_tiff(tiff, data, side, resize)
         elif selection.page > 1 or max(selection.bands, default=1) > 3:
             raise InputError(name, "it lacks the recipe's page or bands, which only a TIFF can have.")
         elif kind == "RAW":
-            decoded = _select(_decode_raw(data, name, side), selection)
+            decoded = _select(_decode_raw(data, name, side, resize), selection)
         else:
-            decoded = _decode_picture(data, name, kind, side, selection)
+            decoded = _decode_picture(data, name, kind, side, selection, resize)
         if size == FULL and reduction_of(decoded.shape) > 1:
             return replace(decoded, **reduce_plane(decoded.plane))
         return decoded
@@ -81,60 +91,86 @@ def fit_size(width: int, height: int, size: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _decode_tiff(tiff: Tiff, data: bytes, size: int) -> Decoded:
+def _decode_tiff(tiff: Tiff, data: bytes, size: int, resize: Resize) -> Decoded:
     metadata = read_metadata(data)
     image = tiff.read_whole(data, metadata.orientation)
-    pixels, missing = _make_working_pixels(image, image.size, fit_size(*image.size, size), metadata, data)
-    decoded = Decoded(np.array(pixels), image.width, image.height, metadata.orientation, metadata.taken)
+    small, missing = _shrink_data(image, image.info, image.size, fit_size(*image.size, size), resize)
+    pixels = _make_srgb(small, image.info, metadata)
+    decoded = Decoded(pixels, image.width, image.height, metadata.orientation, metadata.taken)
     scaled_from, unread = image.info.get("scaled_from"), tiff.count_unread_pages()
     return replace(decoded, scaled_from=scaled_from, missing=missing, unread_pages=unread)
 
 
-def _decode_picture(data: bytes, name: str, kind: str, size: int, selection: Selection) -> Decoded:
+def _decode_picture(
+    data: bytes, name: str, kind: str, size: int, selection: Selection, resize: Resize
+) -> Decoded:
     if kind == "JPEG XL":
         from texstore.photos.jpegxl import restore_jpeg
 
         if jpeg := restore_jpeg(data):
             kind, data = "JPEG", jpeg
+    source: Image.Image | np.ndarray
     if kind == "JPEG":
         header = read_header(data)
         width, height = header.size
-        image, divisor = read_jpeg(data, header, name, fit_size(width, height, size), selection.limits)
+        source, info, divisor = read_jpeg(data, header, name, fit_size(width, height, size), selection.limits)
     else:
-        image, divisor = _read_whole(data, name, kind, selection.limits), 1
-        width, height = image.size
-    info = image.info
+        source = _read_whole(data, name, kind, selection.limits)
+        (width, height), info, divisor = source.size, source.info, 1
     metadata = read_metadata(info.get("exif") or b"", info.get("xmp") or b"")
     extent, target = (width / divisor, height / divisor), fit_size(width, height, size)
-    small, missing = _make_working_pixels(image, extent, target, metadata, data)
+    small, missing = _shrink_data(source, info, extent, target, resize)
+    pixels = _make_srgb(small, info, metadata)
     if kind in ("HEIF", "JPEG XL"):  # their decoders have turned the pixels already
         orientation = info.get("original_orientation") or metadata.orientation
         orientation = orientation if orientation in TURNS else 1
-        decoded = Decoded(np.array(small), width, height, orientation, metadata.taken, missing=missing)
+        decoded = Decoded(pixels, width, height, orientation, metadata.taken, missing=missing)
     else:
-        decoded = _turn_upright(small, width, height, metadata.orientation, metadata.taken)
+        decoded = _turn_upright(pixels, width, height, metadata.orientation, metadata.taken)
     decoded = replace(decoded, scaled_from=info.get("scaled_from"))
     return _select(decoded, selection._replace(limits=None) if "limits" in info else selection)
 
 
-def _make_working_pixels(
-    image: Image.Image, extent: tuple[float, float], target: tuple[int, int], metadata: Metadata, data: bytes
-) -> tuple[Image.Image, np.ndarray | None]:
-    """Shrink a picture and convert it to sRGB. Give too which of the pixels then lack most of their data."""
-    source, missing = image, image.info.get("missing")
-    if missing is not None:
-        pixels = np.array(image)
-        fill_missing(pixels, missing)
-        source = Image.frombytes(image.mode, image.size, pixels)
-        missing = np.asarray(Image.fromarray(missing).convert("L").resize(target, Image.Resampling.BOX)) > 127
-    small = _shrink(source, extent, target)
-    if profile := image.info.get("icc_profile"):
-        small = convert_to_srgb(small, profile)
-    elif codes := _find_colour_codes(image, data):
-        small = convert_coded_colours(convert_to_srgb(small, None), *codes)
+def _shrink_data(
+    source: Image.Image | np.ndarray, info: Mapping[Any, Any], extent: Extent, target: Size, resize: Resize
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Shrink a picture that may have holes. Give too which of the pixels then lack most of their data."""
+    if (missing := info.get("missing")) is None:
+        return _shrink(source, extent, target, resize), None
+    pixels = np.atleast_3d(np.array(source))
+    fill_missing(pixels, missing)
+    shares = shrink.resize(missing[..., None] * np.uint8(255), target, missing.shape[::-1], Resampling.BOX)
+    missing = shares[..., 0] > 127
+    return _shrink(pixels, extent, target, resize), missing if missing.any() else None
+
+
+def _shrink(source: Image.Image | np.ndarray, extent: Extent, target: Size, resize: Resize) -> np.ndarray:
+    """Average whole blocks while that leaves twice the target, then filter the rest of the way."""
+    factor = max(1, int(max(extent) / max(target) / 2))
+    if isinstance(source, np.ndarray):
+        pixels = average_blocks(source, factor)
     else:
-        small = convert_to_srgb(small, make_adobe_rgb_profile() if metadata.is_adobe_rgb else None)
-    return small, missing if missing is not None and missing.any() else None
+        source.load()
+        if factor <= 2 and is_flat(source):  # every Pillow halves alike, and sooner
+            pixels = as_pixels(source.reduce(2) if factor == 2 else source)
+        else:
+            strips = map(flatten, cut_strips(source, factor))
+            pixels = np.concatenate([average_blocks(as_pixels(strip), factor) for strip in strips])
+    if pixels.shape[1::-1] == target == extent:
+        return pixels
+    # The bilinear filter is widened by the scale, so it does not alias; the box filter would.
+    return resize(pixels, target, (extent[0] / factor, extent[1] / factor), Resampling.BILINEAR)
+
+
+def _make_srgb(pixels: np.ndarray, info: Mapping[Any, Any], metadata: Metadata) -> np.ndarray:
+    """A profile comes first, then colour codes, then the colour space that EXIF names."""
+    profile, codes = info.get("icc_profile"), info.get("colour_codes")
+    if codes and not profile:
+        return np.array(convert_coded_colours(as_image(pixels).convert("RGB"), *codes))
+    profile = profile or (metadata.is_adobe_rgb and make_adobe_rgb_profile())
+    if pixels.shape[2] == 3 and find_transform(profile, "RGB") is None:
+        return np.require(pixels, requirements="CW")
+    return np.array(convert_to_srgb(as_image(pixels), profile))
 
 
 def _select(decoded: Decoded, selection: Selection) -> Decoded:
@@ -163,43 +199,22 @@ def _read_whole(data: bytes, name: str, kind: str, limits: tuple[float, float] |
         deep = convert_samples(imagecodecs.png_decode(data), limits=limits)
         deep.info |= {key: value for key, value in image.info.items() if key != "transparency"}
         return deep
+    if codes := image.info.get("nclx_profile"):
+        image.info["colour_codes"] = codes["color_primaries"], codes["transfer_characteristics"]
+    # Pillow does not report an AVIF's codes. They start the first colour box of its header.
+    elif kind == "AVIF" and (box := data.find(b"colrnclx", 0, data.find(b"mdat"))) >= 0:
+        image.info["colour_codes"] = struct.unpack_from(">HH", data, box + 8)
     return image
 
 
-def _find_colour_codes(image: Image.Image, data: bytes) -> tuple[int, int] | None:
-    if codes := image.info.get("colour_codes"):
-        return codes
-    if codes := image.info.get("nclx_profile"):
-        return codes["color_primaries"], codes["transfer_characteristics"]
-    # Pillow does not report an AVIF's codes. They start the first colour box of its header.
-    if image.format == "AVIF" and (box := data.find(b"colrnclx", 0, data.find(b"mdat"))) >= 0:
-        return struct.unpack_from(">HH", data, box + 8)
-    return None
-
-
 def _turn_upright(
-    small: Image.Image, width: int, height: int, orientation: int, taken: datetime | None
+    pixels: np.ndarray, width: int, height: int, orientation: int, taken: datetime | None
 ) -> Decoded:
     if orientation in TURNS:
-        small = small.transpose(TURNS[orientation])
+        pixels = np.array(as_image(pixels).transpose(TURNS[orientation]))
     if orientation >= 5:
         width, height = height, width
-    return Decoded(np.array(small), width, height, orientation, taken)
-
-
-def _shrink(image: Image.Image, extent: tuple[float, float], target: tuple[int, int]) -> Image.Image:
-    """Average whole blocks while that leaves twice the target, then filter the rest of the way."""
-    image.load()
-    factor = max(1, int(max(extent) / max(target) / 2))
-    if not is_flat(image):
-        strips = [np.asarray(flatten(strip).reduce(factor)) for strip in cut_strips(image, factor)]
-        image = Image.fromarray(np.concatenate(strips))
-    elif factor > 1:
-        image = image.reduce(factor)
-    if image.size == target == extent:
-        return image
-    # Pillow widens the bilinear filter by the scale, so it does not alias; the box filter would.
-    return image.resize(target, Image.Resampling.BILINEAR, box=(0, 0, extent[0] / factor, extent[1] / factor))
+    return Decoded(pixels, width, height, orientation, taken)
 
 
 def _is_raw(data: bytes, name: str) -> bool:
@@ -213,7 +228,7 @@ def _is_raw(data: bytes, name: str) -> bool:
     return Base.DNGVersion in tags or (has_more and is_reduced) or data[8:10] == b"CR"
 
 
-def _decode_raw(data: bytes, name: str, size: int) -> Decoded:
+def _decode_raw(data: bytes, name: str, size: int, resize: Resize) -> Decoded:
     try:
         import rawpy
     except ImportError:
@@ -235,6 +250,6 @@ def _decode_raw(data: bytes, name: str, size: int) -> Decoded:
     except rawpy.LibRawError as error:
         reason = "the RAW file is cut off, damaged or from a camera that rawpy does not know."
         raise InputError(name, f"{reason} Export it as JPEG or DNG.") from error
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    small = convert_to_srgb(_shrink(image, image.size, fit_size(width, height, size)), None)
-    return _turn_upright(small, width, height, _ORIENTATION_OF_LIBRAW_FLIP[flip & 7], taken)
+    small = _shrink(pixels, pixels.shape[1::-1], fit_size(width, height, size), resize)
+    pixels = _make_srgb(small, {}, Metadata(1, None, is_adobe_rgb=False))
+    return _turn_upright(pixels, width, height, _ORIENTATION_OF_LIBRAW_FLIP[flip & 7], taken)

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import simplejpeg
 from PIL import Image
 
 from texstore.photos.colour import convert_samples
 from texstore.photos.formats import MAX_BASELINE_JPEG_PIXELS, MAX_PIXELS, check_pixels
+from texstore.photos.shrink import as_pixels
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS, _JPEG_LS = 0xC0, 0xC1, 0xC2, 0xC3, 0xF7
 _ARITHMETIC, _ARITHMETIC_PROGRESSIVE = 0xC9, 0xCA
@@ -67,27 +69,28 @@ def read_header(data: bytes) -> Header:
 
 def read_jpeg(
     data: bytes, header: Header, name: str, target: tuple[int, int], limits: tuple[float, float] | None
-) -> tuple[Image.Image, int]:
-    """Decode at 1/8, 1/4, 1/2 or full size, the smallest that covers `target`. Gives the divisor too."""
+) -> tuple[np.ndarray, dict[Any, Any], int]:
+    """Decode at 1/8, 1/4, 1/2 or full size, the smallest that covers `target`.
+
+    Gives the pixels, what Pillow would keep as their `info`, and the divisor.
+    """
     is_sequential = header.process in (_BASELINE, _EXTENDED, _ARITHMETIC)
     is_usual = (is_sequential or header.is_progressive) and header.bits == 8
     is_reduced = is_usual and is_sequential and target != header.size
     check_pixels(header.size, name, MAX_BASELINE_JPEG_PIXELS if is_reduced else MAX_PIXELS)
     if len(header.components) not in _MODES:
         raise NotImplementedError(f"a JPEG of {len(header.components)} channels")
-    if is_usual:
-        room = min(header.size[0] // target[0], header.size[1] // target[1])
-        divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= room)
-        image = _decode_checked(data, header, divisor)
-    else:
-        image, divisor = _decode_deep(data, header, limits), 1
     info: dict[Any, bytes] = {
         "exif": b"".join(header.find(_APP1, b"Exif\0\0")),
         "xmp": b"".join(header.find(_APP1, b"http://ns.adobe.com/xap/1.0/\0")),
         "icc_profile": b"".join(piece[2:] for piece in sorted(header.find(_APP2, b"ICC_PROFILE\0"))),
     }
-    image.info |= info
-    return image, divisor
+    if is_usual:
+        room = min(header.size[0] // target[0], header.size[1] // target[1])
+        divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= room)
+        return _decode_checked(data, header, divisor), info, divisor
+    image = _decode_deep(data, header, limits)
+    return as_pixels(image), image.info | info, 1
 
 
 def _walk_segments(data: bytes, position: int) -> Iterator[tuple[int, bytes, int]]:
@@ -101,32 +104,32 @@ def _walk_segments(data: bytes, position: int) -> Iterator[tuple[int, bytes, int
         yield marker, data[start + 2 : position], position
 
 
-def _decode_checked(data: bytes, header: Header, divisor: int) -> Image.Image:
+def _decode_checked(data: bytes, header: Header, divisor: int) -> np.ndarray:
     if header.is_progressive:
         _check_scans(data, header)
-    image, _ = _decode_strictly(data, header, divisor)
+    pixels, _ = _decode_strictly(data, header, divisor)
     zeros = data.find(_ZEROS, header.end)
     has_zeros = zeros >= 0 and data.rfind(_END_MARKER, header.end, zeros) < 0  # a trailer may hold anything
-    if image is None or (has_zeros and not _can_code_zeros(header)):
+    if pixels is None or (has_zeros and not _can_code_zeros(header)):
         return _decode_doubtful(data, header, divisor)
-    return image
+    return pixels
 
 
-def _decode_doubtful(data: bytes, header: Header, divisor: int) -> Image.Image:
+def _decode_doubtful(data: bytes, header: Header, divisor: int) -> np.ndarray:
     """Tidy the harmless flaws away, since only the first is reported, and judge what remains."""
     end = data.find(_END_MARKER, header.end)
     head, coded = _write_tidy_header(header), data[header.end : end if end >= 0 else None]
-    image, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
+    pixels, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
     if _ZEROS in coded and ("Corrupt" in complaint or not _can_code_zeros(header)):
         coded = coded.rstrip(b"\0") + b"\0"  # either padding, or a download that stopped
         if _ZEROS in coded:
             raise ValueError("part of it is zeros")
-        image, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
+        pixels, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
     if _DAMAGE.search(complaint) and not header.is_progressive:
         coded += bytes(4)  # some cameras drop the last bits of the last block
-        image, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
-    if image is not None:
-        return image
+        pixels, complaint = _decode_strictly(head + coded + _END_MARKER, header, divisor)
+    if pixels is not None:
+        return pixels
     if not _DAMAGE.search(complaint):
         if "memory" in complaint:
             raise MemoryError(complaint)
@@ -135,19 +138,19 @@ def _decode_doubtful(data: bytes, header: Header, divisor: int) -> Image.Image:
         size = _divide(header.size, divisor)
         image = Image.frombytes(mode, size, head + coded + _END_MARKER, "jpeg", layout, "", divisor, 0)
         if image.getpixel((size[0] - 1, size[1] - 1)) not in (128, (128,) * 3, (127,) * 4):
-            return image
+            return as_pixels(image)
     raise EOFError("some of its pixels are missing")
 
 
-def _decode_strictly(data: bytes, header: Header, divisor: int) -> tuple[Image.Image | None, str]:
-    """Give the picture, or else libjpeg's first complaint."""
-    mode, layout, space = _MODES[len(header.components)]
+def _decode_strictly(data: bytes, header: Header, divisor: int) -> tuple[np.ndarray | None, str]:
+    """Give the pixels, or else libjpeg's first complaint."""
+    *_, space = _MODES[len(header.components)]
     width, height = _divide(header.size, divisor) if divisor > 1 else (0, 0)
     try:
         pixels = simplejpeg.decode_jpeg(data, space, min_width=width, min_height=height, strict=True)
     except ValueError as error:
         return None, str(error)
-    return Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", layout, 0, 1), ""
+    return ~pixels if space == "CMYK" else pixels, ""  # Adobe stores inks inverted
 
 
 def _divide(size: tuple[int, int], divisor: int) -> tuple[int, int]:

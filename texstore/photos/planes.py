@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xxhash
-from PIL import Image
+
+from texstore.photos.shrink import average_blocks
 
 FULL = "full"  # the size at which images keep their own resolution
 REDUCED = 2048  # at that size, the longest side that regions are found and described at
@@ -117,12 +118,12 @@ def reduce_band(plane: Plane, top: int, bottom: int) -> ReducedBand:
     """Average the blocks of one of ``cut_bands(plane.shape, reduction_of(plane.shape))``."""
     (pixels, missing), factor = plane.read(top, bottom), reduction_of(plane.shape)
     hasher = xxhash.xxh3_128(np.ascontiguousarray(pixels).data)
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).reduce(factor)
-    lacking = np.zeros(image.size[::-1], bool)
+    small = average_blocks(pixels, factor)
+    lacking = np.zeros(small.shape[:2], bool)
     if missing is not None:
         hasher.update(np.ascontiguousarray(missing).data)
-        lacking = np.asarray(Image.fromarray(missing).convert("L").reduce(factor)) > 127
-    return ReducedBand(np.asarray(image.convert("RGB")), lacking, hasher.digest())
+        lacking = average_blocks(missing[..., None] * np.uint8(255), factor)[..., 0] > 127
+    return ReducedBand(small.repeat(3 // small.shape[2], axis=2), lacking, hasher.digest())
 
 
 def join_bands(bands: Sequence[ReducedBand]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import numpy as np
 
 from texstore.descriptors.colour import planes
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import SCENE_SIDE, Picture, RegionMap, blur, halve, resize_picture
+from texstore.descriptors.picture import SCENE_SIDE, Picture, RegionMap, blur, halve
+from texstore.descriptors.resample import resize_picture
 
 _ROUNDS = 4
 _SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))

@@ -20,6 +20,7 @@ from PIL import Image
 
 from texstore.backends import open_storage
 from texstore.descriptors.picture import Picture, RegionMap, patch_regions
+from texstore.descriptors.resample import resize
 from texstore.descriptors.sets import FeatureSet, compute_rows, start_sets, warm_up
 from texstore.descriptors.tiles import compute_patches
 from texstore.errors import ChangingError, InputError, PassingError, UsageError
@@ -196,7 +197,7 @@ def _extract(
 def _decode_and_describe(
     data: bytes, job: Job, outcome: Outcome, recipe: Recipe, sets: list[FeatureSet]
 ) -> tuple[tuple[Outcome, Rows], Description | None]:
-    decoded = job.reduced[1] if job.reduced else decode(data, job.found.path, recipe.to_dict())
+    decoded = job.reduced[1] if job.reduced else decode(data, job.found.path, recipe.to_dict(), resize=resize)
     if decoded.missing is not None and decoded.missing.all():
         raise InputError(job.found.path, "it holds no data: its pixels are NaN, or its no-data value.")
     digest, outcome.unread_pages = decoded.digest, decoded.unread_pages
@@ -327,7 +328,7 @@ def _describe_gap(
     decoded = (
         decode(base64.b64decode(row["reduction"]), path, size=FULL)
         if gap.is_reduced
-        else decode(data, path, recipe)
+        else decode(data, path, recipe, resize=resize)
     )
     coded = filter(None, [row["regions"], row["training"]])
     maps = [RegionMap(numbers, int(numbers.max())) for numbers in map(decode_map, coded)]
