@@ -21,7 +21,7 @@ from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store
 from texstore.pipeline.ingest.record import record_gone
 from texstore.store.commit import Change, commit
-from texstore.store.files import file_key
+from texstore.store.schema import file_key
 
 
 def change_photos(store: Path, new_photos: Path) -> None:

@@ -21,10 +21,9 @@ from texstore.descriptors.texture_space import DEVIATION_OFFSET, LOG_OFFSETS, SH
 from texstore.photos.formats import DECODER
 from texstore.search.whitening import load_prior
 from texstore.store.commit import Change, commit, read_object, write_object
-from texstore.store.files import file_key
 from texstore.store.manifest import Part, create_store
 from texstore.store.parts import write_part
-from texstore.store.schema import EXTRACTED, LEDGER, PATCH, State, describe_table, features_table
+from texstore.store.schema import EXTRACTED, LEDGER, PATCH, State, describe_table, features_table, file_key
 from texstore.store.snapshot import Snapshot
 
 FIRST_YEAR, YEARS, ALBUMS = 2015, 10, 100

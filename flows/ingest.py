@@ -189,7 +189,7 @@ def merge_small_parts(run: Ingestion) -> None:
 @task("extract wave {number}")
 def extract_wave(run: Ingestion, number: int, photos: int) -> dict[str, int]:
     """Decode, segment and describe some photos on the Dask cluster, and commit them as they come."""
-    run.extract(run.waves[number - 1])
+    run.extract()
     return {"photos done": run.done, "of": run.total, "failed": run.report.failed}
 
 

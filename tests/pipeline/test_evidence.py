@@ -12,7 +12,7 @@ from tests.pipeline.rescans import assert_same_regions, counts
 from texstore.backends import open_storage
 from texstore.errors import PassingError
 from texstore.pipeline.cluster.client import Cluster
-from texstore.pipeline.ingest import roots as evidence
+from texstore.pipeline.ingest import sameness
 
 
 def paint(path, seed):
@@ -44,8 +44,8 @@ def drive(tmp_path, ingest, decoded):
 @pytest.fixture
 def sampled(monkeypatch):
     """The paths that the scan hashed."""
-    paths, read = [], evidence.open_photo
-    monkeypatch.setattr(evidence, "open_photo", lambda root, one: paths.append(one.path) or read(root, one))
+    paths, read = [], sameness.open_file
+    monkeypatch.setattr(sameness, "open_file", lambda root, path: paths.append(path) or read(root, path))
     return paths
 
 

@@ -25,6 +25,7 @@ from PIL import Image
 
 import texstore
 from tests.labels.albums import PLACES, find_regions, make_photo, read_labels
+from tests.store.miniature import count_plainly, shrink_limits
 from texstore.errors import ConflictError
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.runner import Runner, using
@@ -154,6 +155,7 @@ class Archive(RuleBasedStateMachine):
             name for name, picture in self.scanned.items() if not picture
         }
         assert opened.status().files == sum(map(bool, self.scanned.values()))
+        assert count_plainly(opened.snapshot).items() <= vars(opened.status()).items()
         for version, expected in self.pinned.items():
             assert read(texstore.open(self.store, version=version)) == expected
         version, then = self.history[len(self.history) // 2]
@@ -161,7 +163,8 @@ class Archive(RuleBasedStateMachine):
         assert (then - set(changes.removed_images)) | set(changes.added_images) == self.history[-1][1]
 
 
-def test_the_store_behaves_as_a_dictionary(scheduler):
+def test_the_store_behaves_as_a_dictionary(scheduler, monkeypatch):
+    shrink_limits(monkeypatch)
     with Cluster(scheduler=scheduler) as cluster:
         run_state_machine_as_test(
             lambda: Archive(cluster), settings=settings(max_examples=8, stateful_step_count=20)
@@ -286,7 +289,8 @@ class Album(RuleBasedStateMachine):
         assert (status.labels, status.unplaced_labels) == (sum(map(bool, self.said.values())), 0)
 
 
-def test_labels_are_what_a_person_last_said(scheduler):
+def test_labels_are_what_a_person_last_said(scheduler, monkeypatch):
+    shrink_limits(monkeypatch)
     with Cluster(scheduler=scheduler) as cluster:
         run_state_machine_as_test(
             lambda: Album(cluster), settings=settings(max_examples=5, stateful_step_count=20)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -13,17 +13,20 @@ from texstore.backends import Location
 from texstore.errors import DamagedError
 from texstore.pipeline.runner import Batcher, Runner
 from texstore.reports import count_of
-from texstore.store.cleanup import clean_up, is_due, set_retention
-from texstore.store.commit import Change, commit
+from texstore.store.bundles import open_bundles
+from texstore.store.cleanup import ERASED, clean_up, is_due, set_retention
+from texstore.store.commit import Change, commit, write_object
+from texstore.store.lookups import PREFIX, encode_lookup, plan_lookups
 from texstore.store.manifest import Part
 from texstore.store.rewrite import Merge, plan_merges, write_merged
 from texstore.store.snapshot import Snapshot
+from texstore.store.status import take_totals
 
 log = logging.getLogger(__name__)
 
 MB = 2**20
 SMALL = 256 * MB  # fewer bytes are done sooner than a cluster starts
-TIDY_BUDGET = 32 * MB  # what one run rewrites at most, so that a small run stays small
+TIDY_BUDGET = 32 * MB  # what a small run rewrites at most, so that it stays small
 
 
 class Rewrite(NamedTuple):
@@ -67,6 +70,11 @@ def rewrite_parts(
         nonlocal snapshot
         snapshot, more = commit(snapshot, note, functools.partial(swap, written))
         swapped.extend(more)
+        for plan, new in written:
+            for part in new if new and plan.table in ERASED else ():
+                if part not in snapshot.listed(plan.table):  # it may hold what a prune has just erased
+                    snapshot.storage.delete(part.key)
+                    snapshot.storage.delete(part.spare)
 
     if plans:
         small = sum(part.size for plan in plans for part in plan.parts) < SMALL
@@ -96,21 +104,63 @@ class CompactReport:
         ]
 
 
-def tidy(snapshot: Snapshot, runner: Runner, tables: Iterable[str] | None = None) -> Snapshot:
-    """Merge where very small parts have piled up. For a whole store, also clean up once a day."""
-    merges = [
-        merge
-        for table in (snapshot.manifest.tables if tables is None else tables)
-        # A query reads few parts of the features, but all of the other tables'.
-        for merge in plan_merges(
-            snapshot, table, small=MB if table.startswith("features/") else 4 * MB, target=16 * MB, fan_in=8
-        )
-    ]
-    merges.sort(key=lambda merge: merge.size)
+def update_lookups(snapshot: Snapshot) -> Snapshot:
+    """Write the lookups that are due, and take new totals with them. Most calls find nothing to do."""
+    planned, revision = plan_lookups(snapshot), snapshot.manifest.revision
+    if planned.keys() <= snapshot.manifest.objects.keys():
+        return snapshot
+    try:
+        keys = {
+            role: write_object(snapshot, *encode_lookup(snapshot, *lookup))
+            for role, lookup in planned.items()
+            if role not in snapshot.manifest.objects
+        }
+        totals = dict(take_totals(snapshot))
+    except DamagedError as error:  # the rows are read instead, as far as they are needed
+        log.warning("%s", error)
+        return snapshot
+
+    def edit(change: Change) -> None:
+        manifest, wanted = change.manifest, plan_lookups(change.base)
+        # After an erasure they hold what it took out. If a longer run is due, its writer lists that.
+        if manifest.revision != revision or not keys.keys() <= wanted.keys():
+            return
+        for role in [role for role in manifest.objects if role.startswith(PREFIX) and role not in wanted]:
+            del manifest.objects[role]
+        for role in keys.keys() - manifest.objects.keys():
+            change.add_object(role, keys[role])
+        if totals["version"] > manifest.totals.get("version", 0):
+            manifest.totals = totals
+
+    snapshot, _ = commit(snapshot, "lookups", edit)
+    for key in set(keys.values()).difference(snapshot.manifest.objects.values()):
+        snapshot.storage.delete(key)
+    return snapshot
+
+
+def _plan_tidying(snapshot: Snapshot, table: str) -> Iterator[Merge]:
+    # A query reads few parts of the features, but all of the other tables'.
+    small = MB if table.startswith("features/") else 4 * MB
+    parts = open_bundles(snapshot.storage, snapshot.listed(table), lambda one: one.size < small * one.members)
+    return plan_merges(table, parts, small=small, target=16 * MB, fan_in=8)
+
+
+def tidy(
+    snapshot: Snapshot, runner: Runner, tables: Iterable[str] | None = None, budget: int = TIDY_BUDGET
+) -> Snapshot:
+    """Merge where very small parts have piled up, and update the lookups.
+
+    For a whole store, also clean up once a day.
+    """
+    names = snapshot.manifest.tables if tables is None else tables
+    merges = sorted(
+        (merge for table in names for merge in _plan_tidying(snapshot, table)), key=lambda merge: merge.size
+    )
     spent = itertools.accumulate(merge.size for merge in merges)
     snapshot, _ = _merge(
-        snapshot, [merge for merge, total in zip(merges, spent, strict=True) if total <= TIDY_BUDGET], runner
+        snapshot, [merge for merge, total in zip(merges, spent, strict=True) if total <= budget], runner
     )
+    snapshot = update_lookups(snapshot)
     if tables is None and is_due(snapshot):
         try:
             clean_up(snapshot)
@@ -137,10 +187,11 @@ class Compaction:
         merges = [
             merge
             for table in snapshot.manifest.tables
-            for merge in plan_merges(snapshot, table, small=32 * MB, target=128 * MB, fan_in=2)
+            for merge in plan_merges(table, snapshot.parts(table), small=32 * MB, target=128 * MB, fan_in=2)
         ]
         snapshot, report.merged = _merge(snapshot, merges, self.runner)
-        report.parts = sum(map(len, snapshot.manifest.tables.values()))
+        snapshot = update_lookups(snapshot)
+        report.parts = sum(part.members for parts in snapshot.manifest.tables.values() for part in parts)
         report.keep_days, report.version = snapshot.manifest.keep_days, snapshot.version
 
 

@@ -28,7 +28,7 @@ _FIXED = {"image", "width", "height", "box", "area", "row", "column", "region"}
 _PLACE = ("root", "path")
 # No field depends on the first of these attributes of a manifest. The last four are compared piece by piece.
 _NOT_SETTINGS = {"format", "version", "time", "note", "keep_days", "revision", "pins", "objects", "undone"}
-_NOT_SETTINGS |= {"model", "models", "catalog", "tables", "generations", "sets", "roots"}
+_NOT_SETTINGS |= {"model", "models", "catalog", "tables", "generations", "totals", "sets", "roots"}
 
 
 class RowChanges(NamedTuple):
@@ -164,9 +164,9 @@ def _find_rewritten(old: Snapshot, new: Snapshot, table: str) -> Iterator[tuple[
 
     Within one generation, a table only gains rows. Other parts for the same rows hold the same values.
     """
-    if old.manifest.generations.get(table) == new.manifest.generations.get(table) and new.parts(table):
+    if old.manifest.generations.get(table) == new.manifest.generations.get(table) and new.listed(table):
         edges = np.unique(
-            [edge for one in (old, new) for p in one.parts(table) for edge in (p.start, p.stop)]
+            [edge for one in (old, new) for part in one.listed(table) for edge in (part.start, part.stop)]
         )
         filled = new.covers(table, edges[:-1]) & ~old.covers(table, edges[:-1])
         runs = join_ranges(IdRanges(edges[:-1][filled], np.diff(edges)[filled]))

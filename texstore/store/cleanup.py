@@ -5,17 +5,21 @@ those tables are deleted. Earlier versions then read their rows from the newest'
 """
 
 import contextlib
+import itertools
 import math
 import time
 from dataclasses import dataclass
 
 import numpy as np
 
+from texstore.backends import Storage
 from texstore.errors import DamagedError, UsageError
+from texstore.store.bundles import find_bundles, read_members
 from texstore.store.check import is_part_lost
 from texstore.store.commit import ORPHAN_AGE, Change, commit
 from texstore.store.files import current_files
-from texstore.store.manifest import EXPIRED, manifest_key, read_manifest, walk_back, written_at
+from texstore.store.lookups import FOLDER, list_lookups, name_role
+from texstore.store.manifest import EXPIRED, Manifest, manifest_key, read_manifest, walk_back, written_at
 from texstore.store.parts import blank_rows, read_attributes, write_part
 from texstore.store.recovery import find_strays
 from texstore.store.schema import LEDGER, TABLES
@@ -27,6 +31,7 @@ STAMP = "cleaned"
 
 # An image's digest stays, since its labels find their photo again by that.
 ERASED = {"files": ("path", "key", "reason"), "images": ("glimpse",), "fingerprints": ("cells",)}
+ERASED_TERMS = ("key", FOLDER)  # the lookups that could confirm a guess at a path
 
 
 @dataclass
@@ -60,14 +65,15 @@ def clean_up(snapshot: Snapshot, *, now: float | None = None) -> Cleared:
     for version in pinned:  # what a damaged one needs is unknown
         with contextlib.suppress(FileNotFoundError):
             read_manifest(storage, version)
-    needed, outdated = set(snapshot.manifest.keys()), set[str]()
+    needed, outdated = set[str](), set[str]()
+    lost = _note_keys(storage, snapshot.manifest, needed)
     expiring = []
     replaced_at = snapshot.manifest.time
     for manifest in walk_back(storage):
         if manifest.version >= snapshot.version or manifest.version in pinned or replaced_at > now - keep:
-            needed.update(manifest.keys())
+            _note_keys(storage, manifest, needed)
         else:
-            outdated.update(manifest.keys())
+            _note_keys(storage, manifest, outdated)
             expiring.append(manifest.version)
         replaced_at = manifest.time
     newest = snapshot.refresh().manifest
@@ -75,7 +81,7 @@ def clean_up(snapshot: Snapshot, *, now: float | None = None) -> Cleared:
         return clean_up(snapshot, now=now)
     garbage = {key for key in stored if key not in needed and (key in outdated or _is_orphan(key, now))}
     if garbage:
-        _require_ledger(snapshot)
+        _require_whole(snapshot, lost)
         for stray in find_strays(snapshot, garbage - outdated):
             garbage -= {stray.key, stray.spare}
     for version in reversed(expiring):
@@ -89,15 +95,27 @@ def clean_up(snapshot: Snapshot, *, now: float | None = None) -> Cleared:
     return Cleared(len(expiring), len(garbage))
 
 
-def _require_ledger(snapshot: Snapshot) -> None:
-    """Raise if the ledger is damaged, as an expiring part may then be the last copy of its rows."""
-    for table in LEDGER:
-        for part in snapshot.parts(table):
-            if is_part_lost(snapshot, table, part):
-                raise DamagedError(
-                    f"{snapshot.storage.url}/{part.key}",
-                    "this part is damaged, so nothing was cleaned up. Run `texstore verify --repair`.",
-                )
+def _note_keys(storage: Storage, manifest: Manifest, keys: set[str]) -> list[str]:
+    """Add all that a version needs to `keys`. Give those of its bundles whose members are unknown."""
+    lost = []
+    for bundle in list(find_bundles(storage, manifest, lambda bundle: bundle.key in keys)):
+        members = read_members(storage, bundle)
+        keys.update([bundle.spare, *(part.key for part in members)])
+        lost += [] if members else [bundle.key]
+    keys.update(manifest.keys())
+    return lost
+
+
+def _require_whole(snapshot: Snapshot, lost_bundles: list[str]) -> None:
+    """Raise if the ledger or a bundle is damaged, as an unlisted part may then be its rows' last copy."""
+    ledger = (
+        part.key for table in LEDGER for part in snapshot.parts(table) if is_part_lost(snapshot, table, part)
+    )
+    if key := next(itertools.chain(lost_bundles, ledger), None):
+        raise DamagedError(
+            f"{snapshot.storage.url}/{key}",
+            "this part is damaged, so nothing was cleaned up. Run `texstore verify --repair`.",
+        )
 
 
 def _is_orphan(key: str, now: float) -> bool:
@@ -130,6 +148,10 @@ def erase_photos(keys: np.ndarray, change: Change) -> None:
         rows = rows[(rows >= 0) & ~erased[rows]]
     images = base.column("files", "image")
     _blank(change, "files", np.flatnonzero(erased))
+    for term in ERASED_TERMS:
+        for run, _ in list_lookups(base, "files", term):
+            if erased[run.start : run.stop].any():
+                del change.manifest.objects[name_role("files", term, run)]
     unused = np.setdiff1d(images[erased], np.r_[-1, images[current]])
     _blank(change, "images", unused)
     _blank(change, "fingerprints", np.flatnonzero(np.isin(base.column("fingerprints", "image"), unused)))
@@ -156,8 +178,13 @@ def delete_traces(snapshot: Snapshot) -> Snapshot:
     if not snapshot.manifest.revision:
         return snapshot
     stored = {f"parts/{name.removesuffix('.zip')}" for name in storage.names("parts")}
-    unlisted = stored.difference(snapshot.manifest.keys())
-    traces = {key for key in unlisted if read_attributes(storage, key).get("table") in ERASED}
+    lookups = {
+        f"objects/{name}" for name in storage.names("objects") if set(name.split(".")) & set(ERASED_TERMS)
+    }
+    listed = set[str]()
+    _note_keys(storage, snapshot.manifest, listed)
+    traces = {key for key in stored - listed if _may_hold_erased(storage, key)}
+    traces |= lookups - listed
     if not traces:
         return snapshot
 
@@ -169,3 +196,10 @@ def delete_traces(snapshot: Snapshot) -> Snapshot:
         storage.delete(key)
         storage.delete(f"{key}.zip")
     return snapshot
+
+
+def _may_hold_erased(storage: Storage, key: str) -> bool:
+    """A killed writer's part may have some columns, and nothing yet that names its table."""
+    if table := read_attributes(storage, key).get("table"):
+        return table in ERASED
+    return any(name in columns for name in storage.names(key) for columns in ERASED.values())

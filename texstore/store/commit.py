@@ -13,6 +13,7 @@ import xxhash
 
 from texstore.backends import Storage
 from texstore.errors import DamagedError, StoreError
+from texstore.store.bundles import bundle_parts, open_bundles
 from texstore.store.manifest import Part, keep_spare, manifest_key, new_name, read_if_sound, written_at
 from texstore.store.parts import as_column, write_part
 from texstore.store.schema import FORMAT, LEDGER, TABLES
@@ -60,11 +61,14 @@ class Change:
 
     def replace_parts(self, table: str, old: Sequence[Part], new: Sequence[Part]) -> bool:
         """Put parts in the place of adjacent ones. False if another writer has replaced any of those."""
-        parts = self.manifest.tables.get(table, [])
-        at = bisect.bisect_left(parts, old[0].start, key=lambda other: other.start)
+        start, stop, listed = old[0].start, old[-1].stop, self.manifest.tables.get(table, [])
+        parts = list(
+            open_bundles(self.base.storage, listed, lambda one: one.start < stop and start < one.stop)
+        )
+        at = bisect.bisect_left(parts, start, key=lambda other: other.start)
         if parts[at : at + len(old)] != list(old):
             return False
-        del parts[at : at + len(old)]
+        listed[:] = parts[:at] + parts[at + len(old) :]
         return all(self.add_part(table, part, part.start) for part in new)
 
     def add_object(self, role: str, key: str) -> None:
@@ -88,6 +92,8 @@ class Change:
         if self.manifest == self.base.manifest:
             return self.base
         self._note_generations()
+        for table in self.manifest.tables.keys() - LEDGER:  # a repair must see the ledger's parts at a glance
+            self.manifest.tables[table] = bundle_parts(storage, self.manifest.tables[table], self._written)
         self.manifest.format = FORMAT
         self.manifest.version, self.manifest.time, self.manifest.note = self.version, time.time(), note
         try:

@@ -84,10 +84,14 @@ def _read_features(name: str, snapshot: Snapshot, ids: np.ndarray) -> np.ndarray
     return snapshot.read(features_table(name), "values", ids, fill=np.nan)
 
 
+def _name_files(tables: Tables, images: np.ndarray) -> np.ndarray:
+    return tables.derive(file_of_each_image)[images]
+
+
 def _of_photo(
-    name: str, snapshot: Snapshot, images: np.ndarray, choose: Callable[..., np.ndarray] = file_of_each_image
+    name: str, snapshot: Snapshot, images: np.ndarray, choose: Callable[..., np.ndarray] = _name_files
 ) -> np.ndarray:
-    values = snapshot.read("files", name, snapshot.derive(choose)[images])
+    values = snapshot.read("files", name, choose(snapshot, images))
     if name == "root":
         return np.array([root["name"] for root in snapshot.manifest.roots], object)[values]
     return values.astype("datetime64[s]") if name == "taken" else values

@@ -1,26 +1,22 @@
 """Read the files table: which photos are current, and which one a path or an image means."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from texstore.backends import Location
 from texstore.errors import PassingError, UsageError
 from texstore.sources import open_source
 from texstore.sources.base import run_watched
 from texstore.sources.places import resolve
-from texstore.store.schema import State
+from texstore.store.lookups import find_near_folders, find_rows
+from texstore.store.schema import State, file_key
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import Tables, find_hashes
+from texstore.store.tables import Tables
 
 LOOK_SECONDS = 2.0  # how long a reader waits for a root to answer
-
-
-def file_key(root: int, path: str) -> int:
-    return xxhash.xxh3_64_intdigest(path.encode(), seed=root)
 
 
 def current_files(tables: Tables) -> np.ndarray:
@@ -32,20 +28,32 @@ def current_files(tables: Tables) -> np.ndarray:
 
 
 def keep_current(tables: Tables, ids: np.ndarray) -> np.ndarray:
-    return ids[current_files(tables)[ids]] if len(ids) else ids
+    """Keep those of some rows that `current_files` would mark."""
+    replaced = tables.pick("files", "replaces", find_rows(tables, "files", "replaces", ids))
+    return ids[(tables.pick("files", "state", ids) != State.FORGOTTEN) & ~np.isin(ids, replaced)]
 
 
 def find_files(tables: Tables, photos: Sequence[tuple[int, str]]) -> dict[tuple[int, str], int]:
     """Find the current rows of photos, given as root and path."""
-    ids = find_hashes(tables.column("files", "key"), [file_key(*photo) for photo in photos])
+    ids = find_rows(tables, "files", "key", [file_key(*photo) for photo in photos])
     rows = tables.records("files", keep_current(tables, ids), ("root", "path"))
     found = {(row["root"], row["path"]): row["id"] for row in rows}
     return {photo: found[photo] for photo in photos if photo in found}
 
 
-def showing_files(tables: Tables) -> np.ndarray:
-    """The rows of the photos that are in the results."""
-    return np.flatnonzero(current_files(tables) & tables.column("files", "shows"))
+def list_present(tables: Tables, root: int) -> Iterator[np.ndarray]:
+    """Yield, block by block, the current rows of a root's photos that are not missing."""
+    for ids in find_near_folders(tables, [(root, "")]):
+        ids = keep_current(tables, ids[tables.pick("files", "root", ids) == root])
+        yield ids[tables.pick("files", "state", ids) != State.MISSING]
+
+
+def showing_files(tables: Tables, images: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
+    """The rows of the photos that are in the results: all, or those of some images."""
+    if images is None:
+        return np.flatnonzero(current_files(tables) & tables.column("files", "shows"))
+    ids = find_rows(tables, "files", "image", images)
+    return keep_current(tables, ids[tables.pick("files", "shows", ids)])
 
 
 def rank_files(tables: Tables) -> np.ndarray:
@@ -74,18 +82,17 @@ def _is_in_reach(location: str) -> bool:
 
 def file_of_each_image(tables: Tables) -> np.ndarray:
     """For every image, the row of the photo that names it (see `rank_files`), or -1."""
-    return _first_files(tables, tables.derive(rank_files))
-
-
-def oldest_files(tables: Tables) -> np.ndarray:
-    """For every image, the row of its oldest photo in the results, in reach or not, or -1."""
-    return _first_files(tables, showing_files(tables))
-
-
-def _first_files(tables: Tables, ids: np.ndarray) -> np.ndarray:
-    files = np.full(tables.rows("images"), -1)
-    files[tables.column("files", "image")[ids[::-1]]] = ids[::-1]
+    ids, files = tables.derive(rank_files)[::-1], np.full(tables.rows("images"), -1)
+    files[tables.column("files", "image")[ids]] = ids
     return files
+
+
+def oldest_files(tables: Tables, images: np.ndarray) -> np.ndarray:
+    """For some images, the row of the oldest photo in the results, in reach or not, or -1."""
+    ids = showing_files(tables, images)
+    shown, first = np.unique(tables.pick("files", "image", ids), return_index=True)
+    at = np.searchsorted(shown, images)
+    return np.where(np.r_[shown, -1][at] == images, np.r_[ids[first], -1][at], -1)
 
 
 def find_photo(tables: Tables, photo: Location) -> dict[str, Any] | None:
@@ -105,9 +112,8 @@ def find_photo(tables: Tables, photo: Location) -> dict[str, Any] | None:
 
 def find_digest(tables: Tables, table: str, name: str, digest: tuple[int, int]) -> np.ndarray:
     """The rows whose 128-bit hash is this one."""
-    column = tables.column(table, name)
-    rows = find_hashes(column[:, 0], digest[:1])
-    return rows[column[rows, 1] == np.uint64(digest[1])]
+    rows = find_rows(tables, table, name, digest[:1])
+    return rows[tables.pick(table, name, rows)[:, 1] == np.uint64(digest[1])]
 
 
 def find_shown_images(snapshot: Snapshot, digest: tuple[int, int]) -> np.ndarray:

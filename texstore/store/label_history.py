@@ -23,6 +23,8 @@ from texstore.store.commit import Change
 from texstore.store.labels import (
     BOX,
     DRAWN,
+    ByImage,
+    Firsts,
     current_rows,
     find_histories,
 )
@@ -73,14 +75,12 @@ class Regions(NamedTuple):
 class Histories:
     """The histories of a store's images, while a change adds to them."""
 
-    def __init__(self, change: Change, new_images: int = 0) -> None:
-        self.change, base = change, change.base
-        firsts, turns = base.derive(find_histories)
-        self.firsts = np.r_[firsts, len(firsts) + np.arange(new_images)]
-        self.turns = np.r_[turns, np.zeros(new_images, np.int8)]
-        joined = np.flatnonzero(firsts != np.arange(len(firsts)))
-        self._joined = joined[np.argsort(firsts[joined], kind="stable")]  # history after history
-        self._joined_to = firsts[self._joined]
+    def __init__(self, change: Change) -> None:
+        self.change = change
+        firsts, turns = change.base.derive(find_histories)
+        self.firsts, self.turns = Firsts(firsts.images, firsts.values), ByImage(turns.images, turns.values)
+        order = np.argsort(firsts.values, kind="stable")  # history after history
+        self._joined, self._joined_to = firsts.images[order], firsts.values[order]
         self._grown: dict[int, list[int]] = {}  # the histories that this change has added images to
 
     def images(self, image: int) -> list[int]:
@@ -101,10 +101,10 @@ class Histories:
             return
         moving = self.images(image)
         self._grown[first] = self.images(first) + moving
-        self.turns[moving] = (self.turns[moving] - self.turns[image] + self.turns[earlier] + turns) % 4
-        self.firsts[moving] = first
-        for one in moving:
-            self.change.add_row("histories", image=one, first=first, turn=self.turns[one])
+        turned = (self.turns[moving] - self.turns[image] + self.turns[earlier] + turns) % 4
+        for one, turn in zip(moving, turned.tolist(), strict=True):
+            self.firsts.changed[one], self.turns.changed[one] = first, turn
+            self.change.add_row("histories", image=one, first=first, turn=turn)
 
     def read(self, images: Iterable[int], new_layouts: Mapping[int, Regions] = {}) -> Iterator[History]:
         """Open the histories of some images."""

@@ -28,30 +28,66 @@ def current_rows(tables: Tables) -> np.ndarray:
     return current
 
 
-def find_histories(tables: Tables) -> tuple[np.ndarray, np.ndarray]:
+class ByImage:
+    """A number for every image, held only for those where it is not 0. Index it like an array."""
+
+    def __init__(self, images: np.ndarray, values: np.ndarray) -> None:
+        self.images, self.values = images, values  # the images ascend
+        self.changed: dict[int, int] = {}  # these outrank the arrays
+
+    def __getitem__(self, images: Any) -> Any:
+        ids = np.atleast_1d(np.asarray(images, np.int64))
+        values = self._default(ids)
+        if len(self.images):
+            at = np.searchsorted(self.images, ids).clip(max=len(self.images) - 1)
+            values = np.where(self.images[at] == ids, self.values[at], values)
+        if self.changed:
+            values = np.fromiter(map(self.changed.get, ids.tolist(), values.tolist()), np.int64, len(ids))
+        return values if np.ndim(images) else int(values[0])
+
+    def _default(self, images: np.ndarray) -> np.ndarray:
+        return np.zeros_like(images)
+
+
+class Firsts(ByImage):
+    """The image that names each image's history. For most, that is the image itself."""
+
+    def _default(self, images: np.ndarray) -> np.ndarray:
+        return images
+
+    def list_histories(self, images: np.ndarray) -> np.ndarray:
+        """List, ascending, all the images of some images' histories."""
+        firsts, joined = self[images], np.r_[self.images, np.array(list(self.changed), np.int64)]
+        return np.union1d(firsts, joined[np.isin(self[joined], firsts)])
+
+
+def find_histories(tables: Tables) -> tuple[Firsts, ByImage]:
     """Give every image's history, named by one of its images, and its quarter turns from that one."""
-    firsts, turns = np.arange(tables.rows("images")), np.zeros(tables.rows("images"), np.int8)
+    joined, firsts, turns = (tables.column("histories", name) for name in ("image", "first", "turn"))
     # In format 1, only a copied label tells that one image was made from another.
     origins = tables.column("labels", "origin")
-    if len(copies := np.flatnonzero(origins >= 0)):
-        copies = copies[tables.column("labels", "said")[copies] == 0]
+    copies = np.flatnonzero(origins >= 0)
+    if len(copies := copies[tables.pick("labels", "said", copies) == 0]):
         images = tables.column("labels", "image")
-        np.minimum.at(firsts, images[copies], images[origins[copies]])
-        while len(copies) and (firsts != firsts[firsts]).any():
-            firsts = firsts[firsts]
-    joined = tables.column("histories", "image")
-    firsts[joined], turns[joined] = tables.column("histories", "first"), tables.column("histories", "turn")
-    return firsts, turns
+        early = np.arange(max(images[copies].max(), images[origins[copies]].max()) + 1)
+        np.minimum.at(early, images[copies], images[origins[copies]])
+        while (early != early[early]).any():
+            early = early[early]
+        made = np.flatnonzero(early != np.arange(len(early)))
+        joined, firsts, turns = np.r_[made, joined], np.r_[early[made], firsts], np.r_[0 * made, turns]
+    joined, newest = np.unique(joined[::-1], return_index=True)
+    return Firsts(joined, firsts[::-1][newest]), ByImage(joined, turns[::-1][newest])
 
 
 def leading_images(snapshot: Snapshot) -> np.ndarray:
-    """Mark each history's images that are in the results or, if it has none, its newest."""
-    firsts, shown = snapshot.derive(find_histories)[0], snapshot.image_states()[1]
-    newest = np.zeros_like(firsts)
-    np.maximum.at(newest, firsts, np.arange(len(firsts)))
-    has_shown = np.zeros(len(firsts), bool)
-    has_shown[firsts[shown]] = True
-    return np.where(has_shown[firsts], shown, newest[firsts] == np.arange(len(firsts)))
+    """Mark each labelled history's images that are in the results or, if it has none, its newest."""
+    firsts = snapshot.derive(find_histories)[0]
+    images = firsts.list_histories(snapshot.column("labels", "image"))
+    owners, shown = firsts[images], snapshot.image_states(images)[1]
+    newest = len(images) - 1 - np.unique(owners[::-1], return_index=True)[1]
+    leading = np.zeros(snapshot.rows("images"), bool)
+    leading[images[shown]] = leading[images[newest[~np.isin(owners[newest], owners[shown])]]] = True
+    return leading
 
 
 def active_labels(snapshot: Snapshot) -> np.ndarray:
@@ -86,7 +122,10 @@ def region_labels(snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
 def unplaced_labels(snapshot: Snapshot) -> np.ndarray:
     """The labels that no region in the results carries, since their photo was changed, redrawn or deleted."""
     ids = active_labels(snapshot)
-    ids = ids[~snapshot.are_live_regions(snapshot.column("labels", "region")[ids])]
+    layouts, placed = snapshot.image_states(snapshot.column("labels", "image")[ids])
+    numbers = snapshot.column("labels", "region")[ids[placed]] - snapshot.start_rows(layouts[placed])
+    placed[placed] = (numbers >= 0) & (numbers < snapshot.count_rows(layouts[placed]))
+    ids = ids[~placed]
     return ids[~are_shown_boxes(snapshot, ids)]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from texstore.store.lookups import find_rows
 from texstore.store.schema import FINGERPRINT, NO_TIME, THUMBNAIL
 from texstore.store.tables import Tables
 
@@ -32,10 +33,10 @@ class Look(NamedTuple):
 
 
 def read_looks(tables: Tables, images: Sequence[int]) -> dict[int, Look]:
-    rows = np.flatnonzero(np.isin(tables.column("fingerprints", "image"), images))
+    rows = find_rows(tables, "fingerprints", "image", images)
     cells = zip(*(tables.read("fingerprints", name, rows) for name in ("image", "cells")), strict=True)
     fingerprints = {int(image): values.tobytes() for image, values in cells if values.any()}
-    rows = np.flatnonzero(np.isin(tables.column("files", "image"), images))
+    rows = find_rows(tables, "files", "image", images)
     taken = {row["image"]: row["taken"] for row in tables.records("files", rows, ("image", "taken"))}
     return {
         row["id"]: Look(

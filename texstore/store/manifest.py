@@ -26,13 +26,18 @@ MOST_MENDED = 2**18  # bytes; the time to mend a manifest grows with the square 
 
 
 class Part(NamedTuple):
-    """An immutable Zarr group that holds a table's rows from `start` on."""
+    """An immutable Zarr group that holds a table's rows from `start` on, or a bundle of such groups."""
 
     name: str
     start: int
     rows: int
     size: int
     format: int = 1  # decides which columns it has
+    members: int = 1  # the parts that a bundle stands for; see `bundles`
+
+    @property
+    def is_bundle(self) -> bool:
+        return self.members > 1
 
     @property
     def stop(self) -> int:
@@ -44,7 +49,7 @@ class Part(NamedTuple):
 
     @property
     def spare(self) -> str:
-        """The key of its second copy, which only the parts of `LEDGER` tables have."""
+        """The key of its second copy, which only bundles and the parts of `LEDGER` tables have."""
         return f"{self.key}.zip"
 
 
@@ -71,31 +76,38 @@ class Manifest:
     tables: dict[str, list[Part]] = field(default_factory=dict)
     # By computed table, the version in which it began or last lost rows. Since then it has only gained some.
     generations: dict[str, int] = field(default_factory=dict)
+    # What a recent version held, so that only the later rows need counting. See `status.take_totals`.
+    totals: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """The bytes in its parts."""
+        return sum(part.size for parts in self.tables.values() for part in parts)
 
     def copy(self) -> Manifest:
         tables = {table: list(parts) for table, parts in self.tables.items()}
         return replace(copy.deepcopy(replace(self, tables={})), tables=tables)
 
     def keys(self) -> Iterator[str]:
-        """Everything in storage that this manifest refers to."""
+        """Everything in storage that this manifest names itself. Its bundles name further parts."""
         yield from self.objects.values()
         for table, parts in self.tables.items():
             yield from (part.key for part in parts)
-            yield from (part.spare for part in parts if table in LEDGER)
+            yield from (part.spare for part in parts if table in LEDGER or part.is_bundle)
 
     def encode(self) -> bytes:
         fields = {"identity": self.identity, "version": self.version} | vars(self)
-        return _seal(json.dumps(fields, separators=(",", ":")).encode()[:-1])
+        return seal(json.dumps(fields, separators=(",", ":")).encode()[:-1])
 
 
-def _seal(opening: bytes) -> bytes:
+def seal(opening: bytes) -> bytes:
     """Close a JSON object with the checksum of all that comes before."""
     return b'%s,"checksum":"%s"}' % (opening, xxhash.xxh3_64_hexdigest(opening).encode())
 
 
 def is_sealed(data: bytes) -> bool:
     """Tell whether an encoded manifest passes its checksum."""
-    return _seal(data.rpartition(b',"checksum":')[0]) == data
+    return seal(data.rpartition(b',"checksum":')[0]) == data
 
 
 def new_name() -> str:
@@ -165,8 +177,8 @@ def mend_manifest(storage: Storage, version: int) -> bool:
     data = storage.read(key)
     if len(data) > MOST_MENDED:
         return False
-    opening = bytearray(data[: -len(_seal(b""))])
-    resealed = _seal(bytes(opening))
+    opening = bytearray(data[: -len(seal(b""))])
+    resealed = seal(bytes(opening))
     if len(resealed) == len(data) and sum(map(operator.ne, resealed, data)) <= 1:
         storage.replace(key, resealed)
         return True
@@ -175,7 +187,7 @@ def mend_manifest(storage: Storage, version: int) -> bool:
         for guess in range(32, 128):  # a manifest is ASCII
             opening[at] = guess
             if xxhash.xxh3_64_hexdigest(opening) == checksum:
-                storage.replace(key, _seal(bytes(opening)))
+                storage.replace(key, seal(bytes(opening)))
                 return True
         opening[at] = byte
     return False

@@ -1,6 +1,6 @@
 """Write parts again: small ones merged, or with some layouts' rows replaced. All rows keep their ids."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,14 @@ class Merge(NamedTuple):
         return sum(part.size for part in self.parts)
 
 
-def plan_merges(tables: Tables, table: str, *, small: int, target: int, fan_in: int) -> Iterator[Merge]:
+def plan_merges(
+    table: str, parts: Iterable[Part], *, small: int, target: int, fan_in: int
+) -> Iterator[Merge]:
     """Group at least `fan_in` adjacent parts of under `small` bytes, up to `target` bytes a group."""
     groups: list[list[Part]] = [[]]
     size = 0
-    for part in tables.parts(table):
-        if part.size < small:
+    for part in parts:
+        if part.size < small and not part.is_bundle:
             if groups[-1] and (groups[-1][-1].stop != part.start or size + part.size > target):
                 groups.append([])
                 size = 0

@@ -206,6 +206,10 @@ def describe_table(table: str) -> Table:
     return {"predictions": PREDICTIONS, "patch-predictions": PATCH_PREDICTIONS}.get(kind) or TABLES[table]
 
 
+def file_key(root: int, path: str) -> int:
+    return xxhash.xxh3_64_intdigest(path.encode(), seed=root)
+
+
 def digest_of(*pieces: bytes | np.ndarray) -> tuple[int, int]:
     hasher = xxhash.xxh3_128()
     for piece in pieces:

@@ -18,18 +18,15 @@ from texstore.backends import Location, open_storage
 from texstore.descriptors.sets import IMAGE
 from texstore.errors import NotFoundError, StoreError
 from texstore.regions.maps import decode_map, expand_runs
+from texstore.store.lookups import find_rows
 from texstore.store.manifest import Manifest, find_manifest, follow_manifest
 from texstore.store.schema import PATCH
-from texstore.store.tables import Ids, Tables
+from texstore.store.tables import BLOCK, Ids, Tables
 
 
 class Snapshot(Tables):
-    _listed = (
-        0,
-        0,
-        0,
-        0,
-    )  # the grid, layout, first id and end of the last single layout that `row_ids` listed
+    # The grid, layout, first id and end of the last single layout that `row_ids` listed.
+    _listed = (0, 0, 0, 0)
 
     @classmethod
     def open(cls, location: Location, version: int | None = None) -> Snapshot:
@@ -68,20 +65,19 @@ class Snapshot(Tables):
         layouts = (
             self.column("images", "layout") if images is None else self.read("images", "layout", ids)
         ).copy()
-        switches = self.rows("switches")
+        switches = (
+            np.arange(self.rows("switches")) if images is None else find_rows(self, "switches", "image", ids)
+        )
         if version is not None:
-            layouts[self.column("images", "version")[ids] > version] = -1
-            switches = int(np.searchsorted(self.column("switches", "version"), version, side="right"))
+            layouts[self.pick("images", "version", ids) > version] = -1
+            switches = switches[self.pick("switches", "version", switches) <= version]
         shown = layouts >= 0
-        if switches:
-            switched, from_end = np.unique(
-                self.column("switches", "image")[:switches][::-1], return_index=True
-            )
+        if len(switches):
+            switched, newest = np.unique(self.pick("switches", "image", switches[::-1]), return_index=True)
             at = np.searchsorted(switched, ids).clip(max=len(switched) - 1)
             hit = switched[at] == ids
-            last = switches - 1 - from_end[at[hit]]
-            layouts[hit] = self.column("switches", "layout")[last]
-            shown[hit] = self.column("switches", "shown")[last]
+            last = switches[::-1][newest[at[hit]]]
+            layouts[hit], shown[hit] = (self.pick("switches", name, last) for name in ("layout", "shown"))
         return layouts, shown
 
     @functools.cached_property
@@ -184,12 +180,23 @@ class Snapshot(Tables):
         """Tell which layouts have all their rows of a table of features or predictions."""
         if not (gaps := self.gaps(table, self.next_row(grid))):
             return np.ones(len(layouts), bool)
-        starts, counts = self.first_rows(grid)[layouts], self.count_rows(layouts, grid)
+        starts, counts = self.start_rows(layouts, grid), self.count_rows(layouts, grid)
         # A large image's patches come band by band, so any gap that starts before their end counts.
         gap_starts, gap_stops = np.array([*gaps, (2**62, 2**62)]).T
         return (gap_starts[np.searchsorted(gap_stops, starts, side="right")] >= starts + counts) | (
             counts == 0
         )
+
+    def find_lacking(self, table: str, grid: int = 0) -> Iterator[np.ndarray]:
+        """Yield the layouts that lack rows of a table, from the last back to its first gap, in blocks."""
+        end, stop = self.next_row(grid), self.rows("layouts")
+        gaps, step = self.gaps(table, end), 1024
+        while gaps and gaps[0][0] < end:
+            layouts = np.arange(max(0, stop - step), stop)
+            start = int(self.start_rows(layouts[:1], grid)[0])
+            if any(low < end and start < high for low, high in gaps):
+                yield layouts[~self.have_rows(table, layouts, grid)]
+            end, stop, step = start, int(layouts[0]), BLOCK
 
     def working_shape(self, layout: int) -> tuple[int, int]:
         """The rows and columns of pixels that a layout's patches divide. Its region map may be smaller."""
@@ -213,7 +220,12 @@ class Snapshot(Tables):
         """The id that the next layout's first region or patch will get."""
         if grid in (0, PATCH):
             return self.rows("patches" if grid else "regions")
-        return int(self.derive(Snapshot._count_before, grid)[-1])
+        if grid == IMAGE:
+            return self.rows("layouts")
+        totals = self.manifest.totals
+        counted = totals["rows of layouts"] if f"rows of grid {grid}" in totals else 0
+        later = self.count_rows(slice(counted, self.rows("layouts")), grid)
+        return totals.get(f"rows of grid {grid}", 0) + int(later.sum())
 
     def row_ids(self, layouts: Ids, grid: int = 0, *, training: bool = False) -> np.ndarray:
         """List the layouts' regions (those for training only too, if asked), or with `grid` their patches."""

@@ -1,5 +1,6 @@
 """What a store holds, and the pins that keep a version of it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from texstore.store.labels import active_labels, unplaced_labels
 from texstore.store.manifest import find_manifest
 from texstore.store.schema import PATCH, State, features_table, predictions_table
 from texstore.store.snapshot import Snapshot
+from texstore.store.tables import Tables, cut_ids
 
 
 @dataclass
@@ -59,32 +61,87 @@ class Status:
         return [f"{name:9}{value}" for name, value in rows.items() if value]
 
 
+def count_files(tables: Tables) -> Counter[str]:
+    """Count the current photos: by state, those that are shown, and by root those that are not missing."""
+    counts = Counter(tables.manifest.totals)
+
+    def count(ids: np.ndarray) -> Counter[str]:
+        states, roots = (tables.pick("files", name, ids) for name in ("state", "root"))
+        present = np.bincount(roots[~np.isin(states, [State.FORGOTTEN, State.MISSING])])
+        found = Counter({f"root {root}": int(present[root]) for root in np.flatnonzero(present)})
+        for state in State:
+            found[state.counted_as] += int((states == state).sum())
+        found["files"] = int(tables.pick("files", "shows", ids).sum())
+        return found
+
+    for ids in cut_ids(range(counts["rows of files"], tables.rows("files"))):
+        replaced = np.unique(tables.pick("files", "replaces", ids))
+        counts.update(count(ids))
+        counts.subtract(count(replaced[replaced >= 0]))
+    return counts
+
+
+def take_totals(snapshot: Snapshot) -> Counter[str]:
+    """Count what a version holds, from the manifest's totals and the rows that have come since.
+
+    The result says how far it has counted, so it can be a later manifest's totals.
+    """
+    totals = snapshot.derive(count_files).copy()
+    known = totals["rows of images"]
+    switched = snapshot.pick(
+        "switches", "image", slice(totals["rows of switches"], snapshot.rows("switches"))
+    )
+    switched = np.unique(switched[switched < known])
+
+    def count(images: np.ndarray, version: int | None = None) -> dict[str, int]:
+        layouts, shown = snapshot.image_states(images, version)
+        regions, patches = (int(snapshot.count_rows(layouts[shown], grid).sum()) for grid in (0, PATCH))
+        return {"images": int(shown.sum()), "regions": regions, "patches": patches}
+
+    for some in cut_ids(range(len(switched))):
+        totals.update(count(switched[some]))
+        totals.subtract(count(switched[some], totals["version"]))
+    for images in cut_ids(range(known, snapshot.rows("images"))):
+        totals.update(count(images))
+    marks = {f"rows of {table}": snapshot.rows(table) for table in ("files", "images", "layouts", "switches")}
+    marks |= {
+        f"rows of grid {one['grid']}": snapshot.next_row(one["grid"])
+        for one in snapshot.manifest.sets.values()
+    }
+    counts = {name: count for name, count in totals.items() if not name.startswith("rows of ")}
+    return Counter(counts | marks | {"version": snapshot.version})
+
+
+def _count_lacking(snapshot: Snapshot, table: str, grid: int) -> tuple[int, int]:
+    """Count the images in the results that lack rows of a table, and their regions."""
+    images = regions = 0
+    if not snapshot.rows(table) and grid <= 0:
+        totals = snapshot.derive(take_totals)
+        return totals["images"], totals["regions"]
+    for layouts in snapshot.find_lacking(table, grid):
+        live = layouts[snapshot.layout_states(layouts)[1]]
+        images, regions = images + len(live), regions + int(snapshot.count_rows(live).sum())
+    return images, regions
+
+
 def read_status(snapshot: Snapshot) -> Status:
-    manifest, live = snapshot.manifest, snapshot.live_layouts
-    current = current_files(snapshot)
-    states = np.bincount(snapshot.column("files", "state")[current], minlength=len(State)).tolist()
-    everything = slice(0, snapshot.rows("layouts"))
-    regions, patches = (snapshot.count_rows(everything, grid)[live] for grid in (0, PATCH))
-    classified = snapshot.have_rows(predictions_table(manifest.predicted_by or ""), live)
-    lacking = count_lacking(snapshot)
+    manifest, totals, lacking = snapshot.manifest, snapshot.derive(take_totals), count_lacking(snapshot)
+    _, unclassified = _count_lacking(snapshot, predictions_table(manifest.predicted_by or ""), 0)
     return Status(
-        files=int((current & snapshot.column("files", "shows")).sum()),
-        images=len(live),
-        regions=int(regions.sum()),
-        patches=int(patches.sum()),
-        failed=states[State.FAILED] + states[State.INTERRUPTED],
-        waiting=states[State.WAITING],
-        missing=states[State.MISSING],
+        **{
+            name: totals[name]
+            for name in ("files", "images", "regions", "patches", "failed", "waiting", "missing")
+        },
         labels=len(active_labels(snapshot)),
         unplaced_labels=len(unplaced_labels(snapshot)) if snapshot.rows("labels") else 0,
-        classified=int(regions[classified].sum()),
+        classified=totals["regions"] - unclassified,
         model=manifest.model,
         min_confidence=threshold(snapshot),
         roots={root["name"]: root["location"] for root in manifest.roots},
         recipe=manifest.recipe,
-        sets={name: len(live) - lacking.get(name, 0) for name in manifest.sets},
+        sets={name: totals["images"] - lacking.get(name, 0) for name in manifest.sets},
         pins=manifest.pins,
-        size=sum(part.size for parts in manifest.tables.values() for part in parts),
+        size=manifest.size,
         version=snapshot.version,
         format=manifest.format,
     )
@@ -93,9 +150,8 @@ def read_status(snapshot: Snapshot) -> Status:
 def count_lacking(snapshot: Snapshot) -> dict[str, int]:
     """Count the images in the results that lack each feature set, for the sets that any lack."""
     counts = {
-        name: int((~snapshot.have_rows(features_table(name), snapshot.live_layouts, entry["grid"])).sum())
+        name: _count_lacking(snapshot, features_table(name), entry["grid"])[0]
         for name, entry in snapshot.manifest.sets.items()
-        if snapshot.gaps(features_table(name), snapshot.next_row(entry["grid"]))
     }
     return {name: count for name, count in counts.items() if count}
 

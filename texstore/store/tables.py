@@ -1,13 +1,14 @@
 """Read a manifest's tables by row id, across their parts."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from texstore.backends import Storage
 from texstore.errors import DamagedError, NotFoundError
+from texstore.store.bundles import open_bundles
 from texstore.store.manifest import Manifest, Part, find_manifest, follow_manifest
 from texstore.store.parts import as_column, blank_rows, read_rows
 from texstore.store.schema import AXES, LEDGER, describe_table
@@ -16,13 +17,20 @@ T = TypeVar("T")
 
 Ids = slice | np.ndarray | Sequence[int]
 
+BLOCK = 2**16  # rows that a pass over a table holds at once
+
+
+def cut_ids(ids: range, step: int | None = None) -> Iterator[np.ndarray]:
+    step = step or BLOCK
+    return (np.arange(start, min(start + step, ids.stop)) for start in ids[::step])
+
 
 def find_hashes(column: np.ndarray, wanted: Sequence[int] | np.ndarray) -> np.ndarray:
     """Find the rows of a long column of 64-bit hashes that hold any of a few, without sorting it."""
     wanted = np.asarray(wanted, np.uint64)
     if not len(wanted):
         return np.zeros(0, np.int64)
-    mask = np.uint64(2 ** min(len(wanted).bit_length() + 8, 26) - 1)
+    mask = np.uint64(2 ** min(len(wanted).bit_length() + 8, len(column).bit_length() + 4, 26) - 1)
     sieve = np.zeros(int(mask) + 1, bool)
     sieve[wanted & mask] = True
     rows = np.flatnonzero(sieve[(column & mask).view(np.int64)])
@@ -48,23 +56,27 @@ class Tables:
             self._derived[key] = function(self, *arguments)
         return self._derived[key]
 
-    def parts(self, table: str) -> list[Part]:
+    def listed(self, table: str) -> list[Part]:
+        """The manifest's own entries for a table. Some may be bundles."""
         return self.manifest.tables.get(table, [])
+
+    def parts(self, table: str) -> list[Part]:
+        return list(open_bundles(self.storage, self.listed(table)))
 
     def rows(self, table: str) -> int:
         """The id after the table's last row."""
-        parts = self.parts(table)
+        parts = self.listed(table)
         return parts[-1].stop if parts else 0
 
     def gaps(self, table: str, stop: int) -> list[tuple[int, int]]:
         """The runs of ids below `stop` that have no row yet. Features and predictions can have some."""
-        edges = [0, *(edge for part in self.parts(table) for edge in (part.start, part.stop)), stop]
+        edges = [0, *(edge for part in self.listed(table) for edge in (part.start, part.stop)), stop]
         runs = zip(edges[::2], edges[1::2], strict=True)
         return [(start, min(end, stop)) for start, end in runs if start < min(end, stop)]
 
     def covers(self, table: str, ids: np.ndarray) -> np.ndarray:
         """Tell for each id whether the table has its row."""
-        edges = [edge for part in self.parts(table) for edge in (part.start, part.stop)]
+        edges = [edge for part in self.listed(table) for edge in (part.start, part.stop)]
         return np.searchsorted(np.array(edges, np.int64), ids, side="right") % 2 == 1
 
     def column(self, table: str, name: str) -> np.ndarray:
@@ -93,6 +105,14 @@ class Tables:
         distinct, back = np.unique(ids, return_inverse=True)
         return self._read_parts(table, name, distinct, fill)[back]
 
+    def pick(self, table: str, name: str, ids: Ids) -> np.ndarray:
+        """Read rows of a narrow column, and cache all of it if it is short or most of it is wanted."""
+        ids = ids if isinstance(ids, slice) else np.asarray(ids, np.int64)
+        count = ids.stop - ids.start if isinstance(ids, slice) else len(ids)
+        if count and self.rows(table) <= max(BLOCK, 2 * count):
+            return self.column(table, name)[ids]
+        return self.read(table, name, ids)
+
     def records(self, table: str, ids: Ids, names: Sequence[str] = ()) -> list[dict[str, Any]]:
         """Read rows as dictionaries of plain values, each with its `id`. All columns by default."""
         ids = np.r_[ids].astype(np.int64)
@@ -111,7 +131,7 @@ class Tables:
     def _read_parts(self, table: str, name: str, ids: slice | np.ndarray, fill: float | None) -> np.ndarray:
         """Read rows. If this version's ledger parts were deleted, the newest version's hold the same rows."""
         while True:
-            parts = self._moved.get(table) or self.parts(table)
+            parts = self._moved.get(table) or self.listed(table)
             try:
                 return self._gather(table, parts, name, ids, fill)
             except DamagedError:
@@ -130,17 +150,23 @@ class Tables:
         column = describe_table(table).columns[name]
         values = np.empty((count, *self.tail(table, name)), as_column([], column).dtype)
         found = written = 0
+
+        def find_span(part: Part) -> range:
+            """Which of the wanted rows a part has."""
+            if isinstance(ids, slice) or count == high - low:
+                return range(max(part.start, low) - low, min(part.stop, high) - low)
+            return range(*ids.searchsorted((part.start, part.stop)))
+
         first = bisect.bisect_right(parts, low, key=lambda part: part.stop)
-        for part in parts[first : bisect.bisect_left(parts, high, key=lambda part: part.start)]:
-            rows: slice | np.ndarray
-            if count == high - low:
-                begin, end = max(part.start, low) - low, min(part.stop, high) - low
-                rows = slice(low + begin - part.start, low + end - part.start)
-            else:
-                assert not isinstance(ids, slice)
-                begin, end = np.searchsorted(ids, [part.start, part.stop])
-                rows = ids[begin:end] - part.start
-            if end > begin:
+        near = parts[first : bisect.bisect_left(parts, high, key=lambda part: part.start)]
+        for part in open_bundles(self.storage, near, lambda bundle: bool(find_span(bundle))):
+            if span := find_span(part):
+                begin, end = span.start, span.stop
+                rows = (
+                    slice(low + begin - part.start, low + end - part.start)
+                    if isinstance(ids, slice) or count == high - low
+                    else ids[begin:end] - part.start
+                )
                 block = (
                     read_rows(self.storage, part, name, rows)
                     if part.format >= column.since

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,10 +21,13 @@ from texstore.store.label_history import (
 )
 from texstore.store.labels import DRAWN, active_labels, follow_renames
 from texstore.store.likeness import Look, find_candidates, find_decoded_turn, find_turn, read_looks
+from texstore.store.lookups import find_rows
 from texstore.store.manifest import Part
 from texstore.store.parts import read_rows
 from texstore.store.snapshot import Snapshot
-from texstore.store.tables import find_hashes
+from texstore.store.tables import cut_ids
+
+KeepShown = Callable[[np.ndarray], np.ndarray]
 
 
 class Redrawn(NamedTuple):
@@ -52,30 +55,37 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
     """Give how many labels lost their regions. They are kept, unplaced."""
     base, redrawn = change.base, changes.redrawn
     _keep_fingerprints(change, changes.looks)
-    histories = Histories(change, sum(image >= base.rows("images") for image in redrawn))
-    shown = np.r_[base.image_states()[1], np.ones(len(histories.firsts) - base.rows("images"), bool)]
-    entering = [image for image, now in changes.shown.items() if now and not shown[image]]
-    entering += range(base.rows("images"), len(shown))
-    leaving = [image for image, now in changes.shown.items() if shown[image] and not now]
-    shown[entering], shown[leaving] = True, False
+    histories, stored = Histories(change), base.rows("images")
+    were_shown = dict(zip(changes.shown, base.image_states(list(changes.shown))[1].tolist(), strict=True))
+    entering = [image for image, now in changes.shown.items() if now and not were_shown[image]]
+    entering += sorted(image for image in redrawn if image >= stored)
+    leaving = [image for image, now in changes.shown.items() if were_shown[image] and not now]
+
+    def keep_shown(images: np.ndarray) -> np.ndarray:
+        """Keep the images that are in the results after this commit."""
+        shown = np.isin(images, entering)
+        shown[images < stored] |= base.image_states(images[images < stored])[1]
+        return images[shown & ~np.isin(images, leaving)]
 
     decodings = _pair_decodings(base, changes.contents)
     looks = _read_looks(base, changes, itertools.chain(*decodings, *changes.successors))
     links = [(new, old, find_decoded_turn(looks[old], looks[new])) for new, old in decodings]
     # An image that the store had already came from elsewhere, as when a series of frames is renumbered.
     links += [
-        (new, old, find_turn(looks[old], looks[new], elsewhere=new < base.rows("images")))
+        (new, old, find_turn(looks[old], looks[new], elsewhere=new < stored))
         for new, old in changes.successors
     ]
     for image, earlier, turns in links:
         if turns is not None:
             histories.join(image, earlier, turns)
     # A labelled photo that is nowhere in the results may be there under another name, edited.
-    lost = _find_lost(base, histories, shown)
+    may_be_lost = bool(leaving or base.rows("switches"))
+    lost = _find_lost(base, histories, keep_shown) if may_be_lost else np.zeros(0, np.int64)
     just_lost = np.isin(histories.firsts[lost], histories.firsts[leaving])
+    everything = map(keep_shown, cut_ids(range(max(stored, max(entering, default=0) + 1))))
     found = [
-        *_find_forms(base, changes, lost[just_lost], np.flatnonzero(shown)),
-        *_find_forms(base, changes, lost[~just_lost], np.array(entering, np.int64)),
+        *_find_forms(base, changes, lost[just_lost], everything),
+        *_find_forms(base, changes, lost[~just_lost], [np.sort(np.array(entering, np.int64))]),
     ]
     for image, earlier, turns in found:
         histories.join(image, earlier, turns)
@@ -83,12 +93,12 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
     met = np.array([*changes.shown, *entering, *(image for image, _, _ in found)], np.int64)
     linked = set(met[histories.are_linked(met)].tolist())
     # Most photos are new, and nothing was said of them but by their drawings.
-    alone = {image for image in redrawn if image >= base.rows("images")} - linked
+    alone = {image for image in redrawn if image >= stored} - linked
     for image in sorted(alone):
         for label, region in _read_drawing(base, image, redrawn[image], read_clock()):
             write_statement(change, label, region)
-    unplaced = _settle(change, histories, (linked | set(redrawn)) - alone, redrawn, shown)
-    if replaced := np.intersect1d(leaving, _find_lost(base, histories, shown)).tolist():
+    unplaced = _settle(change, histories, (linked | set(redrawn)) - alone, redrawn, keep_shown)
+    if leaving and (replaced := np.intersect1d(leaving, _find_lost(base, histories, keep_shown)).tolist()):
         unplaced += int(np.isin(base.column("labels", "image")[active_labels(base)], replaced).sum())
     return unplaced
 
@@ -96,7 +106,8 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
 def _keep_fingerprints(change: Change, looks: Mapping[int, Look]) -> None:
     """An image gets one when it is new, when it is first read after format 1, and after it was pruned."""
     base, images = change.base, np.array(list(looks), np.int64)
-    kept = images[np.isin(images, base.column("fingerprints", "image"))]
+    rows = find_rows(base, "fingerprints", "image", images[images < base.rows("images")])
+    kept = base.pick("fingerprints", "image", rows)
     for image in np.setdiff1d(images, kept[base.image_states(kept)[0] >= 0]).tolist():
         change.add_row("fingerprints", image=image, cells=np.frombuffer(looks[image].fingerprint, np.uint8))
 
@@ -108,50 +119,53 @@ def _read_looks(base: Snapshot, changes: ImageChanges, images: Iterable[int]) ->
 
 def _pair_decodings(base: Snapshot, contents: Mapping[Digest, int]) -> list[tuple[int, int]]:
     """Pair each image with any other that the same bytes gave, under an earlier decoder."""
-    hashes, images = base.column("files", "content"), base.column("files", "image")
-    rows = find_hashes(hashes[:, 0], [content[0] for content in contents])
+    rows = find_rows(base, "files", "content", [content[0] for content in contents])
+    hashes, images = (base.pick("files", name, rows).tolist() for name in ("content", "image"))
     pairs = {
         (contents.get(tuple(content), earlier), earlier)
-        for content, earlier in zip(hashes[rows].tolist(), images[rows].tolist(), strict=True)
+        for content, earlier in zip(hashes, images, strict=True)
     }
 
     def is_one_photo(image: int) -> bool:
         """Different photos that a decoder crushed to one flat grey have shared an image."""
-        flat = np.ptp(base.read("images", "glimpse", [image])) <= 1
-        return not flat or len(np.unique(hashes[images == image, 0])) == 1
+        if np.ptp(base.read("images", "glimpse", [image])) > 1:
+            return True
+        return (
+            len(np.unique(base.pick("files", "content", find_rows(base, "files", "image", [image]))[:, 0]))
+            == 1
+        )
 
     return [(new, old) for new, old in sorted(pairs) if new != old >= 0 and is_one_photo(old)]
 
 
-def _find_lost(base: Snapshot, histories: Histories, shown: np.ndarray) -> np.ndarray:
+def _find_lost(base: Snapshot, histories: Histories, keep_shown: KeepShown) -> np.ndarray:
     """The images of the histories that have labels or withdrawals, but no image in the results."""
-    lost = np.zeros(len(shown), bool)
-    if not shown.all():
-        lost[histories.firsts[base.column("labels", "image")]] = True
-        lost[histories.firsts[shown]] = False
-    return np.flatnonzero(lost[histories.firsts])
+    images = histories.firsts.list_histories(base.column("labels", "image"))
+    return images[~np.isin(histories.firsts[images], histories.firsts[keep_shown(images)])]
 
 
 def _find_forms(
-    base: Snapshot, changes: ImageChanges, sought: np.ndarray, among: np.ndarray
+    base: Snapshot, changes: ImageChanges, sought: np.ndarray, blocks: Iterable[np.ndarray]
 ) -> Iterator[tuple[int, int, int]]:
-    """Give each image among some that is a form of a sought one, with that one and the turns from it."""
-    if not len(sought) or not len(among):
-        return
-    among = np.sort(among)
-    stored, new = np.split(among, [np.searchsorted(among, base.rows("images"))])
-    added = [np.frombuffer(changes.looks[image].thumbnail, np.uint8) for image in new.tolist()]
-    thumbnails = np.vstack([base.read("images", "glimpse", stored), *added])
-    for near in find_candidates(base.read("images", "glimpse", sought), thumbnails):
-        pairs = np.column_stack([sought[near[:, 0]], among[near[:, 1]]])
-        looks = _read_looks(base, changes, pairs.ravel().tolist())
-        for earlier, image in pairs.tolist():
-            if (turns := find_turn(looks[earlier], looks[image], elsewhere=True)) is not None:
-                yield image, earlier, turns
+    """Give each image in the ascending blocks that is a form of a sought one, that one, and the turns."""
+    for among in filter(len, blocks) if len(sought) else ():
+        stored, new = np.split(among, [np.searchsorted(among, base.rows("images"))])
+        added = [np.frombuffer(changes.looks[image].thumbnail, np.uint8) for image in new.tolist()]
+        thumbnails = np.vstack([base.read("images", "glimpse", stored), *added])
+        for near in find_candidates(base.read("images", "glimpse", sought), thumbnails):
+            pairs = np.column_stack([sought[near[:, 0]], among[near[:, 1]]])
+            looks = _read_looks(base, changes, pairs.ravel().tolist())
+            for earlier, image in pairs.tolist():
+                if (turns := find_turn(looks[earlier], looks[image], elsewhere=True)) is not None:
+                    yield image, earlier, turns
 
 
 def _settle(
-    change: Change, histories: Histories, images: set[int], redrawn: Mapping[int, Redrawn], shown: np.ndarray
+    change: Change,
+    histories: Histories,
+    images: set[int],
+    redrawn: Mapping[int, Redrawn],
+    keep_shown: KeepShown,
 ) -> int:
     """Add the new drawings to their histories, and settle those. Count the labels that fit no region."""
     base = change.base
@@ -160,7 +174,7 @@ def _settle(
         for image, new in redrawn.items()
         if image in images
     }
-    unplaced = 0
+    unplaced: dict[int, int] = {}
     for history in histories.read(images, layouts) if images else ():
         for image in history.turns:
             if image in redrawn and redrawn[image].annotated:
@@ -168,9 +182,8 @@ def _settle(
                 for label, region in _read_drawing(base, image, redrawn[image], history.next_moment()):
                     history.add(label, region)
         for image, placed in history.settle(change).items():
-            if shown[image]:
-                unplaced += sum(region < 0 for label, region in placed.items() if label.name)
-    return unplaced
+            unplaced[image] = sum(region < 0 for label, region in placed.items() if label.name)
+    return sum(unplaced[image] for image in keep_shown(np.array(list(unplaced), np.int64)).tolist())
 
 
 def _read_drawing(base: Snapshot, image: int, new: Redrawn, said: int) -> Sequence[tuple[Statement, int]]:

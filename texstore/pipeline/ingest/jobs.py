@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
+import pickle
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from texstore.errors import PathError
 from texstore.photos.formats import DECODER
 from texstore.photos.planes import Decoded
 from texstore.sources import Found
 from texstore.store.files import find_files
+from texstore.store.lookups import SIZE_AND_TIME, combine, find_rows
 from texstore.store.manifest import Part
 from texstore.store.schema import NO_TIME, State
 from texstore.store.snapshot import Snapshot
@@ -26,6 +32,8 @@ T = TypeVar("T")
 Digest = tuple[int, int]
 
 CANDIDATES = 32  # beyond these, a copy is still recognised, but only after it is decoded
+CHUNK = 2**16  # photos that a scan holds at once
+HINTED_BATCHES = 128  # that get their hints together
 
 
 class Job(NamedTuple):
@@ -93,6 +101,57 @@ class BatchResult:
     parts: dict[str, Part] = field(default_factory=dict)
 
 
+def cut_chunks(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
+    stream = iter(items)
+    while chunk := list(itertools.islice(stream, size or CHUNK)):
+        yield chunk
+
+
+class Spool(Generic[T]):
+    """A list that can only grow and be gone through. All but its end waits in a temporary file.
+
+    That file has no name, so no one else can write what is unpickled here, and a kill leaves nothing behind.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[T] = []
+        self._file: IO[bytes] | None = None
+        self._starts: list[int] = []  # of the chunks in the file
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[T]:
+        for start in self._starts:
+            assert self._file is not None
+            self._file.seek(start)
+            yield from pickle.load(self._file)
+        yield from self._held
+
+    def extend(self, items: Sequence[T]) -> None:
+        if len(self._held) >= CHUNK:
+            self._write_held()
+        self._held += items
+        self._count += len(items)
+
+    def _write_held(self) -> None:
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._starts.append(self._file.seek(0, 2))
+            pickle.dump(self._held, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise PathError(
+                tempfile.gettempdir(),
+                f"cannot keep the list of photos here ({error.strerror}). It takes about 100 bytes a photo. "
+                "Free some space, or set TMPDIR to another folder.",
+            ) from error
+        self._held = []
+
+
 def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T]]:
     """Long runs get big batches, for few parts. They shrink near the end, so that workers finish together."""
     largest = min(max(total // 600, 64), 256)
@@ -117,43 +176,66 @@ def split_heavy(batches: Iterable[list[T]], weigh: Callable[[T], float]) -> Iter
         yield batch[start:]
 
 
-def cut_waves(jobs: Sequence[Job], size: int) -> Iterator[list[Job]]:
+def cut_waves(jobs: Spool[Job], size: int) -> Iterator[list[Job]]:
     """Put the files whose size repeats after the others: by then a copy's original is in the store."""
-    first = np.zeros(len(jobs), bool)
-    first[np.unique([job.found.size for job in jobs], return_index=True)[1]] = True
-    rounds = ([jobs[index] for index in np.flatnonzero(wanted).tolist()] for wanted in (first, ~first))
-    return (wave[start : start + size] for wave in rounds for start in range(0, len(wave), size))
+
+    def choose(repeats: bool) -> Iterator[Job]:
+        met = np.zeros(2**25, bool)  # by size; a larger one may be mistaken for a repeat, which does no harm
+        for chunk in cut_chunks(jobs):
+            sizes = np.array([job.found.size for job in chunk]) % len(met)
+            repeated = np.ones(len(chunk), bool)
+            distinct, firsts = np.unique(sizes, return_index=True)
+            repeated[firsts], met[distinct] = met[distinct], True
+            yield from itertools.compress(chunk, (repeated == repeats).tolist())
+
+    for repeats in (False, True):
+        yield from cut_chunks(choose(repeats), size)
 
 
-def with_features(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+def find_reusable(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+    """Keep the files that today's decoder has indexed, and whose features are still there."""
+    rows = rows[snapshot.pick("files", "state", rows) == State.INDEXED]
+    return _with_features(snapshot, rows[snapshot.pick("files", "decoder", rows) == DECODER])
+
+
+def _with_features(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     """Keep the files whose image has a layout: all that were ever indexed, unless pruned since."""
-    images = snapshot.column("files", "image")
-    rows = rows[images[rows] >= 0]
-    return rows[snapshot.image_states(images[rows])[0] >= 0]
+    images = snapshot.pick("files", "image", rows)
+    return rows[images >= 0][snapshot.image_states(images[images >= 0])[0] >= 0]
+
+
+def hint_batches(snapshot: Snapshot, batches: Iterable[list[Job]]) -> Iterator[list[Job]]:
+    """Do `add_hints` for batches as they are drawn, since hints weigh more than jobs."""
+    for some in cut_chunks(batches, HINTED_BATCHES):
+        jobs = iter(add_hints(snapshot, list(itertools.chain(*some))))
+        yield from (list(itertools.islice(jobs, len(batch))) for batch in some)
 
 
 def add_hints(snapshot: Snapshot, jobs: Sequence[Job]) -> list[Job]:
     """Tell each job what the store already has, so that its worker decodes and describes nothing twice."""
-    if not snapshot.rows("images"):
+    if not snapshot.rows("images") or not jobs:
         return list(jobs)
-    sizes = [job.found.size for job in jobs]
-    alike = np.isin(snapshot.column("files", "size"), sizes) & (
-        snapshot.column("files", "state") == State.INDEXED
+    sizes, times = np.array([job.found[1:3] for job in jobs]).T
+    # A move keeps the time of last change, which singles a file out among many of one size.
+    rows = np.union1d(
+        find_rows(snapshot, "files", "size", sizes, most=CANDIDATES),
+        find_rows(snapshot, "files", SIZE_AND_TIME, combine(sizes, times), most=CANDIDATES),
     )
-    alike &= snapshot.column("files", "decoder") == DECODER
+    rows = find_reusable(snapshot, rows)
     candidates: dict[Any, list[tuple[tuple[int, int], int]]] = defaultdict(list)
-    rows = with_features(snapshot, np.flatnonzero(alike))
-    for row in snapshot.records("files", rows[::-1], ("size", "mtime", "content", "stamp")):
-        # A move keeps the time of last change, which singles a file out among many of one size.
-        for key in (row["size"], (row["size"], row["mtime"])):
+    columns = (
+        snapshot.pick("files", name, rows)[::-1].tolist() for name in ("size", "mtime", "content", "stamp")
+    )
+    for size, mtime, content, stamp in zip(*columns, strict=True):
+        for key in (size, (size, mtime)):
             if len(candidates[key]) < CANDIDATES:
-                candidates[key].append((tuple(row["content"]), row["stamp"]))
+                candidates[key].append((tuple(content), stamp))
 
     roots = {root["location"]: index for index, root in enumerate(snapshot.manifest.roots)}
     places = [(roots[job.root], job.found.path) for job in jobs]
     files = find_files(snapshot, places)
-    rows = with_features(snapshot, np.array(list(files.values()), np.int64))
-    digests = snapshot.read("images", "digest", snapshot.column("files", "image")[rows]).tolist()
+    rows = _with_features(snapshot, np.array(list(files.values()), np.int64))
+    digests = snapshot.read("images", "digest", snapshot.pick("files", "image", rows)).tolist()
     drawings = snapshot.read("files", "drawing", rows).tolist()
     former = {
         row: (tuple(digest), drawing)

@@ -14,13 +14,13 @@ import numpy as np
 from texstore.descriptors.sets import IMAGE
 from texstore.photos.formats import DECODER
 from texstore.pipeline.ingest.carry import ImageChanges, Redrawn, carry_labels
-from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, with_features
+from texstore.pipeline.ingest.jobs import BatchResult, Digest, Outcome, find_reusable
 from texstore.store.commit import Change
-from texstore.store.files import file_key, find_files, keep_current, showing_files
+from texstore.store.files import find_files, keep_current, showing_files
 from texstore.store.likeness import Look
+from texstore.store.lookups import find_rows
 from texstore.store.manifest import Part
-from texstore.store.schema import NO_TIME, PATCH, State, features_table
-from texstore.store.tables import find_hashes
+from texstore.store.schema import NO_TIME, PATCH, State, features_table, file_key
 
 Row = dict[str, Any]
 
@@ -42,7 +42,7 @@ class Tally:
 def record_batches(
     change: Change, results: Sequence[BatchResult], unseen: np.ndarray, moved_roots: frozenset[str]
 ) -> Tally:
-    """`unseen` are the rows that the scan did not meet: a new path with the image of one is a move."""
+    """`unseen` ascends. It has the rows that the scan did not meet: a new path with one's image is a move."""
     return _Recorder(change, results, unseen, moved_roots).record()
 
 
@@ -67,8 +67,8 @@ def switch_images(
     images = sorted({row["image"] for row in (*outdated, *added) if 0 <= row["image"] < base.rows("images")})
     if not images:
         return {}
-    remaining = np.setdiff1d(showing_files(base), [row["id"] for row in outdated], assume_unique=True)
-    wanted = np.isin(images, base.column("files", "image")[remaining])
+    remaining = np.setdiff1d(showing_files(base, images), [row["id"] for row in outdated], assume_unique=True)
+    wanted = np.isin(images, base.pick("files", "image", remaining))
     wanted |= np.isin(images, [row["image"] for row in added if row["shows"]])
     for image, show, layout, shown in zip(images, wanted, *base.image_states(images), strict=True):
         if show != shown or image in layouts:
@@ -89,24 +89,25 @@ class _Recorder:
         places = find_files(base, [(self.roots[outcome.root], outcome.found.path) for outcome in outcomes])
         self.former = dict(zip(places, base.records("files", list(places.values())), strict=True))
 
-        undecoded = [outcome.content[0] for outcome in outcomes if outcome.seen is None]
-        rows = with_features(base, find_hashes(base.column("files", "content")[:, 0], undecoded))
+        indexed = [outcome for outcome in outcomes if outcome.state == State.INDEXED]
+        undecoded = [outcome.content[0] for outcome in indexed if outcome.seen is None]
+        rows = find_reusable(base, find_rows(base, "files", "content", undecoded))
         self.known: dict[tuple[Digest, int], Row] = {}
-        for row in base.records("files", rows, [*NO_IMAGE, "state", "decoder"]):
-            if row["state"] == State.INDEXED and row["decoder"] == DECODER:
-                self.known[tuple(row["content"]), row["stamp"]] = self.known[tuple(row["content"]), 0] = row
+        for row in base.records("files", rows, [*NO_IMAGE]):
+            self.known[tuple(row["content"]), row["stamp"]] = self.known[tuple(row["content"]), 0] = row
 
-        digests = base.column("images", "digest")
-        images = find_hashes(digests[:, 0], [outcome.seen.digest[0] for outcome in outcomes if outcome.seen])
-        self.images: dict[Any, int] = dict(
-            zip(map(tuple, digests[images].tolist()), images.tolist(), strict=True)
-        )
+        images = find_rows(base, "images", "digest", [one.seen.digest[0] for one in indexed if one.seen])
+        digests = map(tuple, base.pick("images", "digest", images).tolist())
+        self.images: dict[Any, int] = dict(zip(digests, images.tolist(), strict=True))
         layouts = base.image_states(images)[0]
         drawings = base.read("layouts", "drawing", layouts[layouts >= 0])
         self.drawings = dict(zip(images[layouts >= 0].tolist(), drawings.tolist(), strict=True))
 
         met = [*self.images.values(), *(row["image"] for row in self.known.values())]
-        unseen = keep_current(base, unseen[np.isin(base.column("files", "image")[unseen], met)])
+        rows = find_rows(base, "files", "image", met if len(unseen) else [])
+        unseen = keep_current(
+            base, rows[unseen[np.searchsorted(unseen, rows).clip(max=len(unseen) - 1)] == rows]
+        )
         self.unseen: dict[int, list[Row]] = defaultdict(list)
         for row in base.records("files", unseen):
             self.unseen[row["image"]].append(row)
@@ -139,7 +140,8 @@ class _Recorder:
             for name, entry in self.base.manifest.sets.items()
         }
         for table, part in parts.items():
-            self.change.add_part(table, part, starts[table])
+            if table in starts:  # or else its set was dropped during the run
+                self.change.add_part(table, part, starts[table])
         return parts["maps"]._replace(start=self.layout) if parts else None
 
     def _record_photo(self, outcome: Outcome, maps: Part | None) -> None:

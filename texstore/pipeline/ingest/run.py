@@ -4,9 +4,9 @@ import functools
 import itertools
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet, fetch_sets
 from texstore.errors import NotReadyError, UsageError
 from texstore.photos.planes import FULL, Selection
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.compact import tidy
+from texstore.pipeline.compact import TIDY_BUDGET, tidy
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.guard import CRASHED
 from texstore.pipeline.ingest.jobs import (
@@ -26,6 +26,7 @@ from texstore.pipeline.ingest.jobs import (
     add_hints,
     cut_batches,
     cut_waves,
+    hint_batches,
     split_heavy,
 )
 from texstore.pipeline.ingest.large import LEAST_BYTES, LargeImages
@@ -46,16 +47,20 @@ from texstore.sources import Unreadable, open_source
 from texstore.sources.base import run_watched
 from texstore.sources.places import PhotoList
 from texstore.store.commit import Change, commit
-from texstore.store.files import file_key, find_files, keep_current
+from texstore.store.files import find_files, keep_current
 from texstore.store.manifest import Manifest, create_store
-from texstore.store.schema import LEDGER, State
+from texstore.store.schema import LEDGER, State, file_key
 from texstore.store.snapshot import Snapshot
+from texstore.store.tables import cut_ids
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 WAVE = 10_000  # photos for each worker thread
+LARGEST_WAVE = 2**18  # the driver holds a wave's jobs
 FULL_BATCH_BYTES = 2**24  # of the files in a batch, at full size
-COPIES_A_COMMIT = 50_000
+ROWS_A_COMMIT = 25_000  # of photos that were copied or deleted
 
 
 class Ingestion:
@@ -80,6 +85,7 @@ class Ingestion:
         self.storage = open_storage(store)
         self.runner, self.photos, self.asked_sets, self.timeout = runner, photos, sets, timeout
         self.done = 0
+        self.wave: list[Job] = []
         # Standard input can be read only once, and the scan may be tried again.
         self.list = PhotoList() if from_file is None else PhotoList.read(from_file)
 
@@ -122,11 +128,17 @@ class Ingestion:
             change.manifest.catalog = catalog or change.manifest.catalog
 
         self.snapshot, _ = commit(snapshot, "prepare ingest", prepare)
-        copies = sorted(survey.copied)
-        for start in range(0, len(copies), COPIES_A_COMMIT):
-            some = {row: survey.copied[row] for row in copies[start : start + COPIES_A_COMMIT]}
-            self.snapshot, _ = commit(self.snapshot, "ingest", functools.partial(_record_copies, some))
+        for root, copies in survey.copied:
+            order = np.argsort(copies["row"])  # of identical photos, the oldest stays so
+            for some in cut_ids(range(len(order)), ROWS_A_COMMIT):
+                self._commit(functools.partial(_record_copies, root, copies[order[some]]))
         self._take_over(survey)
+
+    def _commit(self, edit: Callable[[Change], T]) -> T:
+        """Add rows to the ledger, and keep that quick to search."""
+        self.snapshot, result = commit(self.snapshot, "ingest", edit)
+        self.snapshot = tidy(self.snapshot, Runner(), LEDGER)
+        return result
 
     def _survey(
         self,
@@ -154,10 +166,11 @@ class Ingestion:
     def _take_over(self, survey: Survey) -> None:
         self.jobs, self.total = survey.jobs, len(survey.jobs)
         self.moved_roots = frozenset(survey.moved_roots.values())
-        self.unseen, self.gone = np.unique(np.array(survey.unseen, np.int64)), np.array(survey.gone, np.int64)
-        samples = {job.root: job.found.path for job in survey.jobs}
-        samples |= dict(job.annotation.file for job in survey.jobs if job.annotation and job.annotation.file)
-        self.needs = Needs.of(self.snapshot.handle, tuple(samples.items()))
+        self.unseen, self.gone = np.flatnonzero(survey.unseen), np.frombuffer(survey.gone, np.int64)
+        self.needs, self.largest = (
+            Needs.of(self.snapshot.handle, tuple(survey.samples.items())),
+            survey.largest,
+        )
         roots = self.snapshot.manifest.roots
         self.names = {root["location"]: root["name"] for root in roots}
         self.emptied = survey.emptied
@@ -177,7 +190,7 @@ class Ingestion:
 
     def _start_cluster(self) -> None:
         self.runner.progress("Ingesting", self.done, self.total)
-        is_heavy = self.recipe.size == FULL and any(job.found.size >= LEAST_BYTES for job in self.jobs)
+        is_heavy = self.recipe.size == FULL and self.largest >= LEAST_BYTES
         most = None if is_heavy else -(-self.total // 4)
         self.runner.cluster.start(self.needs, most=most, preload=["texstore.pipeline.ingest.extract"])
 
@@ -186,21 +199,23 @@ class Ingestion:
         self._start_cluster()
         self.snapshot = tidy(self.snapshot, self.runner)
 
-    def plan_waves(self) -> list[int]:
-        """Cut the work into waves, and count each one's photos."""
-        # The cluster runs dry at a wave's end, so waves grow with it.
-        self.waves = list(cut_waves(self.jobs, WAVE * self.runner.cluster.threads))
-        return [len(wave) for wave in self.waves]
+    def plan_waves(self) -> Iterator[int]:
+        """Draw one wave after another for `extract`, and count its photos."""
+        # The cluster runs dry at a wave's end, so waves grow with it, and with the run.
+        size = min(max(WAVE * self.runner.cluster.threads, self.total // 100), LARGEST_WAVE)
+        for wave in cut_waves(self.jobs, size):
+            self.wave = wave
+            yield len(wave)
 
-    def extract(self, wave: list[Job]) -> None:
-        """Extract a wave. What is committed is taken off it, so that a retry does only the rest."""
+    def extract(self) -> None:
+        """Extract the wave. What is committed is taken off it, so that a retry does only the rest."""
         self._start_cluster()
-        cluster = self.runner.cluster
-        arrived = self.done
+        wave, arrived, size = self.wave, self.done, self.snapshot.manifest.size
 
         def record(results: list[BatchResult]) -> None:
             def edit(change: Change) -> Tally:
-                register_sets(change, self.sets)  # refuses if another run has raised a set's version since
+                # This refuses if another run has raised a set's version since.
+                register_sets(change, [one for one in self.sets if one.name in change.manifest.sets])
                 return record_batches(
                     change, results=results, unseen=self.unseen, moved_roots=self.moved_roots
                 )
@@ -218,8 +233,11 @@ class Ingestion:
                 arrived += len(result.outcomes)
                 self.runner.progress("Ingesting", arrived, self.total)
                 batcher.add(result)
+        if self.total > WAVE:  # a long run leaves no small parts for later ones to merge
+            budget = TIDY_BUDGET + self.snapshot.manifest.size - size
+            self.snapshot = tidy(self.snapshot, self.runner, self.snapshot.manifest.tables, budget)
         # Searches during a long run then have little to compare exactly.
-        if self.total > WAVE * cluster.threads:
+        if self.total > min(WAVE * self.runner.cluster.threads, LARGEST_WAVE):
             self.snapshot = update_index(self.snapshot, self.runner)
 
     def _compute(self, wave: list[Job]) -> Iterator[BatchResult]:
@@ -228,19 +246,20 @@ class Ingestion:
         work = functools.partial(_extract_on_worker, self.storage.url, self.recipe, self.sets, self.timeout)
         extract = functools.partial(cluster.map, work, on_crash=_crashed)
         if self.recipe.size != FULL:
-            return extract(cut_batches(add_hints(self.snapshot, wave), cluster.threads, self.total))
+            return extract(hint_batches(self.snapshot, cut_batches(list(wave), cluster.threads, self.total)))
         large = LargeImages(cluster, Selection.of(self.recipe.to_dict()), self.timeout)
         marks = large.find(wave)
         wave[:] = [wave[at] for at in np.argsort(marks, kind="stable")]
-        jobs, ordinary = add_hints(self.snapshot, wave), marks.count(False)
-        batches = cut_batches(jobs[:ordinary], cluster.threads, self.total)
+        ordinary = marks.count(False)
+        batches = hint_batches(self.snapshot, cut_batches(wave[:ordinary], cluster.threads, self.total))
         batches = split_heavy(batches, lambda job: job.found.size / FULL_BATCH_BYTES)
-        return itertools.chain(extract(batches), large.extract(jobs[ordinary:], extract))
+        return itertools.chain(
+            extract(batches), large.extract(add_hints(self.snapshot, wave[ordinary:]), extract)
+        )
 
     def record_deleted(self) -> None:
-        self.snapshot, self.report.missing = commit(
-            self.snapshot, "ingest", lambda change: record_gone(change, self.gone)
-        )
+        for some in cut_ids(range(len(self.gone)), ROWS_A_COMMIT):
+            self.report.missing += self._commit(functools.partial(record_gone, gone=self.gone[some]))
 
     def finish(self, filled: BackfillReport) -> IngestReport:
         report = self.report
@@ -260,17 +279,17 @@ class Ingestion:
                 yield Problem(self.names.get(root, root), folder, "unreadable", reason)
 
 
-def _record_copies(copies: Mapping[int, Job], change: Change) -> None:
-    """Give each file the content of a row: in that row's place if it has its root, and else beside it."""
+def _record_copies(location: str, copies: np.ndarray, change: Change) -> None:
+    """Give each file the content of its row: in that row's place if it has its root, and else beside it."""
     base = change.base
-    roots = {root["location"]: index for index, root in enumerate(base.manifest.roots)}
-    present = find_files(base, [(roots[job.root], job.found.path) for job in copies.values()])
-    for row in base.records("files", keep_current(base, np.array(list(copies)))):
-        job = copies[row["id"]]
-        root, path = roots[job.root], job.found.path
-        if (replaces := present.get((root, path), -1)) in (-1, row["id"]):
-            place = {"root": root, "key": file_key(root, path), "replaces": replaces}
-            change.add_row("files", **row | job.found._asdict() | place)
+    root = {root["location"]: index for index, root in enumerate(base.manifest.roots)}[location]
+    copies = copies[np.isin(copies["row"], keep_current(base, copies["row"]))]
+    rows = base.records("files", copies["row"])
+    present = find_files(base, [(root, row["path"]) for row in rows])
+    for row, (_, ctime, inode) in zip(rows, copies.tolist(), strict=True):
+        if (replaces := present.get((root, row["path"]), -1)) in (-1, row["id"]):
+            place = {"root": root, "key": file_key(root, row["path"]), "replaces": replaces}
+            change.add_row("files", **row | place | {"ctime": ctime, "inode": inode})
 
 
 def _extract_on_worker(

@@ -1,40 +1,49 @@
-"""Compare the photos on disk with the store's files table, without decoding any."""
+"""Compare the photos on disk with the store's files table, without decoding any.
+
+Photos are compared a chunk at a time, and their jobs are spooled. What stays in memory is two flags for each
+row, and a few numbers for each photo that was moved, copied, remounted or deleted.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from texstore.errors import PassingError
 from texstore.photos.formats import DECODER
 from texstore.photos.names import PHOTO_SUFFIXES, UNSUPPORTED_SUFFIXES, split_suffix
-from texstore.pipeline.ingest.jobs import Job
-from texstore.pipeline.ingest.roots import (
-    RootFinder,
-    Scope,
+from texstore.pipeline.ingest.jobs import Job, Spool, cut_chunks
+from texstore.pipeline.ingest.roots import RootFinder, Scope
+from texstore.pipeline.ingest.sameness import (
+    MATCH,
+    Paired,
     are_all_among,
-    compare_stats,
-    find_doubtful,
     find_same_files,
+    judge_altered,
+    read_photos,
+    read_stat,
     samples_agree,
 )
 from texstore.sources import Found, Unreadable, locate, open_source
 from texstore.sources.base import is_excluded, lineage
-from texstore.store.files import current_files, file_key
-from texstore.store.schema import State
-from texstore.store.tables import Tables
+from texstore.store.files import keep_current, list_present
+from texstore.store.lookups import find_near_folders, find_rows
+from texstore.store.schema import State, file_key
+from texstore.store.status import count_files
+from texstore.store.tables import Tables, cut_ids
 
 if TYPE_CHECKING:
     from texstore.annotations.source import Annotations
 
-CHUNK = 8192
+PROGRESS_STEP = 8192
 
 
 @dataclass
@@ -47,15 +56,20 @@ class Survey:
     retry_failed: bool
     progress: Callable[[int], None]
 
-    jobs: list[Job] = field(default_factory=list)
+    jobs: Spool[Job] = field(default_factory=Spool)
+    samples: dict[str, str] = field(default_factory=dict)  # a path in each folder that the workers must see
+    largest: int = 0  # the bytes of a file among the jobs
     counts: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)  # by suffix
-    still_failed: list[int] = field(default_factory=list)  # rows, as are the next two
-    unseen: list[int] = field(default_factory=list)  # perhaps moved
-    gone: list[int] = field(default_factory=list)  # those of the unseen that are certainly not there
+    still_failed: list[int] = field(default_factory=list)  # rows
+    unseen: np.ndarray = field(init=False)  # marks the rows that have perhaps moved
+    gone: array[int] = field(default_factory=lambda: array("q"))  # those that are certainly not there
     # By root and path, the folders that show no photos any more, with their rows.
-    emptied: dict[tuple[str, str], list[int]] = field(default_factory=lambda: defaultdict(list))
-    copied: dict[int, Job] = field(default_factory=dict)  # by row, the unread file that has its content
+    emptied: dict[tuple[str, str], array[int]] = field(
+        default_factory=lambda: defaultdict(lambda: array("q"))
+    )
+    # Roots, each with `MATCH` records of unread files that have their rows' content.
+    copied: list[tuple[str, np.ndarray]] = field(default_factory=list)
     unreadable: list[tuple[str, Unreadable]] = field(default_factory=list)
     new_roots: list[str] = field(default_factory=list)
     moved_roots: dict[int, str] = field(default_factory=dict)
@@ -64,19 +78,15 @@ class Survey:
 
     def run(self, scopes: Sequence[Scope]) -> None:
         tables = self.tables
-        rows = np.flatnonzero(current_files(tables))
-        self._rows = rows[np.argsort(tables.column("files", "key")[rows])]
-        self._keys = tables.column("files", "key")[self._rows]
-        self._pending = np.zeros(tables.rows("files"), bool)
-        self._pending[rows] = True
+        self._met, self.unseen = np.zeros((2, tables.rows("files")), bool)
         self._shown: set[tuple[str, str | None]] = set()  # the places that hold a photo
         self._has_photos = functools.cache(lambda location: open_source(location).has_photos())
         known = {root["location"]: index for index, root in enumerate(tables.manifest.roots)}
         for scope in scopes:
             if scope.root in known:
                 self._compare(scope, known[scope.root], self._scan(scope), "unchanged")
-            elif photos := list(self._scan(scope)):
-                self._survey_new_root(scope, photos)
+            else:
+                self._survey_new_root(scope, self._scan(scope))
         self._find_unseen(scopes)
         if self.new_roots:
             self._find_moved_files()
@@ -97,66 +107,89 @@ class Survey:
                 if not whole or self.photos == before:
                     self._shown.add((scope.root, scope.find_holder(entry.path)))
                 self.photos += 1
-                if not self.photos % CHUNK:
+                if not self.photos % PROGRESS_STEP:
                     self.progress(self.photos)
                 yield entry
 
-    def _find_rows(self, root: int, photos: Sequence[Found]) -> tuple[np.ndarray, np.ndarray]:
-        """Give a row for each photo, and whether that is the row of its path."""
-        keys = np.array([file_key(root, photo.path) for photo in photos], np.uint64)
-        at = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        return self._rows[at], self._keys[at] == keys
-
     @functools.cached_property
-    def _unreachable(self) -> dict[int, np.ndarray]:
-        """The roots that show no photos, each with the rows of those that it had."""
-        rows = self._rows[self.tables.column("files", "state")[self._rows] != State.MISSING]
+    def _unreachable(self) -> dict[int, int]:
+        """The roots that show no photos, each with the number that it had."""
+        counts = count_files(self.tables)
         return {
-            index: own
-            for index, own in self._group_by_root(rows)
-            if not self._has_photos(self.tables.manifest.roots[index]["location"])
+            index: count
+            for index, root in enumerate(self.tables.manifest.roots)
+            if (count := counts[f"root {index}"]) and not self._has_photos(root["location"])
         }
 
-    def _group_by_root(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        roots = self.tables.column("files", "root")[rows]
-        order = np.argsort(roots, kind="stable")
-        indices, starts = np.unique(roots[order], return_index=True)
-        return zip(indices.tolist(), np.split(rows[order], starts[1:]), strict=False)
-
-    def _survey_new_root(self, scope: Scope, photos: list[Found]) -> None:
+    def _survey_new_root(self, scope: Scope, found: Iterable[Found]) -> None:
         """A folder with most photos of a root that is out of reach is that root, or a copy of a part."""
-        tables, candidates = self.tables, []
-        for index, own in self._unreachable.items() if "" in scope.places else ():
-            if 2 * len(photos) >= len(own):
-                rows, known = self._find_rows(index, photos)
-                alike = known & compare_stats(tables, rows, photos, "size")
-                if 2 * alike.sum() >= len(own):
-                    candidates.append((int(alike.sum()), index, rows, known, alike))
-        for _, index, rows, known, alike in sorted(candidates, key=lambda one: -one[0]):
-            own = self._unreachable[index]
-            renamed = alike & compare_stats(tables, rows, photos, "inode", "ctime")
-            is_renamed = 2 * (renamed & (tables.column("files", "ctime")[rows] != 0)).sum() >= len(own)
-            if not is_renamed and not samples_agree(
-                tables, scope.root, rows[alike], list(compress(photos, alike))
-            ):
-                continue
-            if is_renamed or are_all_among(tables, np.setdiff1d(own, rows[known]), compress(photos, ~known)):
+        before, photos = self.photos, Spool[Found]()
+        for chunk in cut_chunks(found):
+            if "" in scope.places and self._unreachable:
+                photos.extend(chunk)
+            else:
+                self._add_jobs([self._make_job(scope, photo) for photo in chunk])
+        if self.photos == before:
+            return
+        if match := self._recognise(scope, photos) if len(photos) else None:
+            index, is_moved = match
+            if is_moved:
                 self.moved_roots[index] = scope.root
                 del self._unreachable[index]
-                self._compare(scope, index, photos, "moved")
             else:
                 self.new_roots.append(scope.root)
-                self._compare(scope, index, photos, "added")
+            self._compare(scope, index, photos, "moved" if is_moved else "added")
             return
         self.new_roots.append(scope.root)
-        self.jobs += [self._make_job(scope, photo) for photo in photos]
+        for chunk in cut_chunks(photos):
+            self._add_jobs([self._make_job(scope, photo) for photo in chunk])
+
+    def _recognise(self, scope: Scope, photos: Spool[Found]) -> tuple[int, bool] | None:
+        """Find the unreachable root that the photos are of, and tell whether they are all of it."""
+        tables, candidates = self.tables, []
+        for index, count in self._unreachable.items():
+            if 2 * len(photos) < count:
+                continue
+            alike, renamed, other_sizes = bytearray(), 0, array("q")
+            known = np.zeros(tables.rows("files"), bool)
+            for chunk in cut_chunks(photos):
+                paired = Paired.of(tables, index, chunk)
+                known[paired.rows] = True
+                alike += paired.pack(paired.have_same("size"))
+                renamed += (paired.have_same("size", "inode", "ctime") & (paired.found["ctime"] != 0)).sum()
+                other_sizes.frombytes(np.delete(read_stat(chunk, "size"), paired.positions).tobytes())
+            if 2 * len(matches := np.frombuffer(alike, MATCH)) >= count:
+                candidates.append((matches, index, 2 * renamed >= count, known, other_sizes))
+        for matches, index, is_renamed, known, other_sizes in sorted(
+            candidates, key=lambda one: -len(one[0])
+        ):
+            if is_renamed or samples_agree(tables, scope.root, matches, np.ones(len(matches), bool)):
+                lacking = (rows[~known[rows]] for rows in list_present(tables, index))
+                return index, is_renamed or are_all_among(tables, lacking, np.sort(other_sizes))
+        return None
 
     def _find_moved_files(self) -> None:
         """Find the photos of unreachable roots that are here: the very files, or a copy of them all."""
-        photos = [job.found for job in self.jobs]
-        for rows in self._unreachable.values():
-            whole = are_all_among(self.tables, rows, photos)
-            self.unseen += (rows if whole else rows[find_same_files(self.tables, rows, photos)]).tolist()
+        tables, partial = self.tables, []
+        sizes = functools.cache(lambda: np.sort(np.fromiter((job.found.size for job in self.jobs), np.int64)))
+        for index, count in self._unreachable.items():
+            if count <= len(self.jobs) and are_all_among(tables, list_present(tables, index), sizes()):
+                for rows in list_present(tables, index):
+                    self.unseen[rows] = True
+            else:
+                partial.append(index)
+        for jobs in cut_chunks(self.jobs) if partial else ():
+            rows = find_same_files(tables, [job.found for job in jobs])
+            roots, states = (tables.pick("files", name, rows) for name in ("root", "state"))
+            self.unseen[rows[np.isin(roots, partial) & (states != State.MISSING)]] = True
+
+    def _add_jobs(self, jobs: list[Job]) -> None:
+        """All the jobs must be of one root."""
+        if jobs:
+            self.jobs.extend(jobs)
+            self.largest = max(self.largest, *(job.found.size for job in jobs))
+            self.samples[jobs[-1].root] = jobs[-1].found.path
+            self.samples |= (job.annotation.file for job in jobs if job.annotation and job.annotation.file)
 
     def _make_job(self, scope: Scope, photo: Found) -> Job:
         if self.annotations is None:
@@ -174,57 +207,45 @@ class Survey:
 
     def _compare(self, scope: Scope, root: int, found: Iterable[Found], verb: str) -> None:
         """Compare photos with a root's rows. `verb` counts those that match: "added" if they are copies."""
-        if not len(self._rows):
-            self.jobs += [self._make_job(scope, photo) for photo in found]
-            return
-        tables, stream = self.tables, iter(found)
-        matched: list[np.ndarray] = [np.zeros(0, np.int64)]
-        altered: dict[int, Job] = {}
-        while photos := list(islice(stream, CHUNK)):
+        altered, matched, failed = bytearray(), 0, []
+        for photos in cut_chunks(found):
             jobs = [self._make_job(scope, photo) for photo in photos] if self.annotations else None
-            rows, known = self._find_rows(root, photos)
-            state, stamp, decoder = (
-                tables.column("files", name)[rows] for name in ("state", "stamp", "decoder")
-            )
-            stamps = np.array([job.stamp for job in jobs] if jobs else 0)
-            same = known & compare_stats(tables, rows, photos, "size", "mtime")
+            paired = Paired.of(self.tables, root, photos)
+            state, stamp, decoder = map(paired.stored, ("state", "stamp", "decoder"))
+            stamps = np.array([job.stamp for job in jobs])[paired.positions] if jobs else 0
+            same = paired.have_same("size", "mtime")
             self.counts["reread"] += int((same & (state == State.INDEXED) & (decoder < DECODER)).sum())
             same &= decoder >= DECODER
             # With no annotation in this run, the one that the photo had stays.
             settled = same & (state == State.INDEXED) & ((stamps == 0) | (stamps == stamp))
-            untouched = np.zeros(len(rows), bool)
-            if verb != "added":
-                self._pending[rows[known]] = False
-                failed = same & (state == State.FAILED) & (stamps == stamp) & (not self.retry_failed)
-                failed[failed] = ~self._lacked_decoder(rows[failed])
-                settled |= failed
-                untouched = settled & compare_stats(tables, rows, photos, "ctime", "inode")
-            matched.append(rows[settled])
-            for at in np.flatnonzero(~untouched).tolist():
-                job = jobs[at] if jobs else Job(scope.root, photos[at])
-                if settled[at]:
-                    altered[int(rows[at])] = job
-                else:
-                    self.jobs.append(job)
-        rows = np.concatenate(matched)
-        if verb == "added":
-            self.copied |= altered
-        elif altered:
-            rows = rows[~np.isin(rows, self._choose_rereads(scope.root, altered, len(rows)))]
-        failed = tables.column("files", "state")[rows] == State.FAILED
-        self.still_failed += rows[failed].tolist()
-        self.counts[verb] += int((~failed).sum())
+            if verb == "added":
+                altered += paired.pack(settled)
+            else:
+                self._met[paired.rows] = True
+                still = same & (state == State.FAILED) & (stamps == stamp) & (not self.retry_failed)
+                still[still] = ~self._lacked_decoder(paired.rows[still])
+                failed += paired.rows[still][np.argsort(paired.positions[still])].tolist()
+                settled |= still
+                altered += paired.pack(settled & ~paired.have_same("ctime", "inode"))
+            matched += int(settled.sum())
+            unsettled = np.delete(np.arange(len(photos)), paired.positions[settled]).tolist()
+            self._add_jobs([jobs[at] if jobs else Job(scope.root, photos[at]) for at in unsettled])
+        copies = np.frombuffer(altered, MATCH)
+        if verb != "added" and len(copies):
+            doubtful, copied = judge_altered(self.tables, scope.root, copies, matched)
+            self._read_again(scope, copies[doubtful])
+            matched -= int(doubtful.sum())
+            failed = np.setdiff1d(failed, copies["row"][doubtful], assume_unique=True).tolist()
+            copies = copies if copied.all() else copies[copied]
+        self.copied.append((scope.root, copies))
+        self.still_failed += failed
+        self.counts[verb] += matched - len(failed)
 
-    def _choose_rereads(self, root: str, altered: dict[int, Job], total: int) -> np.ndarray:
-        """Decide on the photos that have a new inode or change time. Give the rows of those to be read."""
-        rows, photos = np.array(list(altered)), [job.found for job in altered.values()]
-        doubtful = find_doubtful(self.tables, root, rows, photos, total)
-        self.jobs += compress(altered.values(), doubtful)
-        # A copy's change times are noted, so that a later edit shows. New inodes alone need no commit.
-        self.copied |= compress(
-            altered.items(), ~doubtful & ~compare_stats(self.tables, rows, photos, "ctime")
-        )
-        return rows[doubtful]
+    def _read_again(self, scope: Scope, matches: np.ndarray) -> None:
+        annotated = self.annotated  # these were counted when they were compared
+        for at in cut_ids(range(len(matches))):
+            self._add_jobs([self._make_job(scope, photo) for photo in read_photos(self.tables, matches[at])])
+        self.annotated = annotated
 
     def _lacked_decoder(self, rows: np.ndarray) -> np.ndarray:
         """Tell which files failed only for want of the RAW extra, now that it is installed."""
@@ -236,38 +257,57 @@ class Survey:
 
     def _find_unseen(self, scopes: Sequence[Scope]) -> None:
         """Decide on the rows whose photos the scan should have met, and did not."""
-        by_root = {scope.root: scope for scope in scopes}
-        homes, blocked = RootFinder(by_root), {(root, entry.path) for root, entry in self.unreadable}
-        unseen: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-        for index, rows in self._group_by_root(np.flatnonzero(self._pending)):
-            # A known root may lie inside a new one, which takes its photos over.
-            home = homes.find(self.moved_roots.get(index) or self.tables.manifest.roots[index]["location"])
-            if home is None:
-                continue
-            scope, prefix = by_root[home[0]], home[1]
-            for row in (
-                self.tables.records("files", rows, ("path", "state"))
-                if prefix or any(scope.places.values())
-                else ()
+        blocked = {(root, entry.path) for root, entry in self.unreadable}
+        stored: Counter[tuple[str, str]] = Counter()  # by place
+        find_mount_point = functools.cache(lambda root, folder: open_source(root).find_mount_point(folder))
+        for scope, prefix, row, path, state in self._list_unmet(scopes):
+            if (
+                (place := scope.find_holder(path)) is None
+                or is_excluded(path, self.exclude)
+                or any((scope.root, folder) in blocked for folder in lineage(path))
             ):
-                path = f"{prefix}/{row['path']}".lstrip("/")
-                if (
-                    (place := scope.find_holder(path)) is not None
-                    and not is_excluded(path, self.exclude)
-                    and not any((scope.root, folder) in blocked for folder in lineage(path))
-                ):
-                    self.unseen.append(row["id"])
-                    if row["state"] != State.MISSING:
-                        unseen[scope.root, place].append(row | {"path": path, "inner root": prefix})
+                continue
+            self.unseen[row] = True
+            if state == State.MISSING:
+                continue
+            stored[scope.root, place] += 1
+            # A photo is gone only if it is not there, and its drive is.
+            source = open_source(scope.root)
+            if scope.places[place] and (scope.root, place) in self._shown and source.is_deleted(path):
+                folders = prefix, find_mount_point(scope.root, path.rpartition("/")[0])
+                empty = [
+                    one for one in folders if len(one) > len(place) and not self._has_photos(source.join(one))
+                ]
+                (self.emptied[scope.root, empty[0]] if empty else self.gone).append(row)
         for scope in scopes:
             for place, is_folder in scope.places.items():
-                present = unseen.get((scope.root, place), [])
-                if (scope.root, place) not in self._shown:
-                    self._check_empty(
-                        scope.root, place, is_folder, len(present), (scope.root, place) in blocked
-                    )
-                if is_folder and present:
-                    self._find_gone(scope.root, place, present)
+                if (key := (scope.root, place)) not in self._shown:
+                    self._check_empty(*key, is_folder, stored[key], key in blocked)
+
+    def _list_unmet(self, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, str, int, str, int]]:
+        """Yield current rows that no photo has met, among which are all those in the scopes' places.
+
+        Each comes with its scope, its root's path in that scope, its id, its own path there and its state.
+        """
+        tables, by_root = self.tables, {scope.root: scope for scope in scopes}
+        finder, homes = RootFinder(by_root), dict[int, tuple[Scope, str]]()
+        places: list[tuple[int, str]] = []
+        for index, root in enumerate(tables.manifest.roots):
+            # A known root may lie inside a new one, which takes its photos over.
+            if home := finder.find(self.moved_roots.get(index) or root["location"]):
+                scope, prefix = by_root[home[0]], home[1]
+                if prefix or any(scope.places.values()):
+                    homes[index] = scope, prefix
+                    places += [(index, place) for place in ([""] if prefix else scope.places)]
+        named = find_rows(tables, "files", "key", [file_key(*place) for place in places if place[1]])
+        blocks = (ids[~np.isin(ids, named)] for ids in find_near_folders(tables, places))
+        for ids in itertools.chain([named], blocks):
+            ids = ids[~self._met[ids]]
+            ids = keep_current(tables, ids[np.isin(tables.pick("files", "root", ids), list(homes))])
+            columns = (tables.read("files", name, ids).tolist() for name in ("root", "path", "state"))
+            for row, root, path, state in zip(ids.tolist(), *columns, strict=True):
+                scope, prefix = homes[root]
+                yield scope, prefix, row, f"{prefix}/{path}".lstrip("/"), state
 
     def _check_empty(self, root: str, place: str, is_folder: bool, stored: int, blocked: bool) -> None:
         """Stop the run if a place that it was given shows no photos, and should."""
@@ -287,15 +327,3 @@ class Survey:
         is_wanted = split_suffix(place)[1] in PHOTO_SUFFIXES and not is_excluded(place, self.exclude)
         if is_wanted and not (is_folder or blocked) and source.is_deleted(place):
             self.unreadable.append((root, Unreadable(place, "there is no such photo.")))
-
-    def _find_gone(self, root: str, place: str, rows: list[dict[str, Any]]) -> None:
-        """A photo is gone only if it is not there, and its drive is."""
-        source = open_source(root)
-        find_mount_point = functools.cache(source.find_mount_point)
-        for row in rows:
-            if source.is_deleted(row["path"]):
-                folders = row["inner root"], find_mount_point(row["path"].rpartition("/")[0])
-                empty = [
-                    one for one in folders if len(one) > len(place) and not self._has_photos(source.join(one))
-                ]
-                (self.emptied[root, empty[0]] if empty else self.gone).append(row["id"])
