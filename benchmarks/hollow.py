@@ -1,9 +1,12 @@
-"""An ingest whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE``.
+"""An ingest from Python whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE``.
 
-It prints the CPU seconds of the scan, and of the rest. The driver and the scheduler do all that they do in
-a real one. The parts that it lists do not exist.
+The driver and the scheduler do all that they do in a real one, except to index and to merge the workers'
+parts, which do not exist. It prints their CPU seconds, the garbage collector's share, and the peak memory.
 """
 
+import gc
+import json
+import resource
 import sys
 import time
 from unittest import mock
@@ -26,10 +29,8 @@ def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[J
     outcomes = []
     for job in jobs:
         digest = divmod(xxhash.xxh3_128_intdigest(job.found.path.encode()), 2**64)
-        seen, layout = (
-            DecodedImage(digest, 4000, 3000, bytes(64), bytes(FINGERPRINT**2)),
-            Layout(800, 600, REGIONS, 0, []),
-        )
+        seen = DecodedImage(digest, 4000, 3000, bytes(64), bytes(FINGERPRINT**2))
+        layout = Layout(800, 600, REGIONS, 0, [])
         outcomes.append(Outcome(job.root, job.found, 0, content=digest, seen=seen, layout=layout))
     rows = {"maps": 1, "regions": REGIONS, "patches": PATCHES}
     rows |= {features_table(name): ROWS[feature_set(name).level] for name in DEFAULT_SETS}
@@ -38,18 +39,40 @@ def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[J
     )
 
 
-if __name__ == "__main__":
-    from benchmarks import hollow
+def ingest(photos: str, store: str) -> dict[str, float]:
+    from benchmarks import hollow  # workers cannot import it as __main__
 
+    started, firsts, collecting = time.process_time(), {}, 0.0
+
+    def time_collection(phase: str, _: object) -> None:
+        nonlocal collecting
+        collecting += time.thread_time() * (1 if phase == "stop" else -1)
+
+    gc.callbacks.append(time_collection)
     with (
         mock.patch("texstore.pipeline.ingest.run._extract_on_worker", hollow.deliver),
         mock.patch("texstore.pipeline.index._list_spaces", lambda _: []),
+        running(1, progress=lambda what, *_: firsts.setdefault(what, (time.process_time(), collecting))),
     ):
-        started, firsts = time.process_time(), {}
-        with running(1, progress=lambda what, *_: firsts.setdefault(what, time.process_time())):
-            texstore.ingest(*sys.argv[1:])
-        print(firsts["Ingesting"] - started, time.process_time() - firsts["Ingesting"])
+        report = texstore.ingest(photos, store)
+    ended = time.process_time()
+    scanned, in_scan = firsts.get("Ingesting", (ended, collecting))
+    return {
+        "added": report.added,
+        "unchanged": report.unchanged,
+        "scan": scanned - started,
+        "collecting in the scan": in_scan,
+        "rest": ended - scanned,
+        "collecting in the rest": collecting - in_scan,
+        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        * (1 if sys.platform == "darwin" else 1024)
+        / 1e6,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(ingest(*sys.argv[1:])))
     # Or a later rescan would set out to index them.
-    snapshot = texstore.open(sys.argv[2]).snapshot
     indexed = [features_table(name) for name in DEFAULT_SETS if feature_set(name).indexed]
-    commit(snapshot, "forget", lambda change: [change.manifest.tables.pop(table) for table in indexed])
+    snapshot = texstore.open(sys.argv[2]).snapshot
+    commit(snapshot, "forget", lambda change: [change.manifest.tables.pop(table, None) for table in indexed])

@@ -1,7 +1,12 @@
-"""Very many files: the cost of a rescan, and what each photo costs the driver and the scheduler."""
+"""Very many files: the cost of a rescan, and what each photo costs the driver and the scheduler.
 
+The files are sparse, and the workers do no work (see `benchmarks.hollow`). Five million take as many inodes.
+"""
+
+import json
 import os
 import random
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,15 +14,17 @@ from benchmarks.inputs import run_python, run_texstore
 from benchmarks.report import Row, best_time, main
 
 
-def make_files(folder: Path, numbers: range) -> None:
-    """Sparse files of photos' sizes, 250 to a folder."""
-    sizes = random.Random(numbers.start)
-    for number in numbers:
+def make_files(folder: Path, count: int) -> Path:
+    """Make sparse files of photos' sizes, 250 to a folder, unless an earlier run has."""
+    sizes, done = random.Random(0), folder / ".done"
+    for number in range(0 if done.exists() else count):
         parent = f"{folder}/{2000 + number // 50_000}/event {number // 250:04d}"
         if number % 250 == 0:
-            os.makedirs(parent)
+            os.makedirs(parent, exist_ok=True)
         with open(f"{parent}/IMG_{number:07d}.JPG", "wb") as file:
             file.truncate(sizes.randrange(2_000_000, 8_000_000))
+    done.touch()
+    return folder
 
 
 def walk(folder: str | Path) -> None:
@@ -28,31 +35,40 @@ def walk(folder: str | Path) -> None:
             entry.stat()
 
 
+def ingest_hollow(photos: Path, store: Path) -> dict[str, float]:
+    return json.loads(run_python("-m", "benchmarks.hollow", photos, store).output)
+
+
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    small, large = (2000, 10_000) if quick else (100_000, 1_000_000)
-    photos = scratch / "photos"
+    small, large = (2000, 10_000) if quick else (100_000, 5_000_000)
+    photos, store = make_files(scratch / f"photos-{small}", small), scratch / "hollow"
 
-    def rescan(store: Path, count: int) -> float:
-        run = run_texstore("ingest", photos, "--store", store, "--json", watch=count == large)
-        assert run.output["unchanged"] == count
-        return run.driver_mb
+    def rescan() -> None:
+        assert run_texstore("ingest", photos, "--store", store, "--json").output["unchanged"] == small
 
-    make_files(photos, range(small))
-    run_python("-m", "benchmarks.hollow", photos, scratch / "small")
-    bare, ours = best_time(lambda: walk(photos), 3), best_time(lambda: rescan(scratch / "small", small), 3)
+    shutil.rmtree(store, ignore_errors=True)
+    ingest_hollow(photos, store)
+    bare, ours = best_time(lambda: walk(photos), 3), best_time(rescan, 3)
     measured = f"{ours:.2f} s; a bare walk takes {bare:.2f} s"
     yield Row(f"Rescan of {small:,} unchanged files", measured, "3× the walk + 1 s", ours <= 3 * bare + 1)
 
-    make_files(photos, range(small, large))
-    first = run_python("-m", "benchmarks.hollow", photos, scratch / "large", watch=True)
-    peak = rescan(scratch / "large", large)
-    measured = f"{first.driver_mb:.0f} MB all new, {peak:.0f} MB unchanged"
-    yield Row(f"Driver's memory on {large:,} files", measured, "1,000 MB", max(first.driver_mb, peak) < 1000)
-    scan, rest = (float(seconds) / large * 1e6 for seconds in first.output.split())
-    yield Row(
-        "Driver and scheduler, with workers that do no work",
-        f"{scan:.0f} µs a photo to scan, then {rest:.0f} µs while they run",
-    )
+    shutil.rmtree(store)
+    photos = make_files(scratch / f"photos-{large}", large)
+    first, second = ingest_hollow(photos, store), ingest_hollow(photos, store)
+    assert first["added"] == second["unchanged"] == large
+    new, unchanged = first["peak MB"], second["peak MB"]
+    measured = f"{new:.0f} MB all new, {unchanged:.0f} MB unchanged"
+    yield Row(f"Driver's memory on {large:,} files", measured, "500 MB", max(new, unchanged) < 500)
+    for what, run, stage in (
+        ("to scan a new photo", first, "scan"),
+        ("while the workers run, scheduler included", first, "rest"),
+        ("to scan an unchanged photo", second, "scan"),
+    ):
+        share = run[f"collecting in the {stage}"] / run[stage]
+        yield Row(
+            f"The driver's CPU time from Python, {what}",
+            f"{run[stage] / large * 1e6:.0f} µs; {share:.0%} of it collecting garbage",
+        )
 
 
 if __name__ == "__main__":

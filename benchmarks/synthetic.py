@@ -1,34 +1,44 @@
-"""Build a large store in seconds, by repeating the images of a real one under new names.
+"""Build a large store by repeating the images of a real one under new names. The photos do not exist.
 
-Every table holds real values, so all that reads a store works on it; only the photos do not exist. With
-`perturb`, each copy of a region gets its own `texture` vector. For the rest, the manifest lists one part
-many times, which takes neither time nor disk.
+What is true to life: each image has its own rows of `files`, `images` and `layouts`, with its own path, size,
+times and hashes. They lie in parts of the sizes that ingests leave, and have real lookups and totals.
+
+What is not: the region maps, regions, patches, features and predictions are the real store's, over and over.
+Each of those tables lists one part many times, which takes no disk and flatters every cache. Only with
+`perturb` does each copy of a region get its own `texture` vector. There are no fingerprints.
 
 The paths are ``YEAR/album-NN/…``: a year is 10% of the images and an album 0.1%. Dates follow the paths.
 """
 
 import argparse
 import math
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import texstore
 from texstore.backends import open_storage
 from texstore.descriptors.texture_space import DEVIATION_OFFSET, LOG_OFFSETS, SHADE, WSD_WIDTH, spread
+from texstore.errors import InputError
 from texstore.photos.formats import DECODER
+from texstore.pipeline.compact import find_small_size, tidy
+from texstore.pipeline.runner import Runner
 from texstore.search.whitening import load_prior
 from texstore.store.commit import Change, commit, read_object, write_object
 from texstore.store.manifest import Part, create_store
 from texstore.store.parts import write_part
 from texstore.store.schema import EXTRACTED, LEDGER, PATCH, State, describe_table, features_table, file_key
 from texstore.store.snapshot import Snapshot
+from texstore.store.tables import cut_ids
 
 FIRST_YEAR, YEARS, ALBUMS = 2015, 10, 100
 NOISE = 0.5  # of the usual difference between a real region and its nearest neighbours
-PART_BYTES = 2**26  # before compression: large enough that no run sets out to merge the parts
+PART_BYTES = 2**26  # of a compacted part, before compression
+LEDGER_ROWS = 2**17  # of a part of files or images: about 8 MB
 
 
 def make_real_store(data: Path, store: Path, *, quick: bool = False) -> Path:
@@ -56,20 +66,25 @@ def perturb_vectors(vectors: np.ndarray, seed: int) -> np.ndarray:
     return moved
 
 
-def build_store(real: Path, store: Path, images: int, *, perturb: bool = True) -> Snapshot:
-    """`real` must have been ingested once, with no masks. The new store has no search index yet."""
+def build_store(
+    real: Path, store: Path, images: int, *, perturb: bool = True, compacted: bool = True
+) -> Snapshot:
+    """Build a store with no search index yet. Unless `compacted`, it has as many parts as ingests leave."""
     source, storage = Snapshot.open(real), open_storage(store)
+    if source.column("layouts", "drawing").any() or source.rows("layouts") != source.rows("images"):
+        raise InputError(
+            real, "it has drawn or replaced regions. Give a store that was ingested without masks."
+        )
     create_store(storage, source.manifest.recipe)
     snapshot = Snapshot.open(store)
-    copied = np.arange(images) % source.rows("layouts")
-    parts = {
-        table: [write_part(storage, table, columns)]
-        for table, columns in _make_ledger(source, copied).items()
-    }
+    parts: dict[str, list[Part]] = {}
+    for ids in cut_ids(range(images), LEDGER_ROWS):
+        for table, columns in _make_ledger(source, ids, images).items():
+            parts.setdefault(table, []).append(write_part(storage, table, columns))
     for table in source.manifest.tables.keys() - LEDGER:
-        rows = images if table == "maps" else int(source.count_rows(copied, _grid_of(source, table)).sum())
+        rows = images if table == "maps" else int(_first_rows(source, images, _grid_of(source, table)))
         own = perturb and table == features_table("texture")
-        parts[table] = list(_repeat_table(source, snapshot, table, rows, own))
+        parts[table] = list(_repeat_table(source, snapshot, table, rows, own, compacted))
     models = {
         role: write_object(snapshot, read_object(source.storage, key), ".npz")
         for role, key in source.manifest.objects.items()
@@ -87,7 +102,24 @@ def build_store(real: Path, store: Path, images: int, *, perturb: bool = True) -
                 part._replace(start=starts[at]) for at, part in enumerate(written)
             ]
 
-    return commit(snapshot, "synthetic", fill)[0]
+    return tidy(commit(snapshot, "synthetic", fill)[0], Runner(), LEDGER, budget=2**28 - 1)
+
+
+def keep_store(data: Path, scratch: Path, images: int, finish: Callable[[Snapshot], object]) -> Path:
+    """Give the uncompacted store of this size in `scratch`. If there is none, build it and `finish` it."""
+    store, real = scratch / f"store-{images}", scratch / "real"
+    if not (done := scratch / f"store-{images}.done").exists():
+        shutil.rmtree(store, ignore_errors=True)
+        real = real if real.exists() else make_real_store(data, real, quick=True)
+        finish(build_store(real, store, images, perturb=False, compacted=False))
+        done.touch()
+    return store
+
+
+def _first_rows(source: Snapshot, images: Any, grid: int) -> np.ndarray:
+    """Give the id of some new images' first region or patch."""
+    cycles, copied = np.divmod(images, source.rows("layouts"))
+    return cycles * source.next_row(grid) + source.first_rows(grid)[copied]
 
 
 def _grid_of(source: Snapshot, table: str) -> int:
@@ -96,45 +128,53 @@ def _grid_of(source: Snapshot, table: str) -> int:
     return source.manifest.sets[table.partition("/")[2]]["grid"] if table.startswith("features/") else 0
 
 
-def _make_ledger(source: Snapshot, copied: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
-    count, rng = len(copied), np.random.default_rng(0)
-    ids = np.arange(count)
+def _make_ledger(source: Snapshot, ids: np.ndarray, total: int) -> dict[str, dict[str, np.ndarray]]:
+    count, rng, copied = len(ids), np.random.default_rng(ids[0]), ids % source.rows("layouts")
     layouts = {name: source.column("layouts", name)[copied] for name in describe_table("layouts").columns}
     images = {
         name: source.column("images", name)[layouts["image"]] for name in describe_table("images").columns
     }
     images |= {"digest": rng.integers(2**63, size=(count, 2)), "layout": ids, "version": np.full(count, 2)}
-    for name, grid in (("first_region", 0), ("first_patch", PATCH)):
-        sizes = source.count_rows(copied, grid)
-        layouts[name] = np.cumsum(sizes) - sizes
+    images["glimpse"] ^= rng.integers(16, size=images["glimpse"].shape, dtype=np.uint8)
+    layouts |= {"first_region": _first_rows(source, ids, 0), "first_patch": _first_rows(source, ids, PATCH)}
     layouts["image"] = ids
-    years, albums = np.divmod(ids * YEARS * ALBUMS // count, ALBUMS)
+    years, albums = np.divmod(ids * YEARS * ALBUMS // total, ALBUMS)
     paths = [
         f"{FIRST_YEAR + year}/album-{album:02}/IMG_{number:07}.jpg"
-        for number, (year, album) in enumerate(zip(years.tolist(), albums.tolist(), strict=True))
+        for number, year, album in zip(ids.tolist(), years.tolist(), albums.tolist(), strict=True)
     ]
-    taken = (np.datetime64(str(FIRST_YEAR)) + years).astype("datetime64[s]").astype(
-        np.int64
-    ) + albums * 3 * 86400
-    same = {"root": 0, "size": 4 * 10**6, "shows": True, "state": State.INDEXED, "reason": ""}
-    same |= {"ctime": 0, "inode": 0, "decoder": DECODER}
+    taken = (np.datetime64(str(FIRST_YEAR)) + years).astype("datetime64[s]").astype(np.int64)
+    taken += albums * 3 * 86400
+    mtime = taken * 10**9 + rng.integers(86400 * 10**9, size=count)
+    same = {"root": 0, "shows": True, "state": State.INDEXED, "reason": "", "decoder": DECODER}
     files = {name: np.full(count, value) for name, value in same.items()}
     files |= {"stamp": 0 * ids, "drawing": 0 * ids, "replaces": 0 * ids - 1, "image": ids}
     files |= {
         "path": np.array(paths, object),
         "key": np.array([file_key(0, path) for path in paths], np.uint64),
     }
-    files |= {"taken": taken, "mtime": taken * 10**9, "content": rng.integers(2**63, size=(count, 2))}
+    files |= {
+        "taken": taken,
+        "mtime": mtime,
+        "ctime": mtime + rng.integers(10**12, size=count),
+        "inode": ids + 1,
+    }
+    files |= {
+        "size": rng.integers(2 * 10**6, 8 * 10**6, count),
+        "content": rng.integers(2**63, size=(count, 2)),
+    }
     return {"files": files, "images": images, "layouts": layouts}
 
 
 def _repeat_table(
-    source: Snapshot, snapshot: Snapshot, table: str, rows: int, perturb: bool
+    source: Snapshot, snapshot: Snapshot, table: str, rows: int, perturb: bool, compacted: bool
 ) -> Iterator[Part]:
     whole = slice(0, source.rows(table))
     cycle = {name: source.read(table, name, whole) for name in describe_table(table).columns}
     size = sum(part.size for part in source.parts(table)) if table == "maps" else 0
     cycles = math.ceil(PART_BYTES / (8 * size + sum(values.nbytes for values in cycle.values())))
+    if not compacted:  # a batch's part, unless that is so small that the ingest merges it
+        cycles = math.ceil(find_small_size(table) / sum(part.size for part in source.parts(table)))
     step = cycles * whole.stop
 
     def write(start: int) -> Part:
@@ -148,8 +188,10 @@ def _repeat_table(
         with ThreadPoolExecutor(2) as pool:
             yield from pool.map(write, range(0, rows, step))
         return
+    while rows >= step and (part := write(0)).size < find_small_size(table):  # repeats compress too well
+        step *= 2
     if rows >= step:
-        yield from [write(0)] * (rows // step)
+        yield from [part] * (rows // step)
     if rows % step:
         yield write(rows // step * step)
 

@@ -138,9 +138,13 @@ def update_lookups(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
+def find_small_size(table: str) -> int:
+    """Runs merge parts of fewer bytes. A query reads few parts of the features, but all of other tables'."""
+    return MB if table.startswith("features/") else 4 * MB
+
+
 def _plan_tidying(snapshot: Snapshot, table: str) -> Iterator[Merge]:
-    # A query reads few parts of the features, but all of the other tables'.
-    small = MB if table.startswith("features/") else 4 * MB
+    small = find_small_size(table)
     parts = open_bundles(snapshot.storage, snapshot.listed(table), lambda one: one.size < small * one.members)
     return plan_merges(table, parts, small=small, target=16 * MB, fan_in=8)
 
