@@ -223,7 +223,8 @@ def _write_chunks(folder: Path, table: Table, start: int, batch: dict[str, np.nd
     for name, column in batch.items():
         values = _fill_masked(column)
         is_text, dtype = values.dtype == object, table.fields[name].dtype
-        chunk = np.full((*values.shape[1:], table.batch_rows), "" if is_text else 0, dtype)
+        chunk = np.empty((*values.shape[1:], table.batch_rows), dtype)
+        chunk[..., len(values) :] = "" if is_text else 0  # the last chunk is as long as the others
         step = max(8, 2**16 // values[:1].size)  # rows that can be transposed within the processor's cache
         for first in range(0, len(values), step):
             chunk[..., first : min(first + step, len(values))] = values[first : first + step].T

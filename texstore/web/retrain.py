@@ -1,5 +1,7 @@
 """Train and then classify in the background, one run at a time."""
 
+from __future__ import annotations
+
 import logging
 import threading
 from datetime import UTC, datetime
@@ -7,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+import texstore
 from texstore.concepts.scoring import percent
 from texstore.errors import NotReadyError, TexstoreError
 from texstore.flows.watch import CurrentRun, EndedRun, ScheduleState
@@ -89,7 +92,8 @@ class Retrainer:
                 raise NotReadyError("The model is being retrained already. Wait for that run to finish.")
             started = Retraining(state="running", run=self.progress.run + 1, reset=reset, step="Starting")
             self.progress = started
-            self._thread = threading.Thread(target=self._run, args=(snapshot, options), daemon=True)
+            arguments = snapshot, options, self._thread
+            self._thread = threading.Thread(target=self._run, args=arguments, daemon=True)
             self._thread.start()
             return started
 
@@ -108,33 +112,50 @@ class Retrainer:
     def _advance(self, step: str, done: int, total: int | None) -> None:
         if self._stopping:
             raise TexstoreError("The server is stopping.")
-        self._note(step=step, done=done, total=total)
+        if self.progress.state == "running" and threading.current_thread() is self._thread:
+            self._note(step=step, done=done, total=total)
 
-    def _run(self, snapshot: Snapshot, options: dict[str, Any]) -> None:
+    def _run(self, snapshot: Snapshot, options: dict[str, Any], former: threading.Thread | None) -> None:
+        """The run counts as done once readers have the predictions. Searches need not wait for the index."""
+        is_done = False
         try:
             # Imported here since they bring in Dask, which a server that only searches never needs.
-            from texstore.api import classify, train
+            from texstore.api import train
+            from texstore.pipeline.classify import Classification
             from texstore.pipeline.runner import running
 
-            with running(*self._cluster, progress=self._advance):
+            with running(*self._cluster, progress=self._advance) as runner:
                 trained = train(self._store, **options)
-                classified = classify(self._store)
-            named = count_of(classified.classified, "region")
-            report = [
-                "The starter model names the regions again."
-                if classified.origin == "starter"
-                else f"It learned from {count_of(trained.photos, 'labelled photo')}, and named {named}.",
-                f"It knows: {', '.join(classified.concepts)}.",
-            ]
-            if trained.scores:
-                report.append(
-                    f"It names {percent(trained.scores['task_rate'][0])} of the labelled regions right in "
-                    f"{count_of(trained.scores['photos'], 'photo')} that it did not learn from."
-                )
-            learned = [name for name in classified.concepts if name not in predicted_concepts(snapshot)]
-            self._end("done", report=report, learned=learned)
-        except TexstoreError as error:
-            self._end("failed", report=[str(error)])
+                if former is not None:
+                    former.join()  # it may still be indexing
+                run = Classification(self._store, runner)
+                run.choose_model()
+                run.classify()
+                learned = [name for name in run.report.concepts if name not in predicted_concepts(snapshot)]
+                self._end("done", report=_describe_run(trained, run.report), learned=learned)
+                is_done = True
+                run.tidy()
         except Exception as error:
-            log.exception("Retraining failed")
-            self._end("failed", report=[f"{type(error).__name__}: {error}"])
+            is_expected = isinstance(error, TexstoreError)
+            if not self._stopping and (is_done or not is_expected):
+                log.exception("Indexing after retraining failed" if is_done else "Retraining failed")
+            if not is_done:
+                self._end(
+                    "failed", report=[str(error) if is_expected else f"{type(error).__name__}: {error}"]
+                )
+
+
+def _describe_run(trained: texstore.TrainReport, classified: texstore.ClassifyReport) -> list[str]:
+    named = count_of(classified.classified, "region")
+    report = [
+        "The starter model names the regions again."
+        if classified.origin == "starter"
+        else f"It learned from {count_of(trained.photos, 'labelled photo')}, and named {named}.",
+        f"It knows: {', '.join(classified.concepts)}.",
+    ]
+    if trained.scores:
+        report.append(
+            f"It names {percent(trained.scores['task_rate'][0])} of the labelled regions right in "
+            f"{count_of(trained.scores['photos'], 'photo')} that it did not learn from."
+        )
+    return report
