@@ -112,12 +112,11 @@ def ingest(
             record_deleted(run, photos=found["gone"])
         filling = Backfill(store, runner, timeout)
         # A photo that comes back may have missed a backfill, and a large image gets its patches this way.
-        if (sets or found["to read"] or run.recipe.size == "full") and (
-            lacking := filling.add_sets(sets, upgrade=False)
-        ):
+        may_lack = sets or found["to read"] or run.recipe.size == "full"
+        if lacking := filling.add_sets(sets, upgrade=False) if may_lack else []:
             fill_sets(filling, lacking)
         update_index(filling)  # even with nothing new: the last run may have been killed just before it
-        return run.finish(filling.report)
+        return run.finish(filling.report, lacking)
 
 
 @flow

@@ -11,7 +11,7 @@ from texstore.store.schema import PATCH, State, predictions_table
 def shrink_limits(monkeypatch):
     """Have a handful of rows fill a chunk, a spool, a lookup and a bundle."""
     limits = {
-        jobs: {"CHUNK": 2, "HINTED_BATCHES": 1},
+        jobs: {"CHUNK": 2, "PIECE": 3, "HINTED_BATCHES": 1},
         run: {"ROWS_A_COMMIT": 2},
         lookups: {"RUNS": (16, 4, 2), "PAGE": 2, "WINDOW": 2, "FOLDER_ROWS": 2},
         tables: {"BLOCK": 2},

@@ -194,9 +194,9 @@ def test_small_runs_read_no_whole_column(tmp_path, store, ingest, monkeypatch):
 def test_a_full_temporary_folder_is_named(miniature, tmp_path, monkeypatch):
     monkeypatch.setattr(jobs.tempfile, "tempdir", str(tmp_path / "absent"))
     spool = jobs.Spool()
-    spool.extend([1, 2])
+    spool.extend([1, 2, 3, 4])
     with pytest.raises(PathError, match=r"absent.*TMPDIR"):
-        spool.extend([3])
+        spool.extend([5])
 
 
 def test_no_synthetic_store_is_built_from_drawn_regions(tmp_path, store, ingest):

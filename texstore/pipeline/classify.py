@@ -39,6 +39,7 @@ from texstore.store.manifest import Part
 from texstore.store.parts import write_part
 from texstore.store.schema import patch_predictions_table, predictions_table
 from texstore.store.snapshot import Handle, Snapshot
+from texstore.store.status import name_starter
 from texstore.texture_maps import have_maps, read_maps
 
 FEW_PATCHES = 2**16  # fewer are scored sooner than a cluster starts
@@ -63,6 +64,7 @@ class ClassifyReport:
     off_scale: int = 0  # images that a model of regions scored at another scale than it learned from
     model: str = ""
     origin: str = ""  # trained, file or starter
+    starter: str | None = None  # which starter it is, in words
     concepts: list[str] = field(default_factory=list)
     min_confidence: float = 0.0
     hint: str | None = None  # how the store could get better tags
@@ -70,7 +72,7 @@ class ClassifyReport:
     seconds: float = 0.0
 
     def summary(self) -> list[str]:
-        model = "the starter model" if self.origin == "starter" else f"model {self.model}"
+        model = self.starter or f"model {self.model}"
         patches = f"{self.patches:,} patches and " if self.patches else ""
         lines = [
             f"Classified {patches}{count_of(self.classified, 'region')} with {model} in {self.seconds:.1f} s."
@@ -143,6 +145,7 @@ class Classification:
         self.table, self.former = predictions_table(model.id), self.snapshot.manifest.predicted_by
         origin = self.snapshot.manifest.models[model.id]["origin"]
         self.report = ClassifyReport(model=model.id, origin=origin, concepts=list(model.concepts))
+        self.report.starter = name_starter(self.snapshot.manifest, model.id)
 
     def classify(self) -> None:
         self.snapshot = self.snapshot.refresh()

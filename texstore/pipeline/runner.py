@@ -16,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SECONDS = 2.0  # between commits, at least
-MOST = 100  # results in a commit, so that the workers of a large cluster never wait for one
+MOST = 50  # results in a commit, which bounds its memory and the time that workers may wait for it
 REST = 20  # between commits, this many times what the last one took
 
 

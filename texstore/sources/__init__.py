@@ -15,6 +15,9 @@ from texstore.photos.names import PHOTO_SUFFIXES
 from texstore.sources.base import Found, Source, Unreadable, check_size, watched
 from texstore.sources.folder import Folder
 
+_MISSING = "the file is missing. Is its drive mounted?"
+_VANISHED = "the file vanished after it was listed."
+
 
 def open_source(location: str) -> Source:
     """Give the source at an absolute location. Nothing is touched yet."""
@@ -53,7 +56,7 @@ def read_photo(root: str, found: Found) -> bytes:
     try:
         data, before, after = _read(root, found.path)
     except FileNotFoundError:
-        raise ChangingError(found.path, "the file vanished after it was listed.") from None
+        raise ChangingError(found.path, _VANISHED) from None
     _check_unchanged(found, before, after, found._replace(size=len(data)))
     return data
 
@@ -63,7 +66,7 @@ def read_file(root: str, path: str) -> bytes:
     try:
         return _read(root, path)[0]
     except FileNotFoundError:
-        raise PassingError(locate(root, path), "the file is missing. Is its drive mounted?") from None
+        raise PassingError(locate(root, path), _MISSING) from None
 
 
 @contextlib.contextmanager
@@ -73,7 +76,7 @@ def open_file(root: str, path: str) -> Iterator[IO[bytes]]:
         with open_source(root).open(path) as (file, _):
             yield file
     except FileNotFoundError:
-        raise PassingError(locate(root, path), "the file is missing. Is its drive mounted?") from None
+        raise PassingError(locate(root, path), _MISSING) from None
 
 
 @contextlib.contextmanager
@@ -86,7 +89,7 @@ def open_photo(root: str, found: Found) -> Iterator[IO[bytes]]:
             yield file
         _check_unchanged(found, source.stamp(found.path) or before)
     except FileNotFoundError:
-        raise ChangingError(found.path, "the file vanished after it was listed.") from None
+        raise ChangingError(found.path, _VANISHED) from None
 
 
 def read_whole(file: IO[bytes], path: str) -> bytes:

@@ -184,7 +184,7 @@ class Source(ABC):
 
         A folder gives them sorted by path, and a bucket in its server's order.
 
-        `exclude` holds glob patterns (see `exclusions`), and `skip` locations. Memory grows with the largest
+        `exclude` holds glob patterns (see `is_excluded`), and `skip` locations. Memory grows with the largest
         folder, not with the tree. A source that is out of reach raises `PassingError`.
         """
 

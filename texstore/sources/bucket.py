@@ -60,7 +60,6 @@ class Bucket(Source):
                     )
 
     def _list_objects(self, under: str, suffixes: Collection[str]) -> Iterator[Mapping[str, Any]]:
-
         def ask() -> Iterator[Mapping[str, Any]]:
             if split_suffix(under)[1] in suffixes and is_addressable(unescape(under)):
                 with contextlib.suppress(FileNotFoundError):
@@ -149,7 +148,6 @@ class _Object(io.RawIOBase):
 
 @contextlib.contextmanager
 def _downloading(path: str) -> Iterator[None]:
-
     try:
         yield
     except FileNotFoundError:

@@ -11,7 +11,7 @@ from texstore.store.commit import Change, commit
 from texstore.store.fields import threshold
 from texstore.store.files import current_files
 from texstore.store.labels import active_labels, unplaced_labels
-from texstore.store.manifest import find_manifest
+from texstore.store.manifest import Manifest, find_manifest
 from texstore.store.schema import PATCH, State, features_table, predictions_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables, cut_ids
@@ -30,6 +30,7 @@ class Status:
     unplaced_labels: int
     classified: int  # regions
     model: str | None
+    starter: str | None  # the starter model that made the predictions, if one did
     min_confidence: float
     roots: dict[str, str]
     recipe: dict[str, Any]
@@ -51,7 +52,8 @@ class Status:
             "Regions": f"{self.regions:,} ({self.classified:,} classified)",
             "Patches": f"{self.patches:,}",
             "Labels": f"{self.labels:,} ({self.unplaced_labels:,} unplaced)",
-            "Model": self.model or "none of its own",
+            "Model": self.model
+            or (f"none of its own; the predictions are by {self.starter}" if self.starter else "none"),
             "Roots": ", ".join(f"{name} ({location})" for name, location in self.roots.items()),
             "Recipe": ", ".join(f"{name} {value}" for name, value in self.recipe.items()),
             "Features": ", ".join(sets),
@@ -59,6 +61,14 @@ class Status:
             "Version": f"{self.version} ({self.size / 1e6:,.1f} MB, format {self.format})",
         }
         return [f"{name:9}{value}" for name, value in rows.items() if value]
+
+
+def name_starter(manifest: Manifest, model: str | None) -> str | None:
+    """Say in words which starter a listed model is, if it is one."""
+    entry = manifest.models.get(model or "", {})
+    if entry.get("origin") != "starter":
+        return None
+    return "the dinov2 starter model" if "dinov2" in entry.get("sets", ()) else "the starter model"
 
 
 def count_files(tables: Tables) -> Counter[str]:
@@ -136,6 +146,7 @@ def read_status(snapshot: Snapshot) -> Status:
         unplaced_labels=len(unplaced_labels(snapshot)) if snapshot.rows("labels") else 0,
         classified=totals["regions"] - unclassified,
         model=manifest.model,
+        starter=name_starter(manifest, manifest.predicted_by),
         min_confidence=threshold(snapshot),
         roots={root["name"]: root["location"] for root in manifest.roots},
         recipe=manifest.recipe,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import pickle
 import tempfile
 import weakref
@@ -33,6 +34,7 @@ Digest = tuple[int, int]
 
 CANDIDATES = 32  # beyond these, a copy is still recognised, but only after it is decoded
 CHUNK = 2**16  # photos that a scan holds at once
+PIECE = 4096  # items that a spool reads at once
 HINTED_BATCHES = 128  # that get their hints together
 
 
@@ -108,7 +110,7 @@ def cut_chunks(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]
 
 
 class Spool(Generic[T]):
-    """A list that can only grow and be gone through. All but its end waits in a temporary file.
+    """A list that can only grow and be gone through. A long one waits in a temporary file.
 
     That file has no name, so no one else can write what is unpickled here, and a kill leaves nothing behind.
     """
@@ -116,7 +118,7 @@ class Spool(Generic[T]):
     def __init__(self) -> None:
         self._held: list[T] = []
         self._file: IO[bytes] | None = None
-        self._starts: list[int] = []  # of the chunks in the file
+        self._starts: list[int] = []  # of the pieces in the file
         self._count = 0
 
     def __len__(self) -> int:
@@ -130,18 +132,20 @@ class Spool(Generic[T]):
         yield from self._held
 
     def extend(self, items: Sequence[T]) -> None:
-        if len(self._held) >= CHUNK:
-            self._write_held()
         self._held += items
         self._count += len(items)
+        if self._count > 2 * CHUNK:
+            self._write_held()
 
     def _write_held(self) -> None:
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            self._starts.append(self._file.seek(0, 2))
-            pickle.dump(self._held, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.seek(0, os.SEEK_END)
+            for piece in cut_chunks(self._held, PIECE):
+                self._starts.append(self._file.tell())
+                pickle.dump(piece, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
             raise PathError(
@@ -181,7 +185,7 @@ def cut_waves(jobs: Spool[Job], size: int) -> Iterator[list[Job]]:
 
     def choose(repeats: bool) -> Iterator[Job]:
         met = np.zeros(2**25, bool)  # by size; a larger one may be mistaken for a repeat, which does no harm
-        for chunk in cut_chunks(jobs):
+        for chunk in cut_chunks(jobs, PIECE):
             sizes = np.array([job.found.size for job in chunk]) % len(met)
             repeated = np.ones(len(chunk), bool)
             distinct, firsts = np.unique(sizes, return_index=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ class IngestReport:
     annotated: int | None = None  # photos that have a mask or annotation, if any were given
     unmatched_classes: dict[str, int] = field(default_factory=dict)  # regions, by name
     unplaced_labels: int = 0
+    backfilled: int = 0  # stored images that got sets which they lacked
+    backfilled_sets: list[str] = field(default_factory=list)
     lacking: dict[str, int] = field(default_factory=dict)  # images that lack each feature set
     problems: list[Problem] = field(default_factory=list)
     version: int = 0
@@ -39,9 +42,7 @@ class IngestReport:
     def add(self, tally: Tally, roots: Mapping[str, str]) -> None:
         for name, count in tally.counts.items():
             setattr(self, name, getattr(self, name) + count)
-        self.unmatched_classes = dict(
-            (tally.unmatched + type(tally.unmatched)(self.unmatched_classes)).most_common()
-        )
+        self.unmatched_classes = dict((tally.unmatched + Counter(self.unmatched_classes)).most_common())
         self.scaled += tally.scaled
         self.unread_pages |= {f"{roots[one.root]}/{one.found.path}": one.unread_pages for one in tally.stacks}
         self.unplaced_labels += tally.unplaced
@@ -56,6 +57,10 @@ class IngestReport:
             f"Photos: {counts or 'none found'}. "
             f"{count_of(self.regions, 'new region')} in {self.seconds:.1f} s."
         ]
+        if self.backfilled:
+            lines.append(
+                f"Computed {', '.join(self.backfilled_sets)} for {count_of(self.backfilled, 'stored image')}."
+            )
         if self.reread:
             lines.append(
                 f"Read {count_of(self.reread, 'photo')} again, because this texstore decodes some files "

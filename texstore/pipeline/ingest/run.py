@@ -155,8 +155,7 @@ class Ingestion:
             from texstore.annotations.source import open_annotations  # it loads the decoders
 
             annotations = open_annotations(**labels, catalog=catalog, exclude=exclude)
-        progress = lambda count: self.runner.progress("Scanning", count, None)  # noqa: E731
-        survey = Survey(snapshot, annotations, exclude, retry_failed, progress)
+        survey = Survey(snapshot, annotations, exclude, retry_failed, self.runner.progress)
         listed, faults = self.list.find_places()
         folder, name = open_source(self.list.name).split()
         survey.unreadable += [(folder, Unreadable(name, fault)) for fault in faults]
@@ -261,8 +260,10 @@ class Ingestion:
         for some in cut_ids(range(len(self.gone)), ROWS_A_COMMIT):
             self.report.missing += self._commit(functools.partial(record_gone, gone=self.gone[some]))
 
-    def finish(self, filled: BackfillReport) -> IngestReport:
+    def finish(self, filled: BackfillReport, sets: list[str]) -> IngestReport:
+        """Complete the report with that of the backfill, which was for these sets."""
         report = self.report
+        report.backfilled, report.backfilled_sets = filled.images, sets if filled.images else []
         report.problems += [*self._explain_emptied(), *filled.problems]
         report.version, report.lacking = filled.version, filled.lacking
         report.seconds = round(time.perf_counter() - self.started, 2)

@@ -11,7 +11,7 @@ import importlib.util
 import itertools
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,7 @@ from texstore.pipeline.ingest.sameness import (
     read_stat,
     samples_agree,
 )
+from texstore.reports import Progress
 from texstore.sources import Found, Unreadable, locate, open_source
 from texstore.sources.base import is_excluded, lineage
 from texstore.store.files import keep_current, list_present
@@ -54,7 +55,7 @@ class Survey:
     annotations: Annotations | None
     exclude: Sequence[str]
     retry_failed: bool
-    progress: Callable[[int], None]
+    progress: Progress
 
     jobs: Spool[Job] = field(default_factory=Spool)
     samples: dict[str, str] = field(default_factory=dict)  # a path in each folder that the workers must see
@@ -108,7 +109,7 @@ class Survey:
                     self._shown.add((scope.root, scope.find_holder(entry.path)))
                 self.photos += 1
                 if not self.photos % PROGRESS_STEP:
-                    self.progress(self.photos)
+                    self.progress("Scanning", self.photos, None)
                 yield entry
 
     @functools.cached_property
