@@ -6,7 +6,7 @@ from benchmarks.report import main
 
 TOPICS = ["kernels", "textures", "ingest", "rescan", "growth", "scale", "interfaces", "search", "clients"]
 TOPICS += ["similarity", "copies", "accuracy", "papers", "faults", "clusters", "labels", "labelling", "feed"]
-TOPICS += ["everyday", "large", "browse", "exports", "retrain"]
+TOPICS += ["everyday", "large", "browse", "exports", "retrain", "indexes"]
 
 if __name__ == "__main__":
     main(*(importlib.import_module(f"benchmarks.{topic}").measure for topic in TOPICS))

@@ -98,18 +98,11 @@ def train(
     from texstore.pipeline.runner import running
     from texstore.pipeline.train import Training
 
-    choices: dict[str, Any] = {"features": features, "extend": extend, "space": space, "grid": grid}
-    choices |= {"levels": levels, "representative": representative, "affiliation": affiliation, "k": k}
-    choice = MethodChoice(method, on, choices)
+    choice = MethodChoice(method, on, features, extend, space, grid, levels, representative, affiliation, k)
     if reset:
-        given = {
-            "on": on,
-            "method": method not in (None, "network"),
-            "out": out,
-            "hold-out": hold_out != HOLD_OUT,
-        }
+        given = dict.fromkeys(choice.given, True) | {"method": method not in (None, "network"), "out": out}
+        given |= {"hold-out": hold_out != HOLD_OUT, "keep-method": keep_method}
         given |= {"only-if-changed": only_if_changed, "only-if-better": only_if_better}
-        given |= {"keep-method": keep_method} | {name: value is not None for name, value in choices.items()}
         if other := next(filter(given.get, given), None):
             raise UsageError(f"--reset trains nothing, so it takes no --{other}.")
     with running(workers, scheduler) as runner:

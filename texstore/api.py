@@ -6,7 +6,6 @@ Those that are also Prefect flows are written in `texstore.flows`; here they are
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import texstore
 from texstore.backends import Location, choose_store
@@ -89,14 +88,12 @@ def evaluate(
         A region under this counts as unknown. By default, the model's own threshold.
     min_pixels : int
         A region with fewer pixels at the working size is not scored.
-    method : {'network', 'gaussian', 'lda', 'knn', 'qda'}, optional
-        Train a model of this kind on some photos, and score it on the others. It is not saved.
-    on : {'regions', 'patches'}, optional
-        Like `method`: train a model of regions or of patches. By default, as `train` would choose.
+    method, on : optional
+        Train a model on some photos, score it on the others, and save nothing. Same as in `train`.
     test_share : float
         The share to score, of the photos or of a concept's only image, when a model is trained.
     features, extend, space, grid, levels, representative, affiliation, k : optional
-        With `method`: as in `train`.
+        Same as in `train`.
     workers : int, optional
         How many local worker processes to use. By default, one for each core.
     scheduler : address, optional
@@ -115,16 +112,15 @@ def evaluate(
     from texstore.pipeline.evaluate import evaluate_model
     from texstore.pipeline.runner import running
 
-    choices: dict[str, Any] = {"features": features, "extend": extend, "space": space, "grid": grid}
-    choices |= {"levels": levels, "representative": representative, "affiliation": affiliation, "k": k}
-    given = [name for name, value in ({"method": method, "on": on} | choices).items() if value is not None]
+    choice = MethodChoice(method, on, features, extend, space, grid, levels, representative, affiliation, k)
+    given = choice.given
     if given and model is not None:
         raise UsageError(f"--{given[0]} trains a new model, and --model scores a trained one. Give one.")
     if given and method is None and on is None:
         raise UsageError(f"--{given[0]} is an option of training. Give --method too.")
     if not 0 < test_share < 1:
         raise UsageError(f"test_share is {test_share}; it must lie between 0 and 1.")
-    subject = MethodChoice(method, on, choices) if given else model
+    subject = choice if given else model
     with running(workers, scheduler) as runner:
         return evaluate_model(
             choose_store(store), subject, runner, test_share, min_confidence, min_pixels, report

@@ -38,9 +38,19 @@ def read_entries(section: str) -> list[tuple[str, str, str]]:
 
 
 def read_meanings(function: Callable[..., Any]) -> dict[str, tuple[str, str]]:
-    """Give the type and the meaning that a function's docstring has for each parameter."""
-    entries = read_entries(read_sections(function).get("Parameters", ""))
-    return {name: (kind, meaning) for names, kind, meaning in entries for name in names.split(", ")}
+    """Give the type and the meaning that a function's docstring has for each parameter.
+
+    An entry that ends with "Same as in `train`." takes those of that function of the same module.
+    """
+    meanings = {}
+    for names, kind, meaning in read_entries(read_sections(function).get("Parameters", "")):
+        other = re.search(r"Same as in `(\w+)`\.$", meaning)
+        for name in names.split(", "):
+            meanings[name] = kind, meaning
+            if other:
+                own_kind, own_meaning = read_meanings(function.__globals__[other[1]])[name]
+                meanings[name] = own_kind, meaning[: other.start()] + own_meaning
+    return meanings
 
 
 def read_options(function: Callable[..., Any], shared: Mapping[str, tuple[str, str]] = {}) -> list[Option]:

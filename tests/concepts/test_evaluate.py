@@ -8,8 +8,10 @@ from PIL import Image, ImageColor
 import texstore
 from tests.archives import make_archive, run_command
 from texstore.catalogs import colour_of
+from texstore.concepts.methods import MethodChoice
 from texstore.concepts.overlay import TINT, draw_overlay
 from texstore.errors import InputError, UsageError
+from texstore.options import read_options
 
 
 class Tags(HTMLParser):
@@ -95,3 +97,12 @@ def test_the_demo_runs_twice_in_its_own_folder(tmp_path, monkeypatch):
     assert Image.open(tmp_path / first["picture"]).width > 640
     assert [path.name for path in tmp_path.iterdir()] == ["texstore-demo"]
     assert "not the demo's" in run_command("demo", "--folder", tmp_path, status=2).stderr
+
+
+def test_evaluate_takes_the_options_of_a_method_as_train_declares_them():
+    train, evaluate = (
+        {one.name: one for one in read_options(f)} for f in (texstore.train, texstore.evaluate)
+    )
+    for name in vars(MethodChoice()):
+        assert evaluate[name]._replace(meaning="") == train[name]._replace(meaning="")
+        assert evaluate[name].meaning.endswith(train[name].meaning)

@@ -13,7 +13,7 @@ from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.gaussian import AFFILIATIONS, REPRESENTATIVES, GaussianSettings
 from texstore.concepts.knn import KnnSettings
 from texstore.concepts.lda import LdaSettings
-from texstore.concepts.methods import choose_settings
+from texstore.concepts.methods import MethodChoice
 from texstore.concepts.model import Model
 from texstore.concepts.scoring import tally_examples
 from texstore.descriptors.scene_layout import WIDTH
@@ -158,7 +158,7 @@ def test_rates_are_those_counted_by_hand():
     ],
 )
 def test_options_name_their_feature_set(options, name):
-    assert choose_settings("gaussian", **options).features == (name,)
+    assert MethodChoice("gaussian", **options).for_regions().features == (name,)
 
 
 @pytest.mark.parametrize(
@@ -173,4 +173,4 @@ def test_options_name_their_feature_set(options, name):
 )
 def test_wrong_options_are_named(options, message):
     with pytest.raises(UsageError, match=message):
-        choose_settings(**options)
+        MethodChoice(**options)

@@ -14,7 +14,7 @@ from texstore.errors import UsageError
 
 
 def choose(method="qda", **options):
-    return MethodChoice(method, "patches", options).for_patches(lambda name: feature_set(name).grid)
+    return MethodChoice(method, "patches", **options).for_patches(lambda name: feature_set(name).grid)
 
 
 def describe(plane, settings):
@@ -137,4 +137,4 @@ def test_options_name_the_sets_of_patches():
         (None, "patches", {"grid": 20}, "grid is 20"),
     ]:
         with pytest.raises(UsageError, match=message):
-            MethodChoice(method, on, options)
+            MethodChoice(method, on, **options)

@@ -1,7 +1,7 @@
 """The methods that a model can be trained by, and the feature set that each one's options ask for."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from texstore.concepts.gaussian import AFFILIATIONS, REPRESENTATIVES, GaussianSettings
@@ -20,7 +20,6 @@ _OWNERS = {
     "extend": "network",
 }
 
-
 PATCH_GRID = 16
 # The patch sets that stand for the paper's signatures, given the side of a patch.
 _PATCH_SIGNATURES = {name: f"{one.removeprefix('region-')}-{{}}" for name, one in SIGNATURES.items()}
@@ -32,11 +31,18 @@ Settings = NetworkSettings | GaussianSettings | LdaSettings | KnnSettings | Patc
 
 @dataclass(frozen=True)
 class MethodChoice:
-    """What was asked of `train` or `evaluate`. It may leave regions or patches to the store to choose."""
+    """The options that `texstore.train` describes. They may leave regions or patches to the store."""
 
     method: str | None = None
     on: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    features: str | Sequence[str] | None = None
+    extend: bool | None = None
+    space: str | None = None
+    grid: int | None = None
+    levels: int | None = None
+    representative: str | None = None
+    affiliation: str | None = None
+    k: int | None = None
 
     def __post_init__(self) -> None:
         if self.level == "patches":
@@ -45,74 +51,71 @@ class MethodChoice:
             self.for_regions()
 
     @property
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+    @property
+    def method_name(self) -> str:
+        return _choose("method", self.method, METHODS, "network")
+
+    @property
     def level(self) -> str | None:
         """What the options ask to classify, "regions" or "patches"; None if they suit both."""
         if self.on is not None:
             return _choose("on", self.on, ("regions", "patches"), None)
-        method = self.method and name_method(self.method)
+        method = self.method and self.method_name
         if method == "qda":
             return "patches"
-        return (
-            "regions" if method in ("network", "gaussian") or self.options.get("extend") is not None else None
-        )
+        return "regions" if method in ("network", "gaussian") or self.extend is not None else None
 
     def for_regions(self) -> Settings:
-        return choose_settings(self.method, **self.options)
+        if (method := self.method_name) == "qda":
+            raise UsageError("The method qda classifies patches. Leave out --on regions, or choose another.")
+        self._check_options(method)
+        features = tuple(dict.fromkeys(SIGNATURES.get(name.lower(), name) for name in self._list_features()))
+        if method == "gaussian":
+            representative = _choose("representative", self.representative, REPRESENTATIVES, "mean")
+            affiliation = _choose("affiliation", self.affiliation, AFFILIATIONS, "sum")
+            wsd = self.space, self.grid, self.levels
+            if features and (any(wsd) or representative == "max-square"):
+                raise UsageError(
+                    "--space, --grid, --levels and max-square choose a set. Leave out --features."
+                )
+            features = features or (_name_wsd_set(representative, *wsd),)
+            return GaussianSettings(features, representative, affiliation)
+        if method == "knn":
+            return KnnSettings(features or (SIGNATURES["wlc1"],), self.k or 1)
+        # With no features, `plan_training` takes the best that the store has.
+        return (LdaSettings if method == "lda" else NetworkSettings)(features)
 
     def for_patches(self, grid_of: Callable[[str], int], usual: int = PATCH_GRID) -> PatchSettings | None:
         """Give None unless the features are sets of patches of one size. `grid_of` gives a set's `grid`."""
-        method, grid = self._check_for_patches(), self.options.get("grid")
-        side, names = grid or usual, [name.strip() for name in as_list(self.options.get("features") or ())]
-        names = [_PATCH_SIGNATURES.get(name.lower(), name).replace("{}", str(side)) for name in names]
-        names = names or [f"wsd-ycbcr-{side}-l3", f"wlc-signed-{side}"]
+        method, side = self._check_for_patches(), self.grid or usual
+        names = [_PATCH_SIGNATURES.get(name.lower(), name) for name in self._list_features()]
+        names = [name.replace("{}", str(side)) for name in names or ("wsd-ycbcr-{}-l3", "wlc-signed-{}")]
         features = tuple(dict.fromkeys(_SHORT_NAMES.get(name, name) for name in names))
-        grids = {*map(grid_of, features), *([grid] if grid else [])}
+        grids = {*map(grid_of, features), *([self.grid] if self.grid else [])}
         if len(grids) > 1 or min(grids) <= 0:
             return None
-        return PatchSettings(features, grids.pop(), method, self.options.get("k") or 1)
+        return PatchSettings(features, grids.pop(), method, self.k or 1)
+
+    def _list_features(self) -> list[str]:
+        return [name.strip() for name in as_list(() if self.features is None else self.features)]
 
     def _check_for_patches(self) -> str:
         method = _choose("the method for patches", self.method, PATCH_METHODS, "qda")
-        _choose("grid", self.options.get("grid"), GRIDS, PATCH_GRID)
-        _check_options(method, {**self.options, "grid": None})
+        _choose("grid", self.grid, GRIDS, PATCH_GRID)
+        self._check_options(method, allowed="grid")
         return method
 
-
-def _check_options(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the options that were given. One of another method is an error."""
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
-    for name in given:
-        if (owner := _OWNERS.get(name, method)) != method:
-            raise UsageError(f"--{name} is an option of --method {owner}, not of {method}.")
-    if given.get("k", 1) < 1:
-        raise UsageError(f"k is {given['k']}; it must be at least 1.")
-    return given
-
-
-def name_method(method: str | None) -> str:
-    return _choose("method", method, METHODS, "network")
-
-
-def choose_settings(method: str | None = None, **options: Any) -> Settings:
-    """Check the options of a method for regions, which `texstore.train` describes."""
-    method = name_method(method)
-    if method == "qda":
-        raise UsageError("The method qda classifies patches. Leave out --on regions, or choose another.")
-    given = _check_options(method, options)
-    names = [name.strip() for name in as_list(given.get("features", ()))]
-    features = tuple(dict.fromkeys(SIGNATURES.get(name.lower(), name) for name in names))
-    if method == "gaussian":
-        representative = _choose("representative", given.get("representative"), REPRESENTATIVES, "mean")
-        affiliation = _choose("affiliation", given.get("affiliation"), AFFILIATIONS, "sum")
-        wsd = [given.get(name) for name in ("space", "grid", "levels")]
-        if features and (any(wsd) or representative == "max-square"):
-            raise UsageError("--space, --grid, --levels and max-square choose a set. Leave out --features.")
-        features = features or (_name_wsd_set(representative, *wsd),)
-        return GaussianSettings(features, representative, affiliation)
-    if method == "knn":
-        return KnnSettings(features or (SIGNATURES["wlc1"],), given.get("k", 1))
-    # With no features, `plan_training` takes the best that the store has.
-    return (LdaSettings if method == "lda" else NetworkSettings)(features)
+    def _check_options(self, method: str, allowed: str = "") -> None:
+        """Refuse an option of another method."""
+        for name in self.given:
+            owner = _OWNERS.get(name, method)
+            if owner != method and name != allowed and getattr(self, name) is not False:
+                raise UsageError(f"--{name} is an option of --method {owner}, not of {method}.")
+        if self.k is not None and self.k < 1:
+            raise UsageError(f"k is {self.k}; it must be at least 1.")
 
 
 def _name_wsd_set(representative: str, space: str | None, grid: int | None, levels: int | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from texstore import api
 from texstore.backends import Location
 from texstore.concepts.gaussian import AFFILIATIONS
-from texstore.concepts.methods import choose_settings
+from texstore.concepts.methods import MethodChoice
 from texstore.papers import find_data, working_in
 from texstore.pipeline.runner import running
 
@@ -106,7 +106,7 @@ def rebuild_greve(data: Location, *, work: Location | None = None, workers: int 
         {"space": space, "grid": grid, "representative": selector, "affiliation": affiliation}
         for (space, grid, selector), affiliation in product(cases, AFFILIATIONS)
     ]
-    sets = list(dict.fromkeys(choose_settings("gaussian", **plan).features[0] for plan in plans))
+    sets = list(dict.fromkeys(MethodChoice("gaussian", **plan).for_regions().features[0] for plan in plans))
     rows = []
     with working_in(work) as folder, running(workers) as runner:
         for split in ("train", "val"):

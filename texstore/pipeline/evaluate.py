@@ -226,7 +226,7 @@ def evaluate_model(
     if page is not None:
         check_output(page)
     snapshot, model, tested, facts, split = (
-        _train(snapshot, subject, subject.options.get("extend"), test_share, runner)
+        _train(snapshot, subject, subject.extend, test_share, runner)
         if isinstance(subject, MethodChoice)
         else _load(snapshot, subject, test_share, runner)
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from texstore.backends import Location
-from texstore.concepts.methods import MethodChoice, Settings, name_method
+from texstore.concepts.methods import MethodChoice, Settings
 from texstore.concepts.model import Model
 from texstore.concepts.patch_classifier import PatchSettings
 from texstore.concepts.scoring import compare_tallies, percent
@@ -151,8 +151,8 @@ class Training:
             raise UsageError(f"hold_out is {hold_out}; it must be from 0 to 0.5.")
         self.store, self.runner, self.out = store, runner, out
         self.method: MethodChoice | Settings = choice
-        self.extend, self.share = choice.options.get("extend"), hold_out
-        self.report = TrainReport(method=name_method(choice.method), current=True)
+        self.extend, self.share = choice.extend, hold_out
+        self.report = TrainReport(method=choice.method_name, current=True)
         self.started = time.perf_counter()
 
     def plan(self, reset: bool, only_if_changed: bool, keep_method: bool) -> bool:
