@@ -38,7 +38,6 @@ _UNADDRESSABLE = re.compile(r"[\x00-\x1f\x7f]|(^|/)\.{0,2}(/|$)")
 
 def open_bucket(url: str) -> S3Store:
     """Connect to ``s3://bucket/prefix`` with the endpoint, proxy and credentials in the environment."""
-
     if not _has_credentials():
         # The library would go and ask the cloud's metadata address, on any machine.
         raise UsageError(
@@ -94,7 +93,6 @@ def is_addressable(key: str) -> bool:
 
 def list_objects(url: str, folder: str = "", bucket: S3Store | None = None) -> Iterator[ObjectMeta]:
     """List all objects under a folder in the server's order, those that are not addressable too."""
-
     page: Sequence[ObjectMeta] = []
     try:
         for page in (bucket or open_bucket(url)).list(folder or None, chunk_size=1000):
@@ -183,7 +181,6 @@ class BucketStorage:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-
         try:
             yield
         except BaseError as error:
@@ -219,7 +216,6 @@ class BucketStorage:
         raise StoreError(self.url, f"the bucket neither takes {key} nor shows it. Run the command again.")
 
     def _put_if_absent(self, key: str, data: bytes) -> bool:
-
         with self._explained():
             try:
                 self._bucket.put(key, data, mode="create", use_multipart=False)
@@ -247,7 +243,6 @@ class BucketStorage:
             self._bucket.put(key, data, use_multipart=False)
 
     def names(self, folder: str) -> list[str]:
-
         with self._explained():
             try:
                 found = self._bucket.list_with_delimiter(folder or None)

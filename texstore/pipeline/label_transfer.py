@@ -15,13 +15,7 @@ from texstore.names import fold_name
 from texstore.reports import Problem, count_of, list_problems
 from texstore.store.commit import Change, commit
 from texstore.store.files import find_files
-from texstore.store.label_file import (
-    HEADER,
-    PhotoRecord,
-    format_labels,
-    is_label_file,
-    read_labels,
-)
+from texstore.store.label_file import HEADER, PhotoRecord, format_labels, is_label_file, read_labels
 from texstore.store.label_history import Histories, History, Statement, is_same_place
 from texstore.store.labels import DRAWN, Spellings
 from texstore.store.likeness import find_candidates, find_turn, read_looks

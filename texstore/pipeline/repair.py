@@ -114,26 +114,23 @@ def _repair(inspection: Inspection, found: list[Damage], runner: Runner, outcome
     ]
     for rewrite in rewrites:
         if rewrite.table == "maps":
-            snapshot = repair_maps(snapshot, rewrite, runner, outcome)
+            snapshot = _repair_maps(snapshot, rewrite, runner, outcome)
     others = [rewrite for rewrite in rewrites if rewrite.table != "maps"]
     snapshot, _ = rewrite_parts(snapshot, others, _write_repaired, runner, "repair")
     lost_sets = {one.table for one in others if one.table.startswith("features/")}
     if lost_sets or any(find_unfilled(snapshot)):
         with contextlib.suppress(DamagedError):  # a map that waits for its photo; the report lists it
             known = [
-                name
-                for name in snapshot.manifest.sets
-                if features_table(name) in lost_sets and find_set(name)
+                name for name in filter(find_set, snapshot.manifest.sets) if features_table(name) in lost_sets
             ]
             problems = backfill_sets(snapshot.storage.url, known, runner).problems
             # A backfill also tries the gaps that are no damage. Those must not fail the repair.
             damage = [*find_unfilled(snapshot.refresh()), *(one for one in found if one.holds in lost_sets)]
             concerned = {(photo["root"], photo["path"]) for one in damage for photo in one.photos}
             outcome.problems += [one for one in problems if (one.root, one.path) in concerned]
-    tables = [rewrite.table for rewrite in others]
     predicted_by = snapshot.manifest.predicted_by
     predictions = {predictions_table(predicted_by or ""), patch_predictions_table(predicted_by or "")}
-    if predictions.intersection(tables) or f"model/{predicted_by}" in inspection.objects:
+    if any(one.table in predictions for one in others) or f"model/{predicted_by}" in inspection.objects:
         outcome.advice += _classify_again(snapshot, runner)
     if any(not role.startswith("model/") for role in inspection.objects):
         with contextlib.suppress(DamagedError):
@@ -207,7 +204,7 @@ def _measure(snapshot: Snapshot, layout: int) -> dict[str, np.ndarray] | None:
     if not coded["regions"]:
         return None
     maps = {name: decode_map(coded[name]) for name in ("regions", "training") if coded[name]}
-    box, area = measure_maps(snapshot, row, maps)
+    box, area = _measure_maps(snapshot, row, maps)
     return {
         "box": box,
         "area": area,
@@ -222,7 +219,7 @@ class RemadeMaps(NamedTuple):
     waits: bool = False  # its drawn regions can be saved once the photo is within reach
 
 
-def repair_maps(snapshot: Snapshot, rewrite: Rewrite, runner: Runner, outcome: VerifyReport) -> Snapshot:
+def _repair_maps(snapshot: Snapshot, rewrite: Rewrite, runner: Runner, outcome: VerifyReport) -> Snapshot:
     """Make lost region maps again. Where that fails, drop the layout, so that an ingest extracts it anew."""
     layouts = rewrite.layouts[snapshot.layout_states(rewrite.layouts)[0]].tolist()
     remade: list[RemadeMaps] = []
@@ -322,7 +319,7 @@ def _segment(snapshot: Snapshot, photo: Mapping[str, Any] | None, layout: int) -
     return segment_again(snapshot, StoredPhoto.of(photo), layout)
 
 
-def measure_maps(
+def _measure_maps(
     snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a layout's boxes and areas, as they are stored. `maps` are named as the maps table's columns."""
@@ -343,4 +340,4 @@ def _agree(snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any
         stored = [snapshot.read("regions", name, ids) for name in ("box", "area")]
     except DamagedError:
         return likely
-    return all(map(np.array_equal, measure_maps(snapshot, layout, maps), stored))
+    return all(map(np.array_equal, _measure_maps(snapshot, layout, maps), stored))

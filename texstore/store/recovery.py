@@ -164,21 +164,16 @@ def _explain_return(version: int) -> str:
 
 def recover_store(snapshot: Snapshot) -> list[str]:
     """Commit a version that needs no absent part of the ledger, and has every label on disk. Gives advice."""
-    advice: list[str] = []
-
-    def edit(change: Change) -> int | None:
-        advice.clear()
-        return _recover(change, advice)
-
-    snapshot, kept = commit(snapshot, "repair", edit)
-    for manifest in walk_back(snapshot.storage) if kept is not None else ():
-        if kept is not None and kept < manifest.version < snapshot.version:
-            snapshot.storage.replace(manifest_key(manifest.version), EXPIRED)
+    snapshot, (advice, kept) = commit(snapshot, "repair", _recover)
+    if kept is not None:
+        for manifest in walk_back(snapshot.storage):
+            if kept < manifest.version < snapshot.version:
+                snapshot.storage.replace(manifest_key(manifest.version), EXPIRED)
     return advice
 
 
-def _recover(change: Change, advice: list[str]) -> int | None:
-    """Edit the manifest. If that removes rows, give the last version whose rows all remain."""
+def _recover(change: Change) -> tuple[list[str], int | None]:
+    """Edit the manifest. Give advice and, if rows were removed, the last version whose rows all remain."""
     base, storage = change.base, change.base.storage
     stored = _list_stored(storage)
     is_lost = functools.cache(lambda table, part: is_part_lost(base, table, part))
@@ -187,11 +182,11 @@ def _recover(change: Change, advice: list[str]) -> int | None:
         # A part that has lost only some files was here once, so its rows are for a backup to restore.
         if not any(is_lost(*entry) for entry in ledger) and (parts := find_lost_commits(base)):
             rows = _add_labels(change.manifest, base, parts, 0)[1]
-            advice.append(f"Recovered {count_of(rows, 'label row')} that no version listed.")
-        return None
+            return [f"Recovered {count_of(rows, 'label row')} that no version listed."], None
+        return [], None
     history = [base.manifest, *(one for one in walk_back(storage) if one.version < base.version)]
     if (whole := _find_whole(history, is_lost)) is None:
-        return None
+        return [], None
     manifest = change.manifest = whole.copy()
     manifest.keep_days, manifest.revision = base.manifest.keep_days, base.manifest.revision + 1
     labels = manifest.tables.get("labels", [])
@@ -207,15 +202,14 @@ def _recover(change: Change, advice: list[str]) -> int | None:
     )
     manifest.undone = [*base.manifest.undone, [kept + 1, base.version]]
     manifest.pins = {name: version for name, version in base.manifest.pins.items() if version <= kept}
-    if whole is not base.manifest:
-        advice.append(_explain_return(whole.version))
+    advice = [] if whole is base.manifest else [_explain_return(whole.version)]
     if (lacking := base.rows("labels") - _count_labels(manifest)) > 0:
         advice.append(
             f"{count_of(lacking, 'label row')} could not be recovered. If this store is a copy, "
             "copy it again, manifests/ first."
         )
     advice += [f"The pin {name} was lost." for name in base.manifest.pins if name not in manifest.pins]
-    return kept
+    return advice, kept
 
 
 def _count_labels(manifest: Manifest) -> int:

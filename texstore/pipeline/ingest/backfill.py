@@ -34,6 +34,9 @@ class Backfill:
     def __init__(self, store: Location, runner: Runner, timeout: float = PHOTO_SECONDS) -> None:
         self.snapshot, self.runner, self.timeout = Snapshot.open(store), runner, timeout
         self.report = BackfillReport()
+        # The bands of a large image count as one image, and as one problem.
+        self._filled: set[int] = set()
+        self._failed: dict[StoredPhoto, Problem] = {}
 
     def drop_sets(self, names: Sequence[str]) -> None:
         drop = self.report.dropped = list(dict.fromkeys(names))
@@ -50,17 +53,49 @@ class Backfill:
         fetch_sets(given := resolve_sets(sets))
         spared = set() if upgrade else set(DEFAULT_SETS) - set(REQUIRED_SETS) - {one.name for one in given}
         wanted = [one for one in computable_sets(self.snapshot.manifest, given) if one.name not in spared]
-        self.sets = wanted
         snapshot, _ = commit(self.snapshot, "add feature sets", lambda change: register_sets(change, wanted))
-        self.snapshot = snapshot
+        self.snapshot, self.sets = snapshot, wanted
         return [
             one.name for one in wanted if snapshot.gaps(features_table(one.name), snapshot.next_row(one.grid))
         ]
 
     def fill(self) -> None:
-        snapshot = self.snapshot.refresh()
+        """Compute the missing rows on the cluster, and commit them as they come."""
+        snapshot, cluster = self.snapshot.refresh(), self.runner.cluster
         sets = [one for one in self.sets if one.name in snapshot.manifest.sets]
-        _fill(snapshot, sets, self.runner, self.timeout, self.report)
+        if not (gaps := _find_gaps(snapshot, sets)):
+            return
+        self.snapshot, roots, handle = snapshot, snapshot.manifest.roots, snapshot.handle
+        samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
+        pixels = snapshot.count_rows([gap.layout for gap in gaps], 1) / BATCH_PIXELS
+        weights = {gap.layout: weight for gap, weight in zip(gaps, pixels.tolist(), strict=True)}
+        most = len(gaps) if pixels.max() > 1 / 16 else -(-len(gaps) // 4)
+        cluster.start(Needs.of(handle, tuple(samples.items())), most=most, preload=[_WORKER_MODULE])
+        work = functools.partial(_fill_on_worker, handle, sets, self.timeout)
+        batches = cut_batches(gaps, cluster.threads, len(gaps))
+        batches = split_heavy(batches, lambda gap: 1 if gap.band else weights[gap.layout])
+        done, total = 0, sum(gap.photo is not None for gap in gaps)
+        with Batcher(self._record) as batcher:
+            for result in cluster.map(work, batches, on_crash=_crashed):
+                done += len(result.layouts) + len(result.failures)
+                self.runner.progress("Backfilling", done, total)
+                batcher.add(result)
+
+    def _record(self, results: list[BackfillResult]) -> None:
+        def attach(change: Change) -> None:
+            # Another run may have dropped a set since. If one has raised a set's version, this refuses.
+            register_sets(change, [one for one in self.sets if one.name in change.manifest.sets])
+            for name, part in (entry for result in results for entry in result.parts):
+                if name in change.manifest.sets:
+                    change.add_part(features_table(name), part, part.start)
+
+        self.snapshot, _ = commit(self.snapshot, "backfill", attach)
+        for result in results:
+            self._filled.update(result.layouts)
+            for photo, reason in result.failures:
+                root = self.snapshot.manifest.roots[photo.root]["name"]
+                self._failed.setdefault(photo, Problem(root, photo.path, "failed", reason))
+        self.report.images, self.report.problems = len(self._filled), list(self._failed.values())
 
     def index(self) -> None:
         snapshot = update_index(self.snapshot, self.runner)
@@ -74,53 +109,6 @@ def backfill_sets(store: Location, sets: Sequence[str | FeatureSet], runner: Run
         run.fill()
     run.index()
     return run.report
-
-
-def _fill(
-    snapshot: Snapshot, sets: list[FeatureSet], runner: Runner, timeout: float, report: BackfillReport
-) -> None:
-    gaps = _find_gaps(snapshot, sets)
-    if not gaps:
-        return
-    roots, handle = snapshot.manifest.roots, snapshot.handle
-    samples = {roots[gap.photo.root]["location"]: gap.photo.path for gap in gaps if gap.photo}
-    pixels = snapshot.count_rows([gap.layout for gap in gaps], 1) / BATCH_PIXELS
-    weights = {gap.layout: weight for gap, weight in zip(gaps, pixels.tolist(), strict=True)}
-    most = len(gaps) if pixels.max() > 1 / 16 else -(-len(gaps) // 4)
-    runner.cluster.start(Needs.of(handle, tuple(samples.items())), most=most, preload=[_WORKER_MODULE])
-    filled: set[int] = set()
-    failed: set[StoredPhoto] = set()
-
-    def attach(results: list[BackfillResult], change: Change) -> None:
-        # Another run may have dropped a set since. If one has raised a set's version, this refuses.
-        register_sets(change, [one for one in sets if one.name in change.manifest.sets])
-        for name, part in (entry for result in results for entry in result.parts):
-            if name in change.manifest.sets:
-                change.add_part(features_table(name), part, part.start)
-
-    def record(results: list[BackfillResult]) -> None:
-        nonlocal snapshot
-        snapshot, _ = commit(snapshot, "backfill", functools.partial(attach, results))
-        for result in results:
-            # The bands of a large image count as one image, and as one problem.
-            report.images += len(set(result.layouts) - filled)
-            filled.update(result.layouts)
-            for photo, reason in result.failures:
-                if photo not in failed:
-                    failed.add(photo)
-                    report.problems.append(Problem(roots[photo.root]["name"], photo.path, "failed", reason))
-
-    work = functools.partial(_fill_on_worker, handle, sets, timeout)
-    batches = split_heavy(
-        cut_batches(gaps, runner.cluster.threads, len(gaps)),
-        lambda gap: 1 if gap.band else weights[gap.layout],
-    )
-    done, total = 0, sum(gap.photo is not None for gap in gaps)
-    with Batcher(record) as batcher:
-        for result in runner.cluster.map(work, batches, on_crash=_crashed):
-            done += len(result.layouts) + len(result.failures)
-            runner.progress("Backfilling", done, total)
-            batcher.add(result)
 
 
 def _fill_on_worker(
@@ -141,10 +129,8 @@ def _find_gaps(snapshot: Snapshot, sets: list[FeatureSet]) -> list[Gap]:
     for one in sets:
         table = features_table(one.name)
         if snapshot.gaps(table, snapshot.next_row(one.grid)):
-            starts, counts = (
-                snapshot.first_rows(one.grid),
-                snapshot.count_rows(everything, one.grid, training=True),
-            )
+            starts = snapshot.first_rows(one.grid)
+            counts = snapshot.count_rows(everything, one.grid, training=True)
             lacking[one.name] = (starts, counts, ~snapshot.have_rows(table, np.arange(len(starts)), one.grid))
     if not lacking:
         return []
