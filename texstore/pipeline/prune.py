@@ -12,7 +12,7 @@ import numpy as np
 
 from texstore.backends import Location, absolute
 from texstore.errors import NotFoundError, UsageError
-from texstore.pipeline.compact import SMALL, Rewrite, rewrite_parts
+from texstore.pipeline.compact import SMALL, Rewrite, rewrite_parts, update_lookups
 from texstore.pipeline.ingest.record import switch_images
 from texstore.pipeline.runner import Runner
 from texstore.reports import count_of
@@ -100,7 +100,7 @@ def _finish(snapshot: Snapshot, runner: Runner) -> int:
     """Remove the data that the prune's commits have given up. It needs no record of what that was."""
     snapshot = delete_traces(snapshot)
     erase_thumbnails(snapshot)
-    return _blank_unused(snapshot.refresh(), runner)
+    return _blank_unused(update_lookups(snapshot.refresh()), runner)
 
 
 def _find_place(snapshot: Snapshot, place: Location) -> np.ndarray:

@@ -16,7 +16,7 @@ from texstore.models import load_model
 from texstore.photos.planes import FULL, LARGE_PIXELS, reduction_of
 from texstore.pipeline.classify import classify_regions
 from texstore.pipeline.cluster.fitness import Needs
-from texstore.pipeline.compact import Rewrite, rewrite_parts
+from texstore.pipeline.compact import Rewrite, rewrite_parts, update_lookups
 from texstore.pipeline.index import update_index
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.ingest.guard import explain_failure
@@ -32,6 +32,7 @@ from texstore.pipeline.verify import (
 )
 from texstore.regions.maps import decode_map, encode_map, measure_regions
 from texstore.reports import Problem
+from texstore.store.bundles import check_bundles
 from texstore.store.check import DAMAGED, MISSING
 from texstore.store.commit import Change, commit
 from texstore.store.files import current_files, file_of_each_image
@@ -94,6 +95,7 @@ def verify_store(store: Location, runner: Runner, *, repair: bool = False) -> Ve
 def _repair(inspection: Inspection, found: list[Damage], runner: Runner, outcome: VerifyReport) -> None:
     """Mend each thing before those that follow from it: the ledger, maps, features, predictions, index."""
     _restore_manifests(inspection, outcome)
+    check_bundles(inspection.snapshot.storage, inspection.snapshot.manifest, repair=True)
     _restore_copies(inspection)
     forget_arrays()
     snapshot = Snapshot.open(inspection.snapshot.storage.url)
@@ -134,7 +136,7 @@ def _repair(inspection: Inspection, found: list[Damage], runner: Runner, outcome
         outcome.advice += _classify_again(snapshot, runner)
     if any(not role.startswith("model/") for role in inspection.objects):
         with contextlib.suppress(DamagedError):
-            update_index(snapshot, runner)
+            update_index(update_lookups(snapshot.refresh()), runner)
 
 
 def _classify_again(snapshot: Snapshot, runner: Runner) -> list[str]:

@@ -12,6 +12,7 @@ from texstore.errors import DamagedError
 from texstore.pipeline.compact import SMALL
 from texstore.pipeline.runner import Runner
 from texstore.reports import LISTED, Problem, count_of, list_problems
+from texstore.store.bundles import check_bundles
 from texstore.store.check import (
     DAMAGED,
     Finding,
@@ -84,6 +85,8 @@ class Inspection:
         snapshot = self.snapshot
         damage = [Damage(manifest_key(n), f"version {n}", fault) for n, fault in self.manifests.items()]
         damage += [Damage(snapshot.manifest.objects[role], role, how) for role, how in self.objects.items()]
+        bundles = check_bundles(snapshot.storage, snapshot.manifest)
+        damage += [Damage(key, "a list of parts", DAMAGED) for key in bundles]
         if is_spare_manifest_damaged(snapshot.storage):
             damage.append(Damage(NEWEST, "spare copy of the newest version", DAMAGED))
         with contextlib.suppress(DamagedError):  # listed below, and mended first by a repair

@@ -93,7 +93,8 @@ def find_lost_commits(snapshot: Snapshot) -> list[LabelPart]:
     """
     storage = snapshot.storage
     has_witness = read_if_sound(storage, NEWEST) is not None
-    keys = {key.removesuffix(".zip") for key in _list_stored(storage).difference(snapshot.manifest.keys())}
+    keys = {key.removesuffix(".zip") for key in _list_stored(storage)}
+    keys -= {part.key for table in snapshot.manifest.tables for part in snapshot.parts(table)}
     suspects = {
         key
         for key in keys
