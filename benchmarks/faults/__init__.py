@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,11 +14,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.faults.processes import reviving_cluster
+import pytest
+
+from benchmarks.faults.processes import MINIATURE, reviving_cluster
 from benchmarks.faults.trials import KILLS, RACES, Missed, Trials
 from benchmarks.report import Row
 from tests.s3 import bucket_settings, make_bucket, running_seaweedfs
-from texstore.backends import is_url, open_storage
+from tests.store.miniature import shrink_limits
+from texstore.backends import open_storage
 from texstore.pipeline.cluster.local import KEEP_MEMORY, ONE_THREAD
 
 PLACES = {"disk": "on disk", "s3": "on S3"}
@@ -27,11 +29,8 @@ TRIES = 20  # to land a kill inside a step, or to make two steps overlap
 
 
 @contextlib.contextmanager
-def _open_home(place: str, scratch: Path) -> Iterator[str]:
-    """Give the place for the trials' stores. Processes that start later reach no S3 server but its own."""
-    if place == "disk":
-        yield str(scratch / "stores")
-        return
+def _running_bucket(scratch: Path) -> Iterator[str]:
+    """Give a bucket on loopback. This process, and those that it starts later, reach no other S3 server."""
     (scratch / "seaweedfs").mkdir()
     with running_seaweedfs(scratch / "seaweedfs") as server:
         settings = bucket_settings(server.endpoint)
@@ -58,8 +57,6 @@ def _attempt(trials: Trials, name: str, trial: Callable[[], str], keep: Path) ->
         return False
     finally:
         sys.stdout.flush()
-        if not is_url(trials.home):
-            shutil.rmtree(trials.home, ignore_errors=True)
 
 
 def main() -> int:
@@ -69,14 +66,18 @@ def main() -> int:
     parser.add_argument("--races", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0, help="it also chooses the kind to start with")
     parser.add_argument("--only", default="", help="a pattern that the names of the trials must match")
+    parser.add_argument("--miniature", action="store_true", help="give tiny stores the lookups of large ones")
     parser.add_argument("--keep", type=Path, default=Path("failed-stores"), help="where those go")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         os.environ.update(KEEP_MEMORY | ONE_THREAD | {"XDG_STATE_HOME": str(scratch / "state")})
         os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # killed processes leave it their locks
-        home = stack.enter_context(_open_home(options.place, scratch))
-        trials = Trials(scratch, home, *stack.enter_context(reviving_cluster()), options.seed)
+        if options.miniature:
+            os.environ[MINIATURE] = "1"
+            shrink_limits(pytest.MonkeyPatch())
+        bucket = stack.enter_context(_running_bucket(scratch)) if options.place == "s3" else None
+        trials = Trials(scratch, bucket, *stack.enter_context(reviving_cluster()), options.seed)
         kills = [(f"kill {who} of {step}", functools.partial(trials.kill, step, who)) for step, who in KILLS]
         races = [(f"race {race[0]} and {race[1]}", functools.partial(trials.race, *race)) for race in RACES]
         failed = 0

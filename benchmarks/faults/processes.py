@@ -19,8 +19,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import dask
+import pytest
+
 from benchmarks.faults.steps import ACTIONS, STEPS, Target
 from tests.cluster.processes import sharing_key
+from tests.store.miniature import shrink_limits
 from texstore.backends.bucket import BucketStorage
 from texstore.backends.folder import FolderStorage
 from texstore.errors import NotFoundError
@@ -29,6 +33,7 @@ from texstore.pipeline.cluster import local_worker
 from texstore.pipeline.cluster.local import LocalCluster
 
 PATIENCE = 600  # seconds, after which a step has hung
+MINIATURE = "FAULTS_MINIATURE"  # a variable that tells the drivers to shrink the limits
 CHANGES = ("write", "create", "replace", "delete")
 
 forking = multiprocessing.get_context("forkserver")
@@ -81,11 +86,11 @@ def _watch_storage(gauge: Gauge, counts: Callable[[str, str], bool]) -> None:
 
 
 def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, after: tuple[Gauge, int]) -> None:
-    import dask
-
     os.environ.update(env)  # the cluster's key
     dask.config.refresh()
     logging.disable(logging.WARNING)
+    if MINIATURE in env:
+        shrink_limits(pytest.MonkeyPatch())
     runner.SECONDS = runner.REST = 0  # every batch is a commit, so that many kills land in one
     # A kill between two changes leaves what a kill just after the first does. Drafts change nothing.
     _watch_storage(gauge, lambda name, key: name in CHANGES and not key.startswith("drafts/"))

@@ -13,6 +13,7 @@ from numcodecs import Zstd
 
 import texstore
 from tests.archives import make_archive, make_beach, save
+from tests.store.miniature import count_plainly
 from texstore.backends import open_storage
 from texstore.errors import NotFoundError
 from texstore.photos.planes import LARGE_PIXELS
@@ -174,6 +175,7 @@ def describe(location: str) -> Contents:
     labels = [(one["path"], one["concept"], one["region"] is not None) for one in list_labels(snapshot)]
     counts = vars(store.status()) | {"model": bool(snapshot.manifest.model)}
     del counts["size"], counts["version"]
+    assert count_plainly(snapshot).items() <= counts.items(), "the store's totals are wrong"
     return Contents(photos, sorted(labels), counts)
 
 

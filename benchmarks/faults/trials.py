@@ -1,11 +1,8 @@
 """Kills and races, and the checks that each must pass."""
 
 import functools
-import os
 import random
-import shutil
 import time
-import uuid
 from pathlib import Path
 
 import texstore
@@ -20,9 +17,9 @@ from benchmarks.faults.steps import (
     find_traces,
     make_stores,
 )
-from texstore.backends import is_url, open_storage
-from texstore.pipeline.runner import Runner
-from texstore.pipeline.verify import inspect_store
+from benchmarks.faults.stores import TrialStore, link_store
+
+SIZES = {"reduced": None, "full": "full"}  # of the starting stores, by name
 
 _ON_CLUSTER = ("ingest", "backfill", "train", "prune", "tiled", "classify", "compact")
 KILLS = [(step, "driver") for step in (*_ON_CLUSTER, "label", "forget")]
@@ -67,37 +64,31 @@ class Missed(Exception):
 
 
 class Trials:
-    """Runs each trial on a new copy, under `home`, of one starting store."""
+    """Runs each trial on a copy of a starting store: on disk, or in `bucket` if that is given."""
 
-    def __init__(self, folder: Path, home: str, scheduler: str, workers: Gauge, seed: int) -> None:
-        self.folder, self.home, self.scheduler, self.workers = folder, home, scheduler, workers
+    def __init__(self, folder: Path, bucket: str | None, scheduler: str, workers: Gauge, seed: int) -> None:
+        self.folder, self.bucket, self.scheduler, self.workers = folder, bucket, scheduler, workers
         self.random = random.Random(seed)
         self.calls: dict[tuple[str, str], int] = {}  # how many each step's driver and workers make
         self.run_clean = functools.cache(self._run_clean)
         self.expect = functools.cache(lambda *actions: describe(self.run_clean(*actions)))
-        make_stores(folder, scheduler, {"reduced": None, "full": "full"})
-        assert all(texstore.verify(folder / start).ok for start in ("reduced", "full"))
+        make_stores(folder, scheduler, SIZES)
+        self.stores = {start: TrialStore(folder / start, folder / "trials", bucket) for start in SIZES}
 
-    def _copy(self, source: str | Path, home: str) -> Target:
-        store = f"{home}/{uuid.uuid4().hex}"
-        if is_url(store):
-            storage = open_storage(source)
-            open_storage(store).write({entry.key: storage.read(entry.key) for entry in storage.walk("")})
-        else:
-            shutil.copytree(source, store, copy_function=os.link)  # no file of a store is written in place
-        return Target(store, self.folder, self.scheduler)
+    def _copy(self, source: str | Path) -> Target:
+        return Target(link_store(source, self.folder / "clean"), self.folder, self.scheduler)
 
     def _run_clean(self, start: str, *actions: str) -> str:
         """Give a store on disk to which these actions were done in turn, with no fault."""
         if not actions:
             return str(self.folder / start)
-        target = self._copy(self.run_clean(start, *actions[:-1]), str(self.folder / "clean"))
+        target = self._copy(self.run_clean(start, *actions[:-1]))
         ACTIONS[actions[-1]](target)
         return target.store
 
     def _count_calls(self, step: str, role: str) -> int:
         if (step, role) not in self.calls:
-            target = self._copy(self.folder / _choose_start(step), str(self.folder / "clean"))
+            target = self._copy(self.folder / _choose_start(step))
             self.workers.calls = self.workers.fatal = 0
             driver = Driver(step, target)
             driver.join()
@@ -106,13 +97,14 @@ class Trials:
 
     def _begin(self, *steps: str) -> None:
         self.start = _choose_start(*steps)
-        self.target = self._copy(self.folder / self.start, self.home)
-        self.copied = set(open_storage(self.target.store).walk("parts"))
+        self.store = self.stores[self.start]
+        self.store.reset()
+        self.target = Target(self.store.url, self.folder, self.scheduler)
 
     def kill(self, step: str, victim: str) -> str:
         """Kill the driver or a worker in one of its calls to the store, and say in which."""
         fatal = self.random.randint(1, self._count_calls(step, victim))
-        delay = self.random.expovariate(1 / (0.01 if is_url(self.home) else 0.003))
+        delay = self.random.expovariate(1 / (0.01 if self.bucket else 0.003))
         self._begin(step)
         if victim == "worker":
             gauge = self.workers
@@ -163,16 +155,12 @@ class Trials:
 
     def _check_killed(self, driver: Driver) -> None:
         """Before any rerun, the store must be sound and hold all that was acknowledged."""
-        snapshot, actions = texstore.open(self.target.store).snapshot, STEPS[driver.step]
-        assert snapshot.version >= driver.gauge.version, f"version {driver.gauge.version} is lost"
-        # Parts of the starting store that are untouched are left to the last check, which reads everything.
-        touched = {entry.key.split("/")[1] for entry in self.copied ^ set(snapshot.storage.walk("parts"))}
-        sound = {entry.key.split("/")[1] for entry in self.copied} - touched
-        sound -= {name.removesuffix(".zip") for name in touched}
-        damage = inspect_store(snapshot, Runner(), sound=sound).report().damage
+        damage, actions = self.store.verify(), STEPS[driver.step]
+        version = texstore.open(self.store.local).version
+        assert version >= driver.gauge.version, f"version {driver.gauge.version} is lost"
         # A large image's patches are a gap until its last band is in.
         assert all(one.fault == "incomplete" and driver.step == "tiled" for one in damage), damage
-        found, done = describe(self.target.store), len(driver.acknowledged)
+        found, done = describe(self.store.local), len(driver.acknowledged)
         assert driver.acknowledged == actions[:done], "an action was refused"
         self._check_between(found, self.expect(self.start, *actions))
         if driver.step == "label":  # the one under way may have landed
@@ -197,10 +185,9 @@ class Trials:
 
     def _check_ended(self, done: tuple[str, ...], then: tuple[str, ...]) -> None:
         """Run the steps that follow. The store must then verify, and equal that of a clean run."""
-        store = self.target.store
+        store = self.store.local
         self._run(*then)
-        report = texstore.verify(store)
-        assert report.ok, report.damage
+        assert not (damage := self.store.verify()), damage
         differences = describe(store).differences(self.expect(self.start, *done, *then))
         assert not differences, f"it differs from a clean run in {differences}"
         if {"prune", "forget"} & set(done):
