@@ -1,9 +1,22 @@
-"""Search among 10 million regions over HTTP, beside bare FAISS and LanceDB on the same points."""
+"""Search among 30 million regions, over HTTP and by the command.
+
+The store is synthetic. It repeats 1,436 real photos, with their 40,208 regions, some 750 times under new
+names. Each copy of a region has its own `texture` vector: the real one, moved at random by half the usual
+distance between neighbours. So all 30 million vectors are distinct, but they lie in 40,208 clouds, which is
+kinder to an index than as many real photos would be. Boxes, predictions and the other sets are repeated as
+they are, though the index holds its own copy of each. The queries are new draws from the same clouds.
+
+Making the store takes 13 GB and ten minutes of CPU. With ``--scratch`` it is kept, and so are the exact
+answers. The index's files are in the system's cache when they are measured, as far as they fit.
+"""
 
 import contextlib
 import functools
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,32 +24,27 @@ from typing import Any, NamedTuple
 
 import faiss
 import httpx
-import lancedb
 import numpy as np
 import psutil
-import pyarrow as pa
 
 import texstore
 from benchmarks.inputs import authorize, run_texstore
 from benchmarks.report import Row, main
 from benchmarks.synthetic import build_store, make_real_store, perturb_vectors
 from texstore.descriptors.texture_space import spread
-from texstore.search.exact import Block
-from texstore.search.index import find_build, open_built_space, read_arrays
-from texstore.search.spaces import name_space
-from texstore.search.whitening import Whitening
+from texstore.pipeline import index as indexing
+from texstore.search import columns
+from texstore.search.cells import Cells, encode_segment
+from texstore.search.index import Build, find_build, read_whitening, write_whitening
+from texstore.search.mapped import write_piece
+from texstore.search.spaces import is_whitened, name_space, open_space
+from texstore.search.whitening import Whitening, load_default
+from texstore.store.commit import commit
 from texstore.store.fields import predicted_concepts, read_predictions
 from texstore.store.snapshot import Snapshot
 
 K, QUERIES, STEP = 10, 200, 2**18
-
-
-class Case(NamedTuple):
-    name: str
-    filters: dict[str, str]  # as texstore takes them
-    where: str | None  # as LanceDB does
-    marked: np.ndarray
-    truth: list[set[int]]
+REPORTED, TUNING = slice(0, QUERIES), slice(QUERIES, 2 * QUERIES)  # settings are chosen on the second half
 
 
 class Timing(NamedTuple):
@@ -48,200 +56,200 @@ class Timing(NamedTuple):
         return f"recall@10 {self.recall:.3f}, p95 {self.p95:.1f} ms"
 
 
-def time_queries(find: Callable[[np.ndarray], Any], queries: np.ndarray, case: Case) -> Timing:
+def time_queries(find: Callable[[np.ndarray], Any], queries: np.ndarray, truths: np.ndarray) -> Timing:
     times, recalls = [], []
-    for query, truth in zip(queries, case.truth, strict=False):
+    for query, truth in zip(queries, truths, strict=True):
         start = time.perf_counter()
         found = find(query)
         times.append(1000 * (time.perf_counter() - start))
-        recalls.append(len(truth & set(found)) / K)
+        recalls.append(len(set(truth.tolist()) & set(found)) / K)
     return Timing(float(np.mean(recalls)), times[0], float(np.percentile(times, 95)))
 
 
-def read_columns(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    """What the filters look at, worked out here apart from the code that is measured."""
-    ids = np.arange(snapshot.rows("regions"))
-    albums = np.unique([path[:13] for path in snapshot.column("files", "path")], return_inverse=True)[1]
-    concept = read_predictions(snapshot, slice(0, len(ids)))[0]
+def open_real(data: Path, scratch: Path, quick: bool) -> Snapshot:
+    if not (scratch / "real").exists():
+        make_real_store(data, scratch / "real", quick=quick)
+    return Snapshot.open(scratch / "real")
+
+
+def draw_queries(real: Snapshot) -> np.ndarray:
+    """Give new `texture` vectors, since a stored one would find itself for free."""
+    chosen = np.random.default_rng(0).choice(real.rows("regions"), 2 * QUERIES, replace=False)
+    return perturb_vectors(real.read("features/texture", "values", chosen), seed=1)
+
+
+def choose_concept(real: Snapshot) -> int:
+    """Give the concept that is nearest to a tenth of the regions. Those mostly lie far from a query."""
+    concept = read_predictions(real, slice(0, real.rows("regions")))[0]
+    return int(np.abs(np.bincount(concept[concept >= 0]) / len(concept) - 0.1).argmin())
+
+
+def list_filters(real: Snapshot) -> dict[str, dict[str, Any]]:
+    year, concept = {"taken_from": "2018", "taken_to": "2018"}, predicted_concepts(real)[choose_concept(real)]
     return {
-        "region": ids,
-        "album": albums.astype(np.int16)[snapshot.layouts_of_rows(ids)],
-        "concept": concept,
+        "no filter": {},
+        "a year": year,
+        "a concept": {"concept": concept},
+        "a folder": {"under": "2018/album-07"},
+        "a least confidence": {"min_confidence": 0.9},
+        "a least area": {"min_area": 0.1},
+        "a concept in a year": year | {"concept": concept},
     }
 
 
-def make_cases(
-    snapshot: Snapshot, columns: dict[str, np.ndarray], points: np.ndarray, queries: np.ndarray
-) -> list[Case]:
-    album, concept = columns["album"], columns["concept"]
-    number = int(np.abs(np.bincount(concept[concept >= 0]) / len(concept) - 0.1).argmin())
-    kinds = (
-        ("no filter", {}, None, album >= 0),
-        (
-            "a year",
-            {"taken_from": "2018", "taken_to": "2018"},
-            "album BETWEEN 300 AND 399",
-            album // 100 == 3,
-        ),
-        # The hard kind: what passes lies together, and mostly far from the query.
-        (
-            "a concept",
-            {"concept": predicted_concepts(snapshot)[number]},
-            f"concept = {number}",
-            concept == number,
-        ),
-        ("a folder", {"under": "2018/album-07"}, "album = 307", album == 307),
-    )
-    cases = []
-    for name, filters, where, marked in kinds:
-        ids = np.flatnonzero(marked)
-        blocks = (Block.of(some, points[some]) for some in np.split(ids, range(STEP, len(ids), STEP)))
-        truth = []
-        for found in zip(*[list(block.find(queries, K)) for block in blocks], strict=True):
-            regions, squares = map(np.concatenate, zip(*found, strict=True))
-            truth.append(set(regions[np.argsort(squares)[:K]].tolist()))
-        cases.append(
-            Case(f"{name} ({marked.mean():.1%})" if filters else name, filters, where, marked, truth)
-        )
-    return cases
+def find_truths(
+    snapshot: Snapshot, concept: int, whitening: Whitening, vectors: np.ndarray
+) -> dict[str, Any]:
+    """Compare the queries with every stored vector, by other code than that which is measured."""
+    albums = np.unique([path[:13] for path in snapshot.column("files", "path")], return_inverse=True)[1]
+    queries, rows = whitening.apply(spread(vectors)), snapshot.rows("regions")
+    heaps, counts = [faiss.ResultHeap(len(queries), K) for _ in range(7)], np.zeros(7)
+    for start in range(0, rows, STEP):
+        ids = np.arange(start, min(start + STEP, rows))
+        points = whitening.apply(spread(snapshot.read("features/texture", "values", ids)))
+        album, (best, confidence) = albums[snapshot.layouts_of_rows(ids)], read_predictions(snapshot, ids)
+        year, named, large = album // 100 == 3, best == concept, snapshot.read("regions", "area", ids) >= 0.1
+        for at, marked in enumerate(
+            [ids >= 0, year, named, album == 307, confidence >= 0.9, large, year & named]
+        ):
+            if marked.any():
+                squares, found = faiss.knn(queries, points[marked], K)
+                heaps[at].add_result(squares, ids[marked][found])
+                counts[at] += marked.sum()
+    for heap in heaps:
+        heap.finalize()
+    return {"regions": np.array([heap.I for heap in heaps]), "shares": counts / rows}
 
 
 @contextlib.contextmanager
 def serving(store: Path) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     command = [sys.executable, "-m", "texstore", "serve", "--store", str(store), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with (
+        httpx.Client(headers=authorize(), timeout=120, trust_env=False) as client,
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
+    ):
         try:
-            url = server.stderr.readline().split()[-1]
-            with httpx.Client(base_url=url, headers=authorize(), timeout=120, trust_env=False) as client:
-                yield client, psutil.Process(server.pid)
+            client.base_url = server.stderr.readline().split()[-1]
+            yield client, psutil.Process(server.pid)
         finally:
             server.terminate()
 
 
-def peak_gigabytes(process: psutil.Process) -> float:
-    """Linux keeps the peak; elsewhere this is the present size."""
-    with contextlib.suppress(OSError):
-        return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-    return process.memory_info().rss / 1e9
+@contextlib.contextmanager
+def linked_copy(store: Path) -> Iterator[Path]:
+    """Give a copy to commit to. It takes no space, as a store's files never change."""
+    with tempfile.TemporaryDirectory(dir=store.parent) as folder:
+        yield shutil.copytree(store, Path(folder) / "store", copy_function=os.link)
 
 
-def measure_service(store: Path, vectors: np.ndarray, cases: list[Case]) -> Iterator[Row]:
-    started = time.perf_counter()
+def ask(client: httpx.Client, filters: dict[str, Any], vector: np.ndarray) -> list[int]:
+    hits = client.post("/api/search", json={"vector": vector.tolist(), "k": K, **filters})
+    hits = hits.raise_for_status().json()
+    assert len(hits) == K and all(hit["path"] and len(hit["box"]) == 4 for hit in hits)
+    return [hit["region"] for hit in hits]
+
+
+def measure_starts(store: Path, vectors: np.ndarray, filters: dict[str, dict[str, Any]]) -> Iterator[Row]:
+    """Each figure is the median of three new processes."""
+    starts = []
+    for vector in vectors[:3]:
+        with serving(store) as (client, server):
+            ask(client, {}, vector)
+            starts.append(time.time() - server.create_time())
+    seconds = np.median(starts)
+    yield Row("From `texstore serve` to the first answer", f"{seconds:.2f} s", "2 s", seconds <= 2)
+    for name in ("no filter", "a year", "a concept", "a folder"):
+        options = [f"--{key.replace('_', '-')}={value}" for key, value in filters[name].items()]
+        runs = [
+            run_texstore("search", "--region", one, *options, "--store", store) for one in (5, 500, 50_000)
+        ]
+        seconds = np.median([run.seconds for run in runs])
+        yield Row(f"A cold `texstore search`, {name}", f"{seconds:.2f} s", "1.5 s", seconds <= 1.5)
+
+
+def measure_service(
+    store: Path, vectors: np.ndarray, filters: dict[str, dict[str, Any]], truths: Any
+) -> Iterator[Row]:
+    """One new server answers everything, with no queries to warm it."""
     with serving(store) as (client, server):
-
-        def ask(filters: dict[str, str], vector: np.ndarray) -> list[int]:
-            reply = client.post("/api/search", json={"vector": vector.tolist(), "k": K, **filters})
-            hits = reply.raise_for_status().json()
-            assert len(hits) == K and all(hit["path"] and len(hit["box"]) == 4 for hit in hits)
-            return [hit["region"] for hit in hits]
-
-        ask({}, vectors[0])
-        yield Row("From `texstore serve` to the first answer", f"{time.perf_counter() - started:.1f} s")
-        for case in cases:
-            timing = time_queries(functools.partial(ask, case.filters), vectors, case)
-            met = timing.recall >= 0.95 and timing.p95 < 25
+        for (name, chosen), truth, share in zip(
+            filters.items(), truths["regions"], truths["shares"], strict=True
+        ):
+            timing = time_queries(functools.partial(ask, client, chosen), vectors[REPORTED], truth[REPORTED])
             yield Row(
-                f"Over HTTP, {case.name}", f"{timing}; the first {timing.first:.0f} ms", "0.95, 25 ms", met
+                f"Over HTTP, {name} ({share:.1%})",
+                f"{timing}; the first {timing.first:.0f} ms",
+                "0.95, 15 ms",
+                timing.recall >= 0.95 and timing.p95 <= 15,
             )
         texstore.open(store).label(0, "snow")
-        after = time_queries(functools.partial(ask, {}), vectors[:1], cases[0])
+        after = time_queries(functools.partial(ask, client, {}), vectors[:1], truths["regions"][0, :1])
         yield Row("The first search after a commit", f"{after.first:.0f} ms")
-        reply = client.post("/api/search", json={"region": 5, "by": "concept"}).raise_for_status()
-        assert len(reply.json()) == K
-        peak = peak_gigabytes(server)
-        yield Row("The server's peak memory, with both indexes", f"{peak:.2f} GB", "3 GB", peak < 3)
+        for by in ("concept", "photo"):
+            assert (
+                len(client.post("/api/search", json={"region": 5, "by": by}).raise_for_status().json()) == K
+            )
+        for path in ("photos?order=added", "photos?contains=sky", "concepts", "folders", "status"):
+            client.get(f"/api/{path}").raise_for_status()
+        memory = server.memory_info()
+        private = (memory.rss - getattr(memory, "shared", 0)) / 1e9  # Linux tells mapped files apart
+        what = "The server's private memory after all that, searches by concept and photo, and browsing"
+        yield Row(what, f"{private:.2f} GB", "1 GB", private < 1)
 
 
-def measure_faiss(
-    centres: np.ndarray, points: np.ndarray, queries: np.ndarray, cases: list[Case]
-) -> Iterator[Row]:
-    """The same cells and codes in one index, with no paths or boxes, at the first nprobe to reach 0.95."""
-    index = faiss.index_factory(points.shape[1], f"IVF{len(centres)},SQfp16")
-    index.quantizer.add(centres)
-    index.train(points[:STEP])
-    index.add(points)
+def pretend_indexed(snapshot: Snapshot) -> Snapshot:
+    """Make a store of any size count as indexed, in seconds, to time the runs that add to it.
 
-    def ask(options: Any, query: np.ndarray) -> list[int]:
-        return index.search(query[None], K, params=options)[1][0].tolist()
-
-    for case in cases:
-        bits = np.packbits(case.marked, bitorder="little")
-        selector = faiss.IDSelectorBitmap(bits) if case.filters else None
-        for nprobe in 2 ** np.arange(3, len(centres).bit_length()):
-            options = faiss.SearchParametersIVF(nprobe=int(nprobe), sel=selector)
-            timing = time_queries(functools.partial(ask, options), queries, case)
-            if timing.recall >= 0.95:
-                break
-        yield Row(f"Bare FAISS, {case.name}", f"{timing} (nprobe {nprobe})")
-
-
-def measure_lancedb(
-    folder: Path,
-    cells: int,
-    columns: dict[str, np.ndarray],
-    points: np.ndarray,
-    queries: np.ndarray,
-    cases: list[Case],
-) -> Iterator[Row]:
-    """IVF_SQ with as many partitions, and bitmap indexes for the filters; nprobes is chosen as for FAISS."""
-    vectors = pa.FixedSizeListArray.from_arrays(points.ravel(), points.shape[1])
-    table = lancedb.connect(folder).create_table("regions", pa.table(columns | {"vector": vectors}))
-    table.create_index(
-        "vector", config=lancedb.index.IvfSq(num_partitions=cells, max_iterations=10, sample_rate=48)
-    )
-    for name in ("album", "concept"):
-        table.create_index(name, config=lancedb.index.Bitmap())
-
-    def ask(where: str | None, nprobes: int, query: np.ndarray) -> list[int]:
-        search = (
-            table.search(query).nprobes(nprobes).refine_factor(2).select(["region", "_distance"]).limit(K)
+    Its segments are empty and its copied columns repeat the first, so do not search it.
+    """
+    roles, rows = {}, snapshot.rows("regions")
+    for by in indexing._list_spaces(snapshot):
+        space, layouts = open_space(snapshot, by), np.arange(min(512, snapshot.rows("layouts")))
+        cells = Cells.learn(space.place(snapshot, space.list_points(snapshot, layouts), layouts), 256)
+        runs = indexing.plan_segments(snapshot, space, cells)
+        empty = {
+            length: write_piece(snapshot, encode_segment(cells, [], np.zeros(length, bool)))
+            for length in {stop - start for start, stop in runs}
+        }
+        whitening = write_whitening(snapshot, load_default()) if is_whitened(snapshot, by) else None
+        basis = (
+            name_space(snapshot, by),
+            snapshot.version,
+            rows,
+            whitening,
+            write_piece(snapshot, cells._asdict()),
         )
-        return (search.where(where, prefilter=True) if where else search).to_arrow()["region"].to_pylist()
-
-    for case in cases:
-        for nprobes in 2 ** np.arange(4, cells.bit_length()):
-            find = functools.partial(ask, case.where, int(nprobes))
-            if time_queries(find, queries[:40], case).recall >= 0.95:  # which also fills its cache
-                break
-        yield Row(
-            f"LanceDB in process, {case.name}",
-            f"{time_queries(find, queries[:40], case)} (nprobes {nprobes})",
-        )
-
-
-def measure_store(real: Path, scratch: Path, regions: int) -> Iterator[Row]:
-    source, store = Snapshot.open(real), scratch / "large.zarr"
-    build_store(real, store, -(-regions * source.rows("layouts") // source.rows("regions")))
-    seconds = run_texstore("index", "--store", store).seconds
-    snapshot = Snapshot.open(store)
-    rows, images = snapshot.rows("regions"), snapshot.rows("images")
-    size = sum(entry.size for entry in snapshot.storage.walk("objects")) / images / 1000
-    what = f"Index {rows:,} regions of {images:,} photos, by texture and concept"
-    yield Row(what, f"{seconds:.0f} s; {size:.1f} kB a photo")
-
-    build = find_build(snapshot.manifest, name_space(snapshot, "texture"))
-    space, centres = (
-        open_built_space(snapshot, "texture", build),
-        read_arrays(snapshot, build.cells)["centres"],
-    )
-    chosen = np.random.default_rng(0).choice(source.rows("regions"), QUERIES, replace=False)
-    # New vectors, since a stored one would find itself for free.
-    vectors = perturb_vectors(source.read("features/texture", "values", chosen), seed=1)
-    queries = Whitening(**read_arrays(snapshot, build.whitening)).apply(spread(vectors))
-    columns, points = read_columns(snapshot), space.place(snapshot, np.arange(rows))
-    cases = make_cases(snapshot, columns, points, queries)
-    yield from measure_service(store, vectors, cases)
-    yield Row(
-        "`texstore search` on that store",
-        f"{run_texstore('search', '--region', 5, '--store', store).seconds:.1f} s",
-    )
-    yield from measure_faiss(centres, points, queries, cases)
-    yield from measure_lancedb(scratch / "lancedb", len(centres), columns, points, queries, cases)
+        roles |= Build(*basis, {run: empty[run[1] - run[0]] for run in runs}).roles()
+    for table in columns.list_copied_tables(snapshot):
+        key = columns.copy_columns(snapshot, table, (0, 8))
+        roles |= {
+            columns.name_run(snapshot, table, run): key for run in indexing.plan_runs(rows, indexing.LONG)
+        }
+    return commit(snapshot, "pretend", lambda change: change.manifest.objects.update(roles))[0]
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    real = make_real_store(data, scratch / "real.zarr", quick=quick)
-    yield from measure_store(real, scratch, 200_000 if quick else 10_000_000)
+    real, store, regions = open_real(data, scratch, quick), scratch / "big", 200_000 if quick else 30_000_000
+    if not store.exists():
+        build_store(scratch / "real", store, -(-regions * real.rows("layouts") // real.rows("regions")))
+        run = run_texstore("index", "--store", store, watch=True)
+        yield Row(
+            "Index by texture, concept and photo",
+            f"{run.seconds:.0f} s; {run.driver_mb:.0f} MB in the driver, {run.worker_mb:.0f} MB in a worker",
+        )
+    snapshot, vectors, filters = Snapshot.open(store), draw_queries(real), list_filters(real)
+    size = sum(entry.size for entry in snapshot.storage.walk("objects")) / snapshot.rows("images") / 1000
+    what = f"The index of {snapshot.rows('regions'):,} regions of {snapshot.rows('images'):,} photos, on disk"
+    yield Row(what, f"{size:.1f} kB a photo")
+    key = find_build(snapshot.manifest, name_space(snapshot, "texture")).whitening
+    if not (kept := scratch / f"truths-{Path(key).name}").exists():
+        np.savez(kept, **find_truths(snapshot, choose_concept(real), read_whitening(snapshot, key), vectors))
+    for role, key in snapshot.manifest.objects.items():
+        if role.startswith(("index/texture", columns.PREFIX)):
+            snapshot.storage.read(key)  # into the system's cache
+    with linked_copy(store) as copy, np.load(kept) as truths:
+        yield from measure_starts(copy, vectors, filters)
+        yield from measure_service(copy, vectors, filters, truths)
 
 
 if __name__ == "__main__":

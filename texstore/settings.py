@@ -1,8 +1,10 @@
-"""Files of settings: the TOML that users write, and secrets that only their user can read."""
+"""A user's own files: the TOML that they write, secrets that only they can read, and their caches."""
 
+import contextlib
 import os
 import secrets
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,19 @@ def read_toml(file: Path, what: str, *, most_mib: int, advice: str) -> dict[str,
 
 def find_state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "texstore"
+
+
+def sweep_files(files: Iterable[Path], capacity: float) -> None:
+    """Erase the files of a cache that were used longest ago, until the rest fit in so many bytes."""
+    found = []
+    for file in files:
+        with contextlib.suppress(OSError):  # another process is sweeping too
+            found.append((file.stat(), file))
+    for status, file in sorted(found, key=lambda entry: entry[0].st_mtime_ns, reverse=True):
+        capacity -= min(status.st_size, 512 * getattr(status, "st_blocks", status.st_size))  # holes are free
+        if capacity < 0:
+            with contextlib.suppress(OSError):
+                file.unlink()
 
 
 def keep_secret(file: Path, prefix: str = "") -> str:

@@ -1,8 +1,11 @@
 """The FAISS index, on a store of a few thousand regions with its thresholds scaled down to match."""
 
+import functools
+import itertools
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,24 +18,28 @@ from texstore.errors import NotFoundError
 from texstore.pipeline import index as indexing
 from texstore.pipeline.index import index_store, update_index
 from texstore.pipeline.runner import Runner, running
-from texstore.search import cells, index
+from texstore.search import cells, columns, index, mapped, searcher, selection
 from texstore.search.index import find_build
 from texstore.search.queries import MAX_K, Query
-from texstore.search.spaces import name_space
+from texstore.search.spaces import Space, name_space
 from texstore.store.cleanup import DAY, clean_up
-from texstore.store.commit import commit
+from texstore.store.commit import commit, write_object
+from texstore.store.schema import predictions_table
+from texstore.store.snapshot import Snapshot
 
 
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     monkeypatch.setattr(indexing, "LARGE", 2048)
     monkeypatch.setattr(indexing, "LARGE_FOR_MODEL", 2048)
-    monkeypatch.setattr(indexing, "SHORT", 64)
+    monkeypatch.setattr(indexing, "SHORT", 128)
     monkeypatch.setattr(indexing, "LONG", 1024)
     monkeypatch.setattr(index, "FEW", 100)
     monkeypatch.setattr(cells, "LEAST_ROWS", 1)
-    monkeypatch.setattr(cells, "MATCHES_PER_HIT", 1)
-    monkeypatch.setattr(cells, "MATCHES_PER_ROOT", 15)
+    monkeypatch.setattr(columns, "BLOCK_ROWS", {"regions": 100, "predictions": 200, "files": 50})
+    monkeypatch.setattr(mapped, "BLOCK", 512)
+    monkeypatch.setattr(searcher, "LAYOUTS_AT_ONCE", 16)
+    monkeypatch.setattr(selection, "ROWS_AT_ONCE", 88)
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +56,25 @@ def unindexed(archive, tmp_path_factory, scheduler):
 @pytest.fixture
 def large(unindexed, store):
     return texstore.Store(update_index(texstore.open(shutil.copytree(unindexed, store)).snapshot, Runner()))
+
+
+def column_pieces(store, table="regions"):
+    return columns.find_pieces(store.snapshot, table)
+
+
+def spoil(file, harm):
+    """Damage a file in place, where a process that has it mapped will see it."""
+    size = file.stat().st_size
+    with file.open("r+b") as stream:
+        if harm in ("empty", "cut"):
+            stream.truncate(size // 3 * (harm == "cut"))
+        elif harm == "zero":
+            stream.write(bytes(size * 2 // 3))
+        elif harm in ("flip", "end"):
+            byte = file.read_bytes()[stream.seek(size // 2 if harm == "flip" else size - 1)]
+            stream.write(bytes([byte ^ 64]))
+    if harm == "delete":
+        file.unlink()
 
 
 def build_of(store, by="texture"):
@@ -139,32 +165,124 @@ def test_it_follows_additions_and_removals(large, ingest, tmp_path, monkeypatch)
 
 def test_a_newer_version_reads_no_piece_again(large, monkeypatch):
     expected = rank(large)
-    monkeypatch.setattr(index, "read_arrays", None)
+    monkeypatch.setattr(index, "read_whitening", None)
+    monkeypatch.setattr(mapped.Piece, "__init__", None)
     assert rank(large.label(0, "snow")) == expected
 
 
-@pytest.mark.parametrize("piece", ["whitening", "cells", "segment"])
-@pytest.mark.parametrize("harm", ["flip", "delete", "unlist"])
-def test_damage_is_bypassed_and_then_repaired(large, store, piece, harm):
-    expected, build = rank(large), build_of(large)
-    key = build.segments[0, 1024] if piece == "segment" else getattr(build, piece)
+@pytest.mark.parametrize(
+    ("piece", "harm"),
+    [
+        *itertools.product(["whitening", "cells", "segment"], ["flip", "delete", "unlist"]),
+        *itertools.product(["segment", "columns"], ["empty", "cut", "zero", "end"]),
+    ],
+)
+def test_damage_is_bypassed_and_then_repaired(large, store, piece, harm, monkeypatch):
+    def answer(opened):
+        return opened.search(region=500, k=50, min_area=0.01)
+
+    def assert_right(hits):
+        assert [(hit.region, hit.box) for hit in hits[:5]] == [(hit.region, hit.box) for hit in expected[:5]]
+        assert [hit.distance for hit in hits] == pytest.approx([hit.distance for hit in expected], abs=2e-3)
+
+    monkeypatch.setattr(cells, "LEAST_ROWS", 10**6)
+    expected, build = answer(large), build_of(large)
+    key = {"segment": build.segments[0, 1024], "columns": column_pieces(large)[0, 1024]}.get(piece)
+    key = key or getattr(build, piece)
     if harm == "unlist":
         (role,) = [role for role, listed in build.roles().items() if listed == key]
         commit(large.snapshot, "repair", lambda change: change.manifest.objects.pop(role))
-    elif harm == "delete":
-        (store / key).unlink()
     else:
-        data = bytearray((store / key).read_bytes())
-        data[len(data) // 2] ^= 64
-        (store / key).write_bytes(data)
-    assert overlap(expected, rank(texstore.open(store))) >= 0.95
+        spoil(store / key, harm)
+    assert_right(answer(large))  # it has the file mapped already
+    assert_right(answer(texstore.open(store)))
     assert index_store(store, Runner()).changed
     assert not index_store(store, Runner()).changed
     repaired = texstore.open(store)
     assert build_of(repaired).segments.keys() == build.segments.keys()
-    assert (
-        key not in repaired.snapshot.manifest.objects.values() and overlap(expected, rank(repaired)) >= 0.95
+    assert key not in repaired.snapshot.manifest.objects.values()
+    assert_right(answer(repaired))
+
+
+def test_a_piece_under_the_key_of_another_is_not_used(large, store):
+    first, second = (store / column_pieces(large)[run] for run in [(0, 1024), (1024, 2048)])
+    expected = large.search(region=5, k=200)
+    shutil.copy(second, first)
+    assert texstore.open(store).search(region=5, k=200) == expected
+
+
+def test_an_index_of_format_1_is_passed_over_and_then_replaced(large):
+    def make_old(change):
+        for role in build_of(large).roles():
+            if not role.endswith("whitening"):
+                change.add_object(role, write_object(large.snapshot, b"cells or points", ".npz"))
+
+    old = texstore.Store(commit(large.snapshot, "format 1", make_old)[0])
+    assert overlap(rank(large), rank(old)) >= 0.95
+    build = build_of(texstore.Store(update_index(old.snapshot, Runner())))
+    assert build.segments and all(map(mapped.is_piece, [build.cells, *build.segments.values()]))
+
+
+def test_mapped_columns_give_what_the_tables_have(large, monkeypatch):
+    store = large.label([3, 1500, 2990], "snow")
+    regions = store.regions
+    names = np.where(regions.label.values != "", regions.label.values, regions.concept.values)
+    table = predictions_table(store.snapshot.manifest.predicted_by)
+    assert len(column_pieces(store)) == len(column_pieces(store, table)) > 2
+    counts = {name: len(set(regions.image.values[names == name])) for name in set(names)}
+    assert store.searcher.count_concepts() == counts
+    for name in ("sand", "snow"):
+        keep = (names == name) & (regions.area.values <= 0.3)
+        hits = store.search(region=0, concept=name, max_area=0.3, k=MAX_K)
+        assert len(hits) == min(keep.sum(), MAX_K) and keep[[hit.region for hit in hits]].all()
+        assert [hit.box for hit in hits] == regions.box.values[[hit.region for hit in hits]].tolist()
+        shares = np.bincount(regions.image.values, regions.area.values * (names == name))
+        photos = store.find_photos(name, limit=MAX_K).photos
+        assert {one.image: one.shares[name] for one in photos} == pytest.approx(
+            {image: shares[image] for image in np.flatnonzero(shares)}, abs=1e-4
+        )
+
+
+def test_mapped_predictions_follow_their_table(large):
+    table = predictions_table(large.snapshot.manifest.predicted_by)
+    parts, expected = list(large.snapshot.parts(table)), large.search(region=9)
+
+    def list_parts(listed):
+        return commit(large.snapshot, "edit", lambda change: change.manifest.tables.update({table: listed}))[
+            0
+        ]
+
+    bare = list_parts([])
+    for snapshot in (bare, update_index(bare, Runner())):
+        assert {hit.concept for hit in texstore.Store(snapshot, large).search(region=9)} == {None}
+    assert texstore.Store(list_parts(parts), large).search(region=9) == expected
+
+
+def test_segments_are_merged_without_the_features(unindexed, store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "LONG", 128)
+        short = update_index(texstore.open(shutil.copytree(unindexed, store)).snapshot, Runner())
+    before = texstore.Store(short)
+    with monkeypatch.context() as patch:
+        patch.setattr(Space, "place", None)
+        merged = indexing._write_segments(short, Runner(), "texture", build_of(before))
+    assert (0, 1024) in merged.keys() - build_of(before).segments.keys()
+    merge = functools.partial(
+        indexing._list_build, "texture", build_of(before), replace(build_of(before), segments=merged)
     )
+    assert rank(texstore.Store(commit(short, "merge", merge)[0])) == rank(before)
+
+
+def test_a_run_with_little_to_index_reads_no_whole_column(large, monkeypatch):
+    def drop_last(change):
+        del change.manifest.objects[max(build_of(large).roles(), key=lambda role: ("-" in role[-10:], role))]
+
+    snapshot = texstore.open(commit(large.snapshot, "drop", drop_last)[0].storage.url).snapshot
+    with monkeypatch.context() as patch:
+        patch.setattr(type(snapshot), "column", None)
+        snapshot = update_index(snapshot, Runner())
+        assert update_index(snapshot, Runner()) is snapshot
+    assert build_of(texstore.Store(snapshot)).segments.keys() == build_of(large).segments.keys()
 
 
 def test_a_writer_that_is_overtaken_by_a_rebuild_lists_nothing(large):
@@ -204,6 +322,7 @@ def test_the_index_of_a_replaced_model_is_dropped(large, scheduler):
 
     snapshot = update_index(commit(large.snapshot, "forget", forget)[0], Runner())
     assert {role.split("/")[1] for role in snapshot.manifest.objects if role.startswith("index/")} == {
+        "columns",
         "texture-1",
         "photo-1",
     }
@@ -221,17 +340,39 @@ def test_threads_search_while_commits_arrive(large):
         assert list(pool.map(work, range(16))) == [expected] * 16
 
 
-def test_it_is_kept_on_s3(unindexed, s3, monkeypatch):
+def test_it_is_kept_on_s3_and_cached_for_the_user_alone(unindexed, s3, monkeypatch, tmp_path):
     monkeypatch.setattr(indexing, "SHORT", 1024)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     files = [file for file in unindexed.rglob("*") if file.is_file()]
-    url = f"{s3}/store"
+    url, folder = f"{s3}/store", mapped.find_cache_folder()
     open_storage(url).write({str(file.relative_to(unindexed)): file.read_bytes() for file in files})
     assert index_store(url, Runner()).spaces[0].method == "faiss"
-    assert texstore.open(url).search(region=7)[0].region == 7
+    store = texstore.open(url)
+    expected = store.search(region=7, k=100)
+    assert expected[0].region == 7
+    assert {file.stat().st_mode & 0o077 for file in [folder, *folder.iterdir()]} == {0}
+    with monkeypatch.context() as patch:
+        patch.setattr(mapped.Piece, "_keep", None)  # nothing is fetched twice
+        assert texstore.open(url).search(region=7, k=100) == expected
+    for harm in ("flip", "zero", "cut", "empty", "delete"):
+        for file in folder.iterdir():
+            spoil(file, harm)
+        assert store.search(region=7, k=100) == expected and not store.searcher._memory.pieces.lost
+
+    shutil.rmtree(folder)
+    monkeypatch.setenv("TEXSTORE_CACHE_GIB", "0.000046")
+    assert store.search(region=7, k=100) == expected
+    assert sum(min(file.stat().st_size, 512 * file.stat().st_blocks) for file in folder.iterdir()) <= 50_000
+
+    shutil.rmtree(folder)
+    folder.mkdir()
+    folder.chmod(0o777)
+    assert texstore.open(url).search(region=7, k=100) == expected and not any(folder.iterdir())
 
 
 def test_the_cluster_builds_it(unindexed, store, scheduler, monkeypatch):
     monkeypatch.setattr(indexing, "LOCAL_ROWS", 0)
+    monkeypatch.setattr(mapped, "BLOCK", 2**14)  # as the workers have it
     with running(scheduler=scheduler) as runner:
         index_store(shutil.copytree(unindexed, store), runner)
     opened = texstore.open(store)
@@ -246,13 +387,18 @@ def test_the_index_command(archive):
     ]
 
 
-def test_a_segment_may_hold_no_region():
-    centres = np.eye(4, dtype=np.float32)
-    shared = cells.Cells(centres)
-    empty = cells.encode_segment(centres, np.zeros(0, int), np.zeros((0, 0), np.float32))
-    full = cells.encode_segment(centres, np.array([1, 3, 5, 7]), centres)
-    segments = [cells.Segment(shared, (0, 8), empty), cells.Segment(shared, (8, 16), full)]
-    regions, squares = cells.Probe(shared, segments, np.arange(16) > 9, 3).find(centres[2], 3)
+def test_a_segment_may_hold_no_region_or_lack_some(named, tmp_path):
+    snapshot = Snapshot(open_storage(tmp_path), named.snapshot.manifest)
+    points = np.eye(4, dtype=np.float32)
+    shared = cells.Cells.learn(points, 4)
+    batch = cells.Batch.of(shared, np.array([0, 1, 3, 5, 7]), np.vstack([1e6 * points[:1], points]))
+    empty, full = (
+        cells.Segment(4, snapshot.storage, mapped.write_piece(snapshot, arrays))
+        for arrays in (cells.encode_segment(shared, some, np.arange(8) < 3) for some in ([], [batch]))
+    )
+    assert (empty.lacking.tolist(), full.lacking.tolist()) == ([0, 1, 2], [0, 2])
+    bits = np.packbits(np.arange(16) > 9, bitorder="little")
+    regions, squares = cells.probe(shared, [(0, empty), (8, full)], bits, points[2], 3)
     assert sorted(zip(squares, regions, strict=True)) == [(0, 13), (2, 11), (2, 15)]
 
 
@@ -261,7 +407,7 @@ def test_a_segment_may_hold_no_region():
 )
 @pytest.mark.parametrize("k", [5, 200])
 def test_a_quota_gives_what_thinning_the_whole_ranking_does(large, monkeypatch, quota, k):
-    monkeypatch.setattr(cells, "LEAST_CELLS", 1)
+    monkeypatch.setattr(cells, "LEAST_ROWS", 10**6)
     regions = large.regions
     images = dict(zip(regions.region.values.tolist(), regions.image.values.tolist(), strict=True))
     distances, taken, expected = exact_distances(large, "texture", 1500), Counter(), []

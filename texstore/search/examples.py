@@ -17,6 +17,7 @@ from texstore.errors import NotReadyError, UsageError
 from texstore.models import describe_regions
 from texstore.originals import decode_image, has_reduction, is_elsewhere, read_named_photo, require_photo
 from texstore.regions.maps import measure_regions
+from texstore.search.exact import Marks
 from texstore.search.index import Index
 from texstore.search.queries import Box, Query, read_box
 from texstore.search.spaces import Space, pool_points
@@ -156,7 +157,7 @@ def largest_region(snapshot: Snapshot, image: int) -> int:
     return int(largest_regions(snapshot, snapshot.layouts_of_images([image]))[0])
 
 
-def largest_regions(snapshot: Snapshot, layouts: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:
+def largest_regions(snapshot: Snapshot, layouts: np.ndarray, marked: Marks | None = None) -> np.ndarray:
     """Give each layout's largest region, or the largest of its marked ones."""
     regions, counts = snapshot.row_ids(layouts), snapshot.count_rows(layouts)
     areas = snapshot.read("regions", "area", regions) + (0 if marked is None else marked[regions])

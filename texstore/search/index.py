@@ -1,4 +1,4 @@
-"""The search index: the objects that a store keeps of it, and one version of it in memory.
+"""The search index: the objects that a store keeps of it, and one version of it, opened.
 
 A role is ``index/SPACE/VERSION-ROWS/PIECE``. The store had that version and that many regions when the index
 was built. A piece is the ``whitening``, the ``cells``, or the segment of the regions ``START-STOP``.
@@ -7,10 +7,11 @@ FAISS loads only for a store that has cells, so that small stores answer sooner.
 
 from __future__ import annotations
 
+import functools
 import io
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,8 +19,10 @@ import numpy as np
 
 from texstore.errors import DamagedError, NotReadyError
 from texstore.models import have_features
-from texstore.search.exact import Block
-from texstore.search.selection import mark_regions
+from texstore.search.columns import Span
+from texstore.search.exact import Block, Marks
+from texstore.search.mapped import LostPieceError, Pieces
+from texstore.search.selection import mark_live_regions, mark_regions
 from texstore.search.spaces import (
     Space,
     is_whitened,
@@ -32,12 +35,10 @@ from texstore.store.manifest import Manifest
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from texstore.search.cells import Cells, Probe, Segment
+    from texstore.search.cells import Cells, Segment
 
 
 PREFIX = "index/"
-
-Span = tuple[int, int]  # the first region of a segment, and the one after its last
 
 log = logging.getLogger(__name__)
 
@@ -83,22 +84,19 @@ def find_build(manifest: Manifest, space: str) -> Build | None:
     return build
 
 
-def write_arrays(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> str:
+def write_whitening(snapshot: Snapshot, whitening: Whitening) -> str:
     file = io.BytesIO()
-    np.savez(file, **arrays)  # type: ignore[arg-type]
+    np.savez(file, **whitening._asdict())
     return write_object(snapshot, file.getvalue(), ".npz")
 
 
-def read_arrays(snapshot: Snapshot, key: str) -> dict[str, np.ndarray]:
+def read_whitening(snapshot: Snapshot, key: str) -> Whitening:
     try:
         data = read_object(snapshot.storage, key)
     except DamagedError as error:
-        raise DamagedError(
-            f"{snapshot.storage.url}/{key}",
-            "this piece of the search index is missing or damaged. Run `texstore index`.",
-        ) from error
+        raise LostPieceError(error.path) from error
     with np.load(io.BytesIO(data), allow_pickle=False) as file:
-        return dict(file)
+        return Whitening(**file)
 
 
 class Basis(NamedTuple):
@@ -123,78 +121,62 @@ def open_built_space(snapshot: Snapshot, by: str, build: Build | None) -> Space:
         raise DamagedError(
             snapshot.storage.url, "the search index has lost its whitening. Run `texstore index`."
         )
-    return open_space(snapshot, by, Whitening(**read_arrays(snapshot, build.whitening)))
+    return open_space(snapshot, by, read_whitening(snapshot, build.whitening))
 
 
-def _open_basis(snapshot: Snapshot, by: str, build: Build | None) -> Basis:
+def _open_basis(snapshot: Snapshot, by: str, build: Build | None, pieces: Pieces) -> Basis:
     key = basis_key(snapshot, by)
     try:
         space = open_built_space(snapshot, by, build)
     except DamagedError as error:
         if build is None or not is_whitened(snapshot, by):
             raise
-        _warn(error)
+        pieces.give_up(error)
         return Basis(key, open_space(snapshot, by, learn_whitening(snapshot, build.version)), None)
     if build is not None and build.cells is not None:
         from texstore.search.cells import Cells
 
         try:
-            return Basis(key, space, Cells(read_arrays(snapshot, build.cells)["centres"]))
-        except DamagedError as error:
-            _warn(error)
+            return Basis(key, space, Cells.read(snapshot.storage, build.cells))
+        except LostPieceError as error:
+            pieces.give_up(error)
     return Basis(key, space, None)
 
 
-def _warn(error: DamagedError) -> None:
-    log.warning("%s Until then searches are right, but slower.", error)
-
-
 class Index:
-    """The stored segments of one version, and a `tail` with the points of the live regions that they lack."""
+    """The stored segments of one version, and a `tail` with the points of the live regions that they lack.
 
-    def __init__(self, snapshot: Snapshot, by: str, earlier: Index | None = None) -> None:
+    Any use of it may raise `LostPieceError`. One that is made after `Pieces.give_up` does without that piece.
+    """
+
+    def __init__(self, snapshot: Snapshot, by: str, pieces: Pieces, earlier: Index | None = None) -> None:
         """`earlier` is another version's index with the same `basis_key`. What it has is not read again."""
         build = find_build(snapshot.manifest, name_space(snapshot, by))
-        self.basis: Basis = _open_basis(snapshot, by, build) if earlier is None else earlier.basis
-        self.space, self.version = self.basis.space, snapshot.version
-        self._loaded: dict[str, Segment | None] = {}
-        if build is not None and self.basis.cells is not None:
-            self._load_segments(snapshot, build, self.basis.cells, earlier._loaded if earlier else {})
-        self.segments = [one for one in self._loaded.values() if one is not None]
-        self.indexed = np.zeros(snapshot.rows("regions"), bool)
-        for one in self.segments:
-            np.greater_equal(one.cell_of, 0, out=self.indexed[one.start : one.stop])
+        self.basis: Basis = _open_basis(snapshot, by, build, pieces) if earlier is None else earlier.basis
+        self.space, self.version, self._pieces = self.basis.space, snapshot.version, pieces
+        listed = build.segments if build is not None and self.basis.cells is not None else {}
+        self._keys = {run: key for run, key in sorted(listed.items()) if not pieces.is_lost(key)}
         self.tail: Block = self._read_tail(snapshot, earlier.tail if earlier else None)
 
-    def _load_segments(
-        self, snapshot: Snapshot, build: Build, cells: Cells, known: dict[str, Segment | None]
-    ) -> None:
+    def open_segments(self, marked: Marks | None = None) -> Iterator[tuple[Span, Segment]]:
+        """Give the segments for one use: all of them, or those that may hold a marked region."""
+        for (start, stop), key in self._keys.items():
+            if marked is None or marked.words[start // 64 : -(-stop // 64)].any():
+                yield (start, stop), self._open(key)
+
+    def _open(self, key: str) -> Segment:
         from texstore.search.cells import Segment
 
-        for run, key in sorted(build.segments.items()):
-            try:
-                self._loaded[key] = (
-                    known[key] if key in known else Segment(cells, run, read_arrays(snapshot, key))
-                )
-            except DamagedError as error:
-                _warn(error)
-                self._loaded[key] = None
+        assert self.basis.cells is not None
+        return self._pieces.get(key, functools.partial(Segment, self.basis.cells.centres.shape[1]))
 
     def _read_tail(self, snapshot: Snapshot, known: Block | None) -> Block:
-        live = snapshot.live_layouts
-        whole = have_features(snapshot, live, self.space.sets)
-        if len(live) and not whole.any():
-            raise NotReadyError(
-                f"The store's regions lack their {' and '.join(self.space.sets)} features. "
-                "Run `texstore backfill` first."
-            )
-        if not whole.all():
-            log.warning(
-                "%d images lack features and cannot be found. Run `texstore backfill`.", (~whole).sum()
-            )
-        regions = np.flatnonzero(
-            self.space.mark_points(snapshot, mark_regions(snapshot, live[whole])) & ~self.indexed
-        )
+        marked = self.space.mark_points(snapshot, self._mark_whole(snapshot))
+        edges = [0, *(edge for run in self._keys for edge in run), snapshot.rows("regions")]
+        lacking = [marked.list_ids(*gap) for gap in zip(edges[::2], edges[1::2], strict=True)]
+        lacking += [start + segment.lacking for (start, _), segment in self.open_segments()]
+        regions = np.sort(np.concatenate(lacking))
+        regions = regions[marked[regions]]
         if known is None or not len(known.regions):
             return Block.of(regions, self.space.place(snapshot, regions))
         if np.array_equal(regions, known.regions):
@@ -205,19 +187,40 @@ class Index:
             points[new] = self.space.place(snapshot, regions[new])
         return Block.of(regions, points)
 
-    def read_point(self, region: int) -> np.ndarray:
-        """The point of a live region."""
-        if self.indexed[region]:
-            return self.read_indexed(np.array([region]))[0]
-        at = np.searchsorted(self.tail.regions, region)
-        if at == len(self.tail.regions) or self.tail.regions[at] != region:
-            raise NotReadyError(f"Region {region} lacks its features. Run `texstore backfill` first.")
-        return self.tail.points[at]
+    def _mark_whole(self, snapshot: Snapshot) -> Marks:
+        """Mark the live regions that have their features."""
+        live = snapshot.live_layouts
+        whole = have_features(snapshot, live, self.space.sets)
+        if whole.all():
+            return snapshot.derive(mark_live_regions)
+        if not whole.any():
+            raise NotReadyError(
+                f"The store's regions lack their {' and '.join(self.space.sets)} features. "
+                "Run `texstore backfill` first."
+            )
+        log.warning("%d images lack features and cannot be found. Run `texstore backfill`.", (~whole).sum())
+        return mark_regions(snapshot, live[whole])
 
-    def read_indexed(self, regions: np.ndarray) -> np.ndarray:
-        """The points of some regions of the segments, in ascending order of id."""
-        runs = ((one, slice(*np.searchsorted(regions, [one.start, one.stop]))) for one in self.segments)
-        return np.concatenate([one.read(regions[run]) for one, run in runs if run.stop > run.start])
+    def read_point(self, region: int) -> np.ndarray:
+        """Give the point of a live region."""
+        at = np.searchsorted(self.tail.regions, region)
+        if at < len(self.tail.regions) and self.tail.regions[at] == region:
+            return self.tail.points[at]
+        for (start, stop), key in self._keys.items():
+            if start <= region < stop:
+                for point in self._open(key).read_points(np.array([region - start]))[1]:
+                    return point
+        raise NotReadyError(f"Region {region} lacks its features. Run `texstore backfill` first.")
+
+    def read_marked(self, marked: Marks) -> list[Block]:
+        """Give the points that the segments have of the marked regions: one block, or none."""
+        regions, points = [], []
+        for (start, stop), segment in self.open_segments(marked):
+            ids = marked.list_ids(start, stop)
+            held, found = segment.read_points(ids - start)
+            regions.append(ids[held])
+            points.append(found)
+        return [Block.of(np.concatenate(regions), np.concatenate(points))] if any(map(len, regions)) else []
 
 
 class Found(NamedTuple):
@@ -233,27 +236,22 @@ class Found(NamedTuple):
 class Scope:
     """An index made ready to search among the marked regions only."""
 
-    def __init__(self, index: Index, marked: np.ndarray) -> None:
-        self.marked = marked
+    def __init__(self, index: Index, marked: Marks) -> None:
+        self._index, self.marked = index, marked
         self._blocks = [index.tail.keeping(marked)] if len(index.tail.regions) else []
-        self._probe: Probe | None = None
-        count = int(np.count_nonzero(marked) - np.count_nonzero(marked[index.tail.regions]))
-        if count > FEW and index.segments:
-            from texstore.search.cells import Probe
-
-            assert index.basis.cells is not None
-            self._probe = Probe(index.basis.cells, index.segments, marked, count)
-        elif count:
-            regions = np.flatnonzero(marked)
-            if len(regions := regions[index.indexed[regions]]):
-                self._blocks.append(Block.of(regions, index.read_indexed(regions)))
+        self._is_many = marked.count() - np.count_nonzero(marked[index.tail.regions]) > FEW
+        if not self._is_many:
+            self._blocks += index.read_marked(marked)
 
     def find(self, examples: Sequence[np.ndarray], own: Sequence[int | None], k: int) -> Iterator[Found]:
         """Give the `k` regions nearest to any point of each example. Its `own` region comes first."""
-        points = np.vstack(examples).astype(np.float32)
+        points = np.vstack(examples).astype(np.float32, order="C")
         sources = [block.find(points, k) for block in self._blocks]
-        if (probe := self._probe) is not None:
-            sources.append(probe.find(point, k) for point in points)
+        if self._is_many and (cells := self._index.basis.cells) is not None:
+            from texstore.search.cells import probe
+
+            segments = [(start, segment) for (start, _), segment in self._index.open_segments()]
+            sources.append(probe(cells, segments, self.marked.bits, point, k) for point in points)
         for example, region in zip(examples, own, strict=True):
             first = np.array([region] if region is not None and self.marked[region] else [], np.int64)
             found = [(first, -np.ones(len(first))), *(next(one) for one in sources for _ in example)]

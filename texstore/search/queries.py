@@ -105,6 +105,11 @@ class Filters(NamedTuple):
     under: str | None = None
     taken: tuple[int, int] | None = None  # the first and last second
 
+    @property
+    def concerns_regions(self) -> bool:
+        """Whether they can keep some regions of a photo and not the others."""
+        return self._replace(under=None, taken=None) != Filters()
+
 
 def read_filters(
     *,
@@ -215,7 +220,9 @@ class ListedPhoto:
     shares: dict[str, float]  # how much of it each concept that was asked for covers
 
     def __str__(self) -> str:
-        shares = (f"  {concept} {share:.0%}" for concept, share in self.shares.items())
+        shares = (
+            f"  {name} {f'{share:.0%}' if share >= 0.01 else '<1%'}" for name, share in self.shares.items()
+        )
         return f"{self.root}/{self.path}{''.join(shares)}"
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,9 @@ import numpy as np
 
 from texstore.backends import Location
 from texstore.errors import NotFoundError, NotReadyError, UsageError
+from texstore.search.columns import KEPT_BLOCKS, Columns, Recent
 from texstore.search.copies import Copies, group_photos, mark_copies, read_copies
+from texstore.search.exact import Marks
 from texstore.search.examples import (
     Example,
     Target,
@@ -24,6 +27,7 @@ from texstore.search.examples import (
     read_example,
 )
 from texstore.search.index import Found, Index, Scope, basis_key
+from texstore.search.mapped import LostPieceError, Pieces
 from texstore.search.queries import (
     MAX_BATCH,
     MAX_K,
@@ -40,12 +44,12 @@ from texstore.search.queries import (
 )
 from texstore.search.selection import (
     NAMELESS,
-    Columns,
+    Folders,
     Selection,
     Selector,
     find_concept,
+    is_among,
     mark_live_regions,
-    name_regions,
     read_concept_names,
 )
 from texstore.search.spaces import SIMILAR, choose_space, find_semantic_set
@@ -60,10 +64,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+LAYOUTS_AT_ONCE = 2**13
 SIMILAR_FROM = 1.0  # is added to the distances of similar photos, which puts them behind every copy
 KEPT_FILTERS = 8
-# What a hit is made of. A first search reads only its rows of these; later ones keep them in memory.
-_HIT_COLUMNS = (("regions", "box"), ("layouts", "image"), ("files", "root"), ("files", "path"))
 
 
 class Searcher:
@@ -74,16 +77,16 @@ class Searcher:
         old, new = earlier.snapshot.manifest if earlier else None, snapshot.manifest
         same = old is not None and (old.identity, old.revision) == (new.identity, new.revision)
         self.snapshot: Snapshot = snapshot
-        self._memory: _Memory = earlier._memory if earlier is not None and same else _Memory()
-        self._selector = Selector(snapshot, self._memory.columns)
-        self._loaded, self._filtered = _Recent(len(snapshot.manifest.sets) + 6), _Recent(KEPT_FILTERS)
+        self._memory: _Memory = earlier._memory if earlier and same else _Memory(Pieces(snapshot.storage))
+        self._memory.pieces.keep_only(new.objects.values())
+        columns = Columns(snapshot, self._memory.pieces, self._memory.blocks)
+        self._selector = Selector(columns, functools.partial(self._memory.follow_folders, snapshot))
+        self._loaded, self._filtered = Recent(len(new.sets) + 6), Recent(KEPT_FILTERS)
 
     def warm(self, by: str = "texture") -> None:
-        """Load now what the first searches would."""
-        self._scope(by, Filters())
-        self._keep_columns()
-        self._selector.folders  # noqa: B018
-        self.snapshot.column("regions", "area")
+        """Open now what the first searches would, and read the folders that `under` needs."""
+        self._selector.folders()
+        self._without_lost(lambda: self._scope(by, Filters()))
 
     def search(
         self,
@@ -108,7 +111,20 @@ class Searcher:
             self._check_region(query.region)
         if not queries:
             return []
-        index = self._index(by)
+        return self._without_lost(
+            lambda: self._search(queries, by, Quota(int(k), per_photo, other_photos), chosen)
+        )
+
+    def _without_lost(self, work: Callable[[], T]) -> T:
+        """Do some work, and again without any piece of the index that it finds to be damaged."""
+        while True:
+            try:
+                return work()
+            except LostPieceError as error:
+                self._memory.pieces.give_up(error)
+
+    def _search(self, queries: list[Query], by: str, quota: Quota, chosen: Filters) -> list[Hits]:
+        snapshot, index, k = self.snapshot, self._index(by), quota.k
         space, (scope, selection) = index.space, self._scope(by, chosen)
         targets, similar = [], {}
         for at, query in enumerate(queries):  # one picture is in memory at a time
@@ -119,7 +135,6 @@ class Searcher:
             targets.append(target)
             if space.finds_copies and (pooled := self._place_similar(example)) is not None:
                 similar[at] = pooled
-        quota = Quota(int(k), per_photo, other_photos)
         found = quota.fill(snapshot, scope, targets)
         copies: list[bool | None] = []
         for at, one in enumerate(found if space.finds_copies else ()):
@@ -143,7 +158,9 @@ class Searcher:
         check_count("offset", offset, 0, math.inf)
         if limit is not None:
             check_count("limit", limit, 1, math.inf)
-        marked = None if under is None else self._selector.folders.find_under(self.snapshot, os.fspath(under))
+        marked = (
+            None if under is None else self._selector.folders().find_under(self.snapshot, os.fspath(under))
+        )
         grouping = self._loaded.get(group_photos, lambda: group_photos(self.snapshot))
         return read_copies(self.snapshot, grouping, marked, slice(offset, limit and offset + limit))
 
@@ -170,7 +187,7 @@ class Searcher:
 
     def count_folders(self) -> dict[Place, int]:
         """Count the photos in the results that lie directly in each folder that has any."""
-        folders = self._selector.folders
+        folders = self._selector.folders()
         counts = np.bincount(folders.of_file[self.snapshot.derive(showing_files)]).tolist()
         return {place: count for place, count in zip(folders.numbers, counts, strict=False) if count}
 
@@ -185,8 +202,8 @@ class Searcher:
             return None
 
     def _check_region(self, region: int | None) -> None:
-        live = self.snapshot.derive(mark_live_regions)
-        if region is not None and not (0 <= region < len(live) and live[region]):
+        live, rows = self.snapshot.derive(mark_live_regions), self.snapshot.rows("regions")
+        if region is not None and not (0 <= region < rows and live[int(region)]):
             self.snapshot.layouts_of_regions([region])  # it says why
             raise NotFoundError(f"{self.snapshot.storage.url} has no region {region}.")
 
@@ -196,44 +213,36 @@ class Searcher:
             with self._memory.locks.setdefault(by, threading.Lock()):
                 is_newest = by not in indexes or indexes[by].version <= self.snapshot.version
                 fits = by in indexes and indexes[by].basis.key == basis_key(self.snapshot, by)
-                if is_newest and not fits:  # let the old index go before its rebuild takes up memory
-                    indexes.pop(by, None)
-                index = Index(self.snapshot, by, indexes[by] if fits else None)
+                index = Index(self.snapshot, by, self._memory.pieces, indexes[by] if fits else None)
                 if is_newest:
                     indexes[by] = index
             return index
 
-        return self._loaded.get(by, load)
+        return self._loaded.get((by, len(self._memory.pieces.lost)), load)
 
     def _scope(self, by: str, filters: Filters) -> tuple[Scope, Selection]:
         def prepare() -> tuple[Scope, Selection]:
             index, selection = self._index(by), self._selector.select(filters)
             return Scope(index, index.space.mark_points(self.snapshot, selection.regions)), selection
 
-        return self._filtered.get((by, filters), prepare)
-
-    def _keep_columns(self) -> None:
-        self._memory.is_warm = True
-        self._loaded.get(_HIT_COLUMNS, lambda: [self.snapshot.column(*column) for column in _HIT_COLUMNS])
-        self._selector.predicted  # noqa: B018
+        return self._filtered.get((by, filters, len(self._memory.pieces.lost)), prepare)
 
     def _make_hits(
         self, regions: np.ndarray, distances: np.ndarray, files: np.ndarray, copies: list[bool | None]
     ) -> list[Hit]:
-        snapshot, is_warm = self.snapshot, self._memory.is_warm
-        if is_warm:
-            self._keep_columns()
-        self._memory.is_warm = True
-        images = snapshot.read("layouts", "image", snapshot.layouts_of_rows(regions))
-        named = name_regions(snapshot, regions, self._selector.predicted if is_warm else None)
+        snapshot, read = self.snapshot, self._selector.columns.read
+        images = snapshot.column("layouts", "image")[snapshot.layouts_of_rows(regions)]
+        numbers, confidences, labelled = self._selector.name_regions(regions)
         columns = (
             regions,
             images,
-            snapshot.read("files", "root", files[images]),
-            snapshot.read("files", "path", files[images]),
-            snapshot.read("regions", "box", regions),
+            snapshot.column("files", "root")[files[images]],
+            read("files", "path", files[images]),
+            read("regions", "box", regions),
             distances,
-            *named,
+            numbers,
+            confidences,
+            np.bincount(labelled, minlength=len(regions)),
         )
         roots, names = snapshot.manifest.roots, snapshot.derive(read_concept_names).names
         return [
@@ -299,29 +308,16 @@ def _append_similar(copies: Found, similar: Found) -> Found:
 class _Memory:
     """What the versions of a store share."""
 
-    columns: Columns = field(default_factory=Columns)
-    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was loaded, by space
-    locks: dict[str, threading.Lock] = field(default_factory=dict)
-    is_warm: bool = False
+    pieces: Pieces
+    blocks: Recent = field(default_factory=lambda: Recent(KEPT_BLOCKS))
+    folders: Folders = field(default_factory=Folders)
+    indexes: dict[str, Index] = field(default_factory=dict)  # the newest that was opened, by space
+    locks: dict[object, threading.Lock] = field(default_factory=dict)
 
-
-class _Recent:
-    """The last few results of some work. Threads that want the same one wait for the first."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._entries: dict[Any, tuple[threading.Lock, list[Any]]] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: Any, work: Callable[[], T]) -> T:
-        with self._lock:
-            lock, result = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
-            if len(self._entries) > self._size:
-                del self._entries[next(iter(self._entries))]
-        with lock:
-            if not result:
-                result.append(work())
-        return result[0]
+    def follow_folders(self, snapshot: Snapshot) -> Folders:
+        with self.locks.setdefault(Folders, threading.Lock()):
+            self.folders = self.folders.extend(snapshot)
+            return self.folders
 
 
 class Ranking(NamedTuple):
@@ -339,25 +335,37 @@ def rank_photos(selector: Selector, wanted: tuple[tuple[str, float], ...], filte
     passes = files[images] >= 0
     if filters.concept is not None:
         wanted = (*wanted, (filters.concept, 0))
-    shares = {}
-    for concept, least in wanted:
-        numbers = find_concept(snapshot, concept)
-        share = _cover(snapshot, keep & selector.mark_concepts(numbers))[live]
+    concepts = [find_concept(snapshot, concept) for concept, _ in wanted]
+    shares, names = {}, snapshot.derive(read_concept_names).names
+    for numbers, (_, least) in zip(concepts, wanted, strict=True):
+        share = shares[names[numbers[0]]] = _cover(selector, keep, numbers)[live]
         passes &= (share > 0) & (share >= least - SLACK)
-        shares[snapshot.derive(read_concept_names).names[numbers[0]]] = share
-    if not wanted and filters._replace(under=None, taken=None) != Filters():
-        passes &= _cover(snapshot, keep)[live] > 0
+    if not wanted and filters.concerns_regions:
+        passes &= _cover(selector, keep, [])[live] > 0
     chosen = np.flatnonzero(passes)
-    total = sum((share[chosen] for share in shares.values()), np.zeros(len(chosen)))
-    chosen = chosen[np.lexsort([images[chosen], -total])]
+    chosen = chosen[np.argsort(images[chosen], kind="stable")]
+    if shares:
+        chosen = chosen[np.argsort(-sum(share[chosen] for share in shares.values()), kind="stable")]
     return Ranking(images[chosen], files[images[chosen]], {name: one[chosen] for name, one in shares.items()})
 
 
-def _cover(snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
-    """The share of each layout that the marked regions cover."""
-    ids = np.flatnonzero(marked)
-    area = snapshot.column("regions", "area")[ids]
-    return np.bincount(snapshot.layouts_of_rows(ids), area, snapshot.rows("layouts")).clip(max=1)
+def _walk_layouts(snapshot: Snapshot, marked: Marks) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """Give the layouts that have marked regions, a run at a time: their ids, their regions' and how many."""
+    edges = np.r_[snapshot.first_rows(), snapshot.rows("regions")]
+    for start in range(0, len(edges) - 1, LAYOUTS_AT_ONCE):
+        some = edges[start : start + LAYOUTS_AT_ONCE + 1]
+        if marked[rows := slice(int(some[0]), int(some[-1]))].any():
+            yield slice(start, start + len(some) - 1), rows, np.diff(some)
+
+
+def _cover(selector: Selector, marked: Marks, concepts: list[int]) -> np.ndarray:
+    """Give the share of each layout that its marked regions cover: those of some concepts, or else all."""
+    shares = np.zeros(selector.snapshot.rows("layouts"))
+    for layouts, rows, sizes in _walk_layouts(selector.snapshot, marked):
+        keep = marked[rows] & (is_among(selector.name_regions(rows)[0], concepts) if concepts else True)
+        areas = selector.columns.read("regions", "area", rows) * keep
+        shares[layouts] = np.add.reduceat(areas, np.cumsum(sizes) - sizes, dtype=np.float64)
+    return shares.clip(max=1)
 
 
 def read_page(snapshot: Snapshot, ranking: Ranking, page: slice) -> list[ListedPhoto]:
@@ -382,16 +390,12 @@ def count_photos(selector: Selector, filters: Filters) -> dict[str, int]:
     snapshot = selector.snapshot
     names = snapshot.derive(read_concept_names).names
     keep = selector.select(filters._replace(concept=None)).regions
-    layouts = np.arange(snapshot.rows("layouts"))
-    sizes = snapshot.count_rows(slice(0, len(layouts)), training=True)
-    counts = np.zeros(len(names) + 1, np.int64)
-    step = max(1, 2**20 // len(counts))
-    for start in range(0, len(layouts), step):
-        owners = np.repeat(layouts[:step][: len(layouts) - start], sizes[start : start + step])
-        rows = slice(snapshot.first_rows()[start], snapshot.first_rows()[start] + len(owners))
-        seen = np.zeros((step, len(counts)), bool)  # the last column takes the nameless and the removed
-        seen[owners, np.where(keep[rows], selector.concepts[rows], -1)] = True
-        if filters.concept is not None:
-            seen = seen[seen[:, find_concept(snapshot, filters.concept)].any(axis=1)]
-        counts += seen.sum(axis=0)
-    return {names[at]: int(counts[at]) for at in np.argsort(-counts[:-1], kind="stable") if counts[at]}
+    counts = np.zeros(len(names) + 1, np.int64)  # the first takes the nameless and those that do not pass
+    wanted = [] if filters.concept is None else find_concept(snapshot, filters.concept)
+    for _, rows, sizes in _walk_layouts(snapshot, keep):
+        seen = np.zeros((len(counts), len(sizes)), bool)
+        places = (selector.name_regions(rows)[0] + 1) * keep[rows]
+        seen[places, np.arange(len(sizes)).repeat(sizes)] = True
+        counts += np.count_nonzero(seen & seen[1:][wanted].any(axis=0) if wanted else seen, axis=1)
+    counts = counts[1:]
+    return {names[at]: int(counts[at]) for at in np.argsort(-counts, kind="stable") if counts[at]}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import functools
-import threading
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ import numpy as np
 from texstore.catalogs import FORMER_NAMES, Catalog
 from texstore.errors import NotFoundError, NotReadyError
 from texstore.names import fold_name
+from texstore.search.columns import Columns
+from texstore.search.exact import Marks
 from texstore.search.queries import Filters
 from texstore.sources.places import Place, resolve
-from texstore.store.fields import UNCLASSIFIED, predicted_concepts, read_predictions, threshold
+from texstore.store.fields import UNCLASSIFIED, predicted_concepts, threshold
 from texstore.store.files import file_of_each_image, rank_files
 from texstore.store.labels import UNKNOWN, active_labels, region_labels
 from texstore.store.schema import predictions_table
@@ -24,6 +26,7 @@ from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
 
 NAMELESS = -1
+ROWS_AT_ONCE = 2**17  # of regions or files; a multiple of 8
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,18 @@ class Folders:
         if new.start >= new.stop:
             return self
         numbers = dict(self.numbers)
-        photos = zip(
-            tables.column("files", "root")[new].tolist(), tables.column("files", "path")[new], strict=True
-        )
-        added = [numbers.setdefault((root, path.rpartition("/")[0]), len(numbers)) for root, path in photos]
-        return Folders(numbers, np.concatenate([self.of_file, np.array(added, np.int32)]))
+        roots, added = tables.column("files", "root"), [self.of_file]
+        for start in range(new.start, new.stop, ROWS_AT_ONCE):
+            some = slice(start, min(start + ROWS_AT_ONCE, new.stop))
+            folders = np.array(
+                [path.rpartition("/")[0] for path in tables.read("files", "path", some)], object
+            )
+            # A folder's photos mostly follow each other.
+            firsts = np.flatnonzero(np.r_[True, (folders[1:] != folders[:-1]) | (np.diff(roots[some]) != 0)])
+            places = zip(roots[some][firsts].tolist(), folders[firsts], strict=True)
+            found = np.array([numbers.setdefault(place, len(numbers)) for place in places], np.int32)
+            added.append(found.repeat(np.diff(firsts, append=len(folders))))
+        return Folders(numbers, np.concatenate(added))
 
     def find_under(self, tables: Tables, under: str) -> np.ndarray:
         """Mark the files that lie under a folder. The most literal reading that fits one wins."""
@@ -68,32 +78,6 @@ def _fold(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold().replace("\\", "/")
 
 
-@dataclass(frozen=True)
-class Predicted:
-    """One model's best concept and confidence for every region, before any threshold."""
-
-    model: str | None = None
-    best: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int16))
-    confidence: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
-    gaps: tuple[tuple[int, int], ...] = ()
-
-    def follow(self, snapshot: Snapshot) -> Predicted:
-        """Give another version's, reading only the rows that this one lacks."""
-        model, rows = snapshot.manifest.predicted_by, snapshot.rows("regions")
-        gaps = tuple(snapshot.gaps(predictions_table(model or ""), rows))
-        known = self if model == self.model else Predicted()
-        if (known.model, len(known.best), known.gaps) == (model, rows, gaps):
-            return known
-        best, confidence = np.empty(rows, np.int16), np.empty(rows, np.float32)
-        kept = min(rows, len(known.best))
-        best[:kept], confidence[:kept] = known.best[:kept], known.confidence[:kept]
-        for start, stop in (*known.gaps, *gaps, (kept, rows)):
-            if start < min(stop, rows):
-                run = slice(start, min(stop, rows))
-                best[run], confidence[run] = read_predictions(snapshot, run, 0)
-        return Predicted(model, best, confidence, gaps)
-
-
 class ConceptNames(NamedTuple):
     """Every name that a region can have, and the regions that have theirs from a label."""
 
@@ -116,35 +100,9 @@ def read_concept_names(snapshot: Snapshot) -> ConceptNames:
     return ConceptNames(names, regions, np.array([numbers[label] for label in labels], np.int32))
 
 
-def name_regions(
-    snapshot: Snapshot, regions: np.ndarray, predicted: Predicted | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give regions' places in `ConceptNames.names` (or `NAMELESS`), confidences, and which are labelled."""
-    best, confidence = (
-        read_predictions(snapshot, regions, 0)
-        if predicted is None
-        else (predicted.best[regions], predicted.confidence[regions])
-    )
-    numbers = _apply_threshold(snapshot, best, confidence)
-    labelled = snapshot.derive(read_concept_names)
-    at = np.searchsorted(labelled.regions, regions)
-    given = np.searchsorted(labelled.regions, regions, "right") > at
-    numbers[given], confidence[given] = labelled.numbers[at[given]], 1
-    return numbers, confidence, given
-
-
-def name_all_regions(snapshot: Snapshot, predicted: Predicted) -> np.ndarray:
-    numbers = _apply_threshold(snapshot, predicted.best, predicted.confidence)
-    labelled = snapshot.derive(read_concept_names)
-    numbers[labelled.regions] = labelled.numbers
-    return numbers
-
-
-def _apply_threshold(snapshot: Snapshot, best: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    numbers = best.astype(np.min_scalar_type(-len(snapshot.derive(read_concept_names).names) - 1))
-    numbers[(confidence < threshold(snapshot)) | (best < 0)] = len(predicted_concepts(snapshot))
-    numbers[best == UNCLASSIFIED] = NAMELESS
-    return numbers
+def is_among(numbers: np.ndarray, few: list[int]) -> np.ndarray:
+    """Do what `numpy.isin` does, in a fraction of its time."""
+    return functools.reduce(np.logical_or, (numbers == one for one in few))
 
 
 def require_names(snapshot: Snapshot) -> None:
@@ -173,82 +131,84 @@ def find_concept(snapshot: Snapshot, concept: str) -> list[int]:
     raise NotFoundError(f"The store has no concept {concept!r}. {hint}It has: {listed}.")
 
 
-@dataclass
-class Columns:
-    """What was last read for filters. The versions of a store share it, so each reads only what is new."""
-
-    predicted: Predicted = field(default_factory=Predicted)
-    folders: Folders = field(default_factory=Folders)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
 class Selection(NamedTuple):
-    regions: np.ndarray  # whether each passes
+    regions: Marks  # those that pass
     files: np.ndarray  # for each image, the row of its oldest photo that passes, or -1
 
 
-def mark_regions(snapshot: Snapshot, layouts: np.ndarray) -> np.ndarray:
-    """Mark the regions of these layouts, except those that serve training only."""
-    marks = np.zeros((snapshot.rows("layouts"), 2), bool)
-    marks[layouts, 0] = True
-    return np.repeat(marks.ravel(), snapshot.derive(_count_runs))
+def mark_regions(snapshot: Snapshot, layouts: np.ndarray) -> Marks:
+    """Mark the regions of some ascending layouts, except those that serve training only."""
+    counts = snapshot.column("layouts", "regions")[layouts]
+    return Marks.of_runs(snapshot.first_rows()[layouts], counts, snapshot.rows("regions"))
 
 
-def _count_runs(snapshot: Snapshot) -> np.ndarray:
-    counts = [snapshot.column("layouts", name) for name in ("regions", "training")]
-    return np.column_stack(counts).ravel().astype(np.intp)
-
-
-def mark_live_regions(snapshot: Snapshot) -> np.ndarray:
+def mark_live_regions(snapshot: Snapshot) -> Marks:
     return mark_regions(snapshot, snapshot.live_layouts)
 
 
 class Selector:
-    """Applies filters to one version of a store."""
+    """Applies filters to one version of a store. It holds a bit for each region, and no more."""
 
-    def __init__(self, snapshot: Snapshot, columns: Columns) -> None:
-        self.snapshot = snapshot
-        self._columns = columns
+    def __init__(self, columns: Columns, follow_folders: Callable[[], Folders]) -> None:
+        self.snapshot, self.columns, self.folders = columns.snapshot, columns, follow_folders
 
-    @functools.cached_property
-    def predicted(self) -> Predicted:
-        with self._columns.lock:
-            predicted = self._columns.predicted = self._columns.predicted.follow(self.snapshot)
-        return predicted
+    def name_regions(self, regions: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give regions' places in `ConceptNames.names` (or `NAMELESS`) and their confidences.
 
-    @functools.cached_property
-    def folders(self) -> Folders:
-        with self._columns.lock:
-            folders = self._columns.folders = self._columns.folders.extend(self.snapshot)
-        return folders
-
-    @functools.cached_property
-    def concepts(self) -> np.ndarray:
-        return name_all_regions(self.snapshot, self.predicted)
-
-    def mark_concepts(self, numbers: list[int]) -> np.ndarray:
-        return functools.reduce(np.logical_or, (self.concepts == number for number in numbers))
+        The third result has the positions, among them, of those that have both from a label.
+        """
+        snapshot, labelled = self.snapshot, self.snapshot.derive(read_concept_names)
+        table = predictions_table(snapshot.manifest.predicted_by or "")
+        best, confidence = (self.columns.read(table, name, regions) for name in ("concept", "confidence"))
+        # Arithmetic, because assigning through a mask takes ten times as long.
+        unknown, is_sure = (
+            len(predicted_concepts(snapshot)),
+            (confidence >= threshold(snapshot)) & (best >= 0),
+        )
+        numbers = (best - unknown) * is_sure + unknown
+        numbers = numbers.astype(np.promote_types(np.int16, np.min_scalar_type(-len(labelled.names))))
+        numbers[best == UNCLASSIFIED] = NAMELESS
+        if isinstance(regions, slice):
+            at = np.arange(*np.searchsorted(labelled.regions, [regions.start, regions.stop]))
+            given = labelled.regions[at] - regions.start
+        else:
+            at = np.searchsorted(labelled.regions, regions)
+            given = np.flatnonzero(np.searchsorted(labelled.regions, regions, "right") > at)
+            at = at[given]
+        numbers[given], confidence[given] = labelled.numbers[at], 1
+        return numbers, confidence, given
 
     def select(self, filters: Filters) -> Selection:
-        snapshot = self.snapshot
-        files = self.select_files(filters)
+        snapshot, files = self.snapshot, self.select_files(filters)
         if filters.under is None and filters.taken is None:
             keep = snapshot.derive(mark_live_regions)
         else:
             live = snapshot.live_layouts
             keep = mark_regions(snapshot, live[files[snapshot.column("layouts", "image")[live]] >= 0])
-        if filters.concept is not None:
-            keep = keep & self.mark_concepts(find_concept(snapshot, filters.concept))
-        if filters.min_confidence is not None:
-            require_names(snapshot)
-            sure = self.predicted.confidence >= filters.min_confidence
-            sure[snapshot.derive(read_concept_names).regions] = True
-            keep = keep & sure
-        if filters.min_area is not None:
-            keep = keep & (snapshot.column("regions", "area") >= filters.min_area)
-        if filters.max_area is not None:
-            keep = keep & (snapshot.column("regions", "area") <= filters.max_area)
+        if filters.concerns_regions:
+            keep = self._narrow(keep, filters)
         return Selection(keep, files)
+
+    def _narrow(self, marked: Marks, filters: Filters) -> Marks:
+        """Keep the marked regions that pass the filters of concept, confidence and area."""
+        concepts = [] if filters.concept is None else find_concept(self.snapshot, filters.concept)
+        if filters.min_confidence is not None:
+            require_names(self.snapshot)
+        keep, rows = Marks(marked.words.copy()), self.snapshot.rows("regions")
+        for start in range(0, rows, ROWS_AT_ONCE):
+            run = slice(start, min(start + ROWS_AT_ONCE, rows))
+            if not (passes := keep[run]).any():
+                continue
+            if concepts or filters.min_confidence is not None:
+                numbers, confidence, _ = self.name_regions(run)
+                passes &= is_among(numbers, concepts) if concepts else True
+                passes &= True if filters.min_confidence is None else confidence >= filters.min_confidence
+            if (filters.min_area, filters.max_area) != (None, None):
+                area = self.columns.read("regions", "area", run)
+                passes &= True if filters.min_area is None else area >= filters.min_area
+                passes &= True if filters.max_area is None else area <= filters.max_area
+            keep.bits[start // 8 : -(-run.stop // 8)] = np.packbits(passes, bitorder="little")
+        return keep
 
     def select_files(self, filters: Filters) -> np.ndarray:
         """Copies of an image can lie in several folders. One that passes stands for it."""
@@ -257,10 +217,10 @@ class Selector:
             return snapshot.derive(file_of_each_image)
         rows = snapshot.derive(rank_files)[::-1]
         if filters.under is not None:
-            rows = rows[self.folders.find_under(snapshot, filters.under)[rows]]
+            rows = rows[self.folders().find_under(snapshot, filters.under)[rows]]
         if filters.taken is not None:
             taken = snapshot.column("files", "taken")[rows]
             rows = rows[(taken >= filters.taken[0]) & (taken <= filters.taken[1])]
-        files = np.full(snapshot.rows("images"), -1)
+        files = np.full(snapshot.rows("images"), -1, np.int32)
         files[snapshot.column("files", "image")[rows]] = rows
         return files

@@ -8,7 +8,8 @@ import numpy as np
 from texstore.concepts.classifier import Regions
 from texstore.descriptors.sets import DEFAULT_SETS, IMAGE, FeatureSet, recall_set
 from texstore.errors import UsageError
-from texstore.models import gather_regions, load_model, load_stored_model, require_sets
+from texstore.models import choose_starter, gather_regions, load_model, load_stored_model, require_sets
+from texstore.search.exact import Marks
 from texstore.search.whitening import Whitening, load_default, normalise
 from texstore.store.snapshot import Snapshot
 
@@ -32,17 +33,25 @@ class Space:
         """Give the id under which each region's point is kept."""
         return snapshot.start_rows(snapshot.layouts_of_rows(regions)) if self.of_images else regions
 
-    def mark_points(self, snapshot: Snapshot, marked: np.ndarray) -> np.ndarray:
+    def mark_points(self, snapshot: Snapshot, marked: Marks) -> Marks:
         """Mark the ids that keep the points of the marked regions."""
-        if not self.of_images or not len(marked):
+        if not self.of_images:
             return marked
-        owners = np.zeros_like(marked)
-        owners[snapshot.first_rows()] = np.logical_or.reduceat(marked, snapshot.first_rows())
-        return owners
+        firsts, rows = snapshot.first_rows(), snapshot.rows("regions")
+        return Marks.of_runs(firsts[np.diff(marked.count_below(np.r_[firsts, rows])) > 0], 1, rows)
 
-    def place(self, snapshot: Snapshot, regions: np.ndarray) -> np.ndarray:
-        """Give the points of some stored regions, in ascending order of id. A model sees their whole maps."""
-        layouts = np.unique(snapshot.layouts_of_rows(regions))
+    def list_points(self, snapshot: Snapshot, layouts: np.ndarray) -> np.ndarray:
+        """Give the ids under which the points of some layouts are kept."""
+        if self.of_images:
+            return snapshot.start_rows(layouts[snapshot.count_rows(layouts) > 0])
+        return snapshot.row_ids(layouts)
+
+    def place(self, snapshot: Snapshot, regions: np.ndarray, layouts: np.ndarray | None = None) -> np.ndarray:
+        """Give the points of some stored regions, in ascending order of id. A model sees their whole maps.
+
+        `layouts` spares looking up the layouts that they are in.
+        """
+        layouts = np.unique(snapshot.layouts_of_rows(regions)) if layouts is None else layouts
         points = np.zeros((0, 0), np.float32)
         for start in range(0, len(layouts), LAYOUTS_AT_ONCE):
             some = layouts[start : start + LAYOUTS_AT_ONCE]
@@ -82,11 +91,21 @@ def choose_space(snapshot: Snapshot, by: str) -> str:
     )
 
 
+def find_space_model(snapshot: Snapshot) -> str | None:
+    """Name the model that last classified, unless its file or the features that it needs are gone."""
+    manifest = snapshot.manifest
+    if f"model/{manifest.predicted_by}" not in manifest.objects:
+        return None
+    needed = manifest.models[manifest.predicted_by or ""].get("sets", {})
+    has_sets = all(manifest.sets.get(name, {}).get("version") == version for name, version in needed.items())
+    return manifest.predicted_by if has_sets else None
+
+
 def name_space(snapshot: Snapshot, by: str) -> str:
     """The name under which a space's index is kept. It changes with whatever would move the points."""
     manifest = snapshot.manifest
     if by == CONCEPT:
-        return f"{by}-{manifest.predicted_by or manifest.model or 'starter'}"
+        return f"{by}-{find_space_model(snapshot) or manifest.model or choose_starter(snapshot)}"
     if by == SIMILAR:  # under its set's name, so that it is dropped with the set
         return f"{name_space(snapshot, find_semantic_set(snapshot) or '')}/photos"
     return f"{by}-{manifest.sets.get(by, {}).get('version', 0)}"
@@ -105,7 +124,7 @@ def is_whitened(snapshot: Snapshot, by: str) -> bool:
 def open_space(snapshot: Snapshot, by: str, whitening: Whitening | None = None) -> Space:
     """Open a set's space, or by concept that of the model that last classified, else the current one."""
     if (one := searched_set(snapshot, by)) is None:
-        predicted_by = snapshot.manifest.predicted_by
+        predicted_by = find_space_model(snapshot)
         model = load_model(snapshot) if predicted_by is None else load_stored_model(snapshot, predicted_by)
         return Space(tuple(model.sets), model.classifier.embed, is_model=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from texstore.settings import find_state_folder
+from texstore.settings import find_state_folder, sweep_files
 from texstore.store.snapshot import Snapshot
 
 CAPACITY = 2 * 2**30  # bytes, for all of a user's stores together
@@ -62,9 +62,4 @@ def erase_thumbnails(snapshot: Snapshot, *, everything: bool = False) -> None:
 
 def sweep_thumbnails(capacity: int = CAPACITY) -> None:
     """Erase the pictures that were used longest ago, until the rest fit."""
-    with contextlib.suppress(OSError):  # another server is sweeping too
-        files = [(file.stat(), file) for file in find_thumbnail_folder().glob("*/*")]
-        for status, file in sorted(files, key=lambda entry: entry[0].st_mtime_ns, reverse=True):
-            capacity -= status.st_size
-            if capacity < 0:
-                file.unlink(missing_ok=True)
+    sweep_files(find_thumbnail_folder().glob("*/*"), capacity)

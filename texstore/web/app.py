@@ -1,7 +1,6 @@
 """Put the routes, the page, the OpenAPI reference and the guards together."""
 
 import contextlib
-import threading
 import time
 from collections.abc import AsyncIterator
 from importlib import resources
@@ -51,7 +50,6 @@ def create_app(
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=service.live.warm, daemon=True).start()
         yield
         await anyio.to_thread.run_sync(service.retrainer.stop)
 

@@ -1,6 +1,5 @@
 """What the routes share: the limits and types of their arguments, and the newest version of the store."""
 
-import contextlib
 import functools
 import io
 import threading
@@ -13,7 +12,7 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, ConfigDict, Field
 
-from texstore.errors import StoreError, TexstoreError, UsageError
+from texstore.errors import StoreError, UsageError
 from texstore.reader import Store
 from texstore.search.queries import MAX_K
 from texstore.store import thumbnails
@@ -84,7 +83,7 @@ class LiveStore:
         self._store: Store | None = None
         self._lock = threading.Lock()
         self._earlier = functools.lru_cache(EARLIER_VERSIONS)(self._open_earlier)
-        self._unswept = 0
+        self._unswept = thumbnails.SWEEP_AFTER  # so the first picture that is kept starts a sweep
 
     def newest(self) -> Store:
         """Give the version that has every commit so far. Raises `NotReadyError` while there is no store."""
@@ -128,12 +127,6 @@ class LiveStore:
         if self._unswept > thumbnails.SWEEP_AFTER:
             self._unswept = 0
             thumbnails.sweep_thumbnails()
-
-    def warm(self) -> None:
-        """Load the index before the first search asks for it."""
-        with contextlib.suppress(TexstoreError):  # that search will meet the error again, and report it
-            self.newest().searcher.warm()
-        thumbnails.sweep_thumbnails()
 
 
 @dataclass
