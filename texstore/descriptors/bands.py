@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from texstore.descriptors.compiled import kernel
+from texstore.descriptors.lanes import LANES, largest, look_up, store
 from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet
 from texstore.descriptors.quantisers import Quantiser, find_quantiser
 from texstore.descriptors.runs import list_runs, run_moments
@@ -21,18 +22,23 @@ BANDS = 3 * LEVELS
 REACH = 2 ** (LEVELS - 1)
 STRIP_BYTES = 2**18  # of one band, so that a strip stays in the CPU's cache
 # A table quantises the coefficients. Those of 8-bit pixels are whole numbers of 16 bits. A float64 is looked
-# up by its sign, its exponent and 10 bits of its mantissa, which settle the level of all but a few.
-DROPPED_BITS = 42
+# up by its sign, its exponent and 11 bits of its mantissa, which settle the level of all but a few.
+DROPPED_BITS = 41
 UNSETTLED = 64  # is added to the level of an entry within which that level ends
 
 
 def wavelet_bands(plane: ArrayLike, *, wavelet: str = "haar") -> np.ndarray:
     """The bands of a plane whose pixels run from 0 to 255: float32, (12, height, width)."""
-    plane = check_plane(plane)
-    bands = np.empty((BANDS, *plane.shape), np.float32)
+    return sample_bands(check_plane(plane), 1, wavelet)
+
+
+def sample_bands(plane: np.ndarray, stride: int, wavelet: str = "haar") -> np.ndarray:
+    """`wavelet_bands` of a checked plane, at every `stride`-th row and column. That must divide `REACH`."""
+    bands = np.empty((BANDS, *plane[::stride, ::stride].shape), np.float32)
     for level, top, details, unit in _transform(plane, wavelet):
-        out = bands[3 * level : 3 * level + 3, top : top + details.shape[1]]
-        np.multiply(details, np.float32(1 / unit), out=out, casting="same_kind")
+        some = details[:, ::stride, ::stride]
+        out = bands[3 * level : 3 * level + 3, top // stride :][:, : some.shape[1]]
+        np.multiply(some, np.float32(1 / unit), out=out, casting="same_kind")
     return bands
 
 
@@ -76,7 +82,7 @@ def _haar_strips(plane: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, int]
     # Sums in place of means keep 8-bit pixels whole, and they just fit 16 bits.
     dtype = np.int16 if plane.dtype == np.uint8 else np.float64
     padded = np.pad(plane, (REACH - 1, REACH), mode="symmetric")
-    rows = max(4 * REACH, STRIP_BYTES // (width * np.dtype(dtype).itemsize))
+    rows = max(4 * REACH, STRIP_BYTES // (width * np.dtype(dtype).itemsize) & -REACH)
     for top in range(0, height, rows):
         sums = padded[top : top + rows + 2 * REACH - 1].astype(dtype)
         spare = np.empty_like(sums)
@@ -130,16 +136,14 @@ def _float_table(rule: Quantiser, unit: int) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _haar_level(sums: np.ndarray, side: int, details: np.ndarray, wider: np.ndarray) -> None:
     """From the sums of the squares of one side at each padded pixel: details, and sums of twice the side."""
-    start, width = REACH - side, details.shape[2]
+    start, width, number = REACH - side, details.shape[2], details.dtype.type
     for y in range(details.shape[1]):
         a, b = sums[start + y, start:], sums[start + y, REACH:]
         c, d = sums[REACH + y, start:], sums[REACH + y, REACH:]
+        lh, hl, hh = details[0, y], details[1, y], details[2, y]
         for x in range(width):
-            details[0, y, x] = (a[x] + b[x]) - (c[x] + d[x])
-        for x in range(width):
-            details[1, y, x] = (a[x] - b[x]) + (c[x] - d[x])
-        for x in range(width):
-            details[2, y, x] = (a[x] - b[x]) - (c[x] - d[x])
+            upper, lower = number(a[x] - b[x]), number(c[x] - d[x])  # or Numba would widen them
+            lh[x], hl[x], hh[x] = (a[x] + b[x]) - (c[x] + d[x]), upper + lower, upper - lower
     if side < REACH:
         for y in range(sums.shape[0] - 2 * side + 1):
             a, b, c, d = sums[y, 0:], sums[y, side:], sums[y + side, 0:], sums[y + side, side:]
@@ -149,10 +153,13 @@ def _haar_level(sums: np.ndarray, side: int, details: np.ndarray, wider: np.ndar
 
 @kernel
 def _look_up(values: np.ndarray, table: np.ndarray, levels: np.ndarray, start: int) -> None:
+    size = values.shape[1]
     for band in range(3):
-        out = levels[band, start:]
-        for i in range(values.shape[1]):
-            out[i] = table[values[band, i]]
+        keys, out = values[band], levels[band, start:]
+        for at in range(0, size & -LANES, LANES):
+            store(out, at, look_up(table, keys, at, 0))
+        for i in range(size & -LANES, size):
+            out[i] = table[keys[i]]
 
 
 @kernel
@@ -160,10 +167,17 @@ def _look_up_floats(
     values: np.ndarray, bits: np.ndarray, table: np.ndarray, ends: np.ndarray, signed: bool,
     levels: np.ndarray, start: int,
 ) -> None:  # fmt: skip
+    size = values.shape[1]
     for band in range(3):
-        out = levels[band, start:]
-        for i in range(values.shape[1]):
-            out[i] = level = table[bits[band, i] >> np.uint64(DROPPED_BITS)]
-            if level >= UNSETTLED:
-                level = level - UNSETTLED + (abs(values[band, i]) >= ends[level - UNSETTLED])
-                out[i] = -level if signed and values[band, i] < 0 else level
+        keys, out = bits[band], levels[band, start:]
+        for at in range(0, size, LANES):
+            if at + LANES <= size:
+                found = look_up(table, keys, at, DROPPED_BITS)
+                store(out, at, found)
+                if largest(found) < UNSETTLED:
+                    continue
+            for i in range(at, min(at + LANES, size)):
+                out[i] = level = table[keys[i] >> np.uint64(DROPPED_BITS)]
+                if level >= UNSETTLED:
+                    level = level - UNSETTLED + (abs(values[band, i]) >= ends[level - UNSETTLED])
+                    out[i] = -level if signed and values[band, i] < 0 else level

@@ -106,16 +106,18 @@ def zeros(_, dtype, count):
 def convert(_, lanes, dtype):
     """Any numbers as floats, or integers as those of another width, as NumPy's `astype` gives them."""
     result = Lanes(dtype.instance_type, lanes.count)
+    return result(lanes, dtype), lambda context, builder, _, values: _convert(
+        context, builder, values[0], lanes, result
+    )
 
-    def generate(context, builder, signature, values):
-        is_narrower = result.dtype.bitwidth < lanes.dtype.bitwidth
-        if result.kind == "f":
-            names = {"f": "fptrunc" if is_narrower else "fpext", "s": "sitofp", "u": "uitofp"}
-        else:
-            names = dict.fromkeys("su", "trunc") if is_narrower else {"s": "sext", "u": "zext"}
-        return getattr(builder, names[lanes.kind])(values[0], context.get_value_type(result))
 
-    return result(lanes, dtype), generate
+def _convert(context, builder, value, given: Lanes, result: Lanes):
+    is_narrower = result.dtype.bitwidth < given.dtype.bitwidth
+    if result.kind == "f":
+        names = {"f": "fptrunc" if is_narrower else "fpext", "s": "sitofp", "u": "uitofp"}
+    else:
+        names = dict.fromkeys("su", "trunc") if is_narrower else {"s": "sext", "u": "zext"}
+    return getattr(builder, names[given.kind])(value, context.get_value_type(result))
 
 
 @intrinsic
@@ -129,14 +131,42 @@ def view(_, lanes, dtype):
 
 @intrinsic
 def unzip(_, lanes):
-    """The even lanes, and the odd ones."""
-    halves = types.UniTuple(Lanes(lanes.dtype, lanes.count // 2), 2)
+    """The even lanes and the odd ones: of bytes as int32, and of floats as float32."""
+    half = Lanes(types.float32 if lanes.kind == "f" else types.int32, lanes.count // 2)
 
     def generate(context, builder, signature, values):
-        picked = [_pick(builder, values[0], range(first, lanes.count, 2)) for first in (0, 1)]
-        return context.make_tuple(builder, halves, picked)
+        if lanes.kind == "f":
+            floats = _convert(context, builder, values[0], lanes, Lanes(types.float32, lanes.count))
+            halves = [_pick(builder, floats, range(first, lanes.count, 2)) for first in (0, 1)]
+        else:  # masks and shifts are quicker than moving lanes
+            pairs = builder.bitcast(values[0], ir.VectorType(ir.IntType(16), half.count))
+            words = builder.zext(pairs, context.get_value_type(half))
+            halves = [builder.and_(words, words.type(255)), builder.lshr(words, words.type(8))]
+        return context.make_tuple(builder, signature.return_type, halves)
 
-    return halves(lanes), generate
+    return types.UniTuple(half, 2)(lanes), generate
+
+
+@intrinsic
+def look_up(_, table, keys, start, shift):
+    """`table[keys[start : start + LANES] >> shift]`, for unsigned keys. It spares a write for each lane."""
+    result, bits = Lanes(table.dtype, LANES), keys.dtype.bitwidth
+    word = ir.IntType(max(bits, 32))  # reading short keys in pairs spares reads too
+
+    def generate(context, builder, signature, values):
+        words, found = _address(context, builder, keys, *values[1:3], word), []
+        entries = context.make_array(table)(context, builder, values[0]).data
+        for at in range(LANES * bits // word.width):
+            some = builder.load(builder.gep(words, [_INDEX(at)]), align=1)
+            for low in range(0, word.width, bits):
+                key = builder.and_(builder.lshr(some, word(low + shift.literal_value)), word(2**bits - 1))
+                found.append(builder.load(builder.gep(entries, [builder.zext(key, ir.IntType(64))])))
+        vector = context.get_value_type(result)(None)
+        for lane, entry in enumerate(found):
+            vector = builder.insert_element(vector, entry, _INDEX(lane))
+        return vector
+
+    return result(table, keys, types.intp, shift), generate
 
 
 @intrinsic

@@ -176,11 +176,11 @@ def pool_patches(
 
 def find_runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the start, length and value of each run of equal pixels. No run spans two rows."""
-    begins = np.empty(numbers.shape, bool)
-    begins[:, 0] = True
-    np.not_equal(numbers[:, 1:], numbers[:, :-1], out=begins[:, 1:])
-    starts = np.flatnonzero(begins)
-    return starts, np.diff(starts, append=numbers.size), numbers.ravel()[starts]
+    flat, begins = numbers.ravel(), np.ones(numbers.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
+    begins[:: numbers.shape[1]] = True
+    edges = np.flatnonzero(begins)
+    return edges[:-1], edges[1:] - edges[:-1], flat[edges[:-1]]
 
 
 def resize_map(numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

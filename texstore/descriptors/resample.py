@@ -7,21 +7,40 @@ As in Pillow, each axis is filtered in turn, with weights of 22 bits, and rounde
 # mypy: disable-error-code="arg-type, assignment, call-arg, operator, return-value"
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int32, uint8, uint64
 from PIL.Image import Resampling
 
+from texstore.descriptors.colour import planes
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, store, zeros
-from texstore.descriptors.picture import Picture, read_only
+from texstore.descriptors.picture import Picture, halve, read_only
 from texstore.photos import shrink
 from texstore.photos.shrink import Extent, Size
 
 BITS = 22
 WORD = 4  # bytes that hold a pixel of any number of channels
 STRIP = LANES // WORD  # rows, whose pixels in one column fill a vector
+
+
+class Scene(NamedTuple):
+    """A picture at a small size. Its float32 planes repeat their edges up to sides that 4 divides."""
+
+    pixels: np.ndarray
+    luma: np.ndarray
+    ycbcr_blocks: np.ndarray  # the means of 2×2 pixels
+    rgb_blocks: np.ndarray
+
+
+def make_scene(picture: Picture, side: int) -> Scene:
+    """Give what both segmenting and the `scene` set start from."""
+    pixels = resize_picture(picture, side)
+    padding = [(0, -pixels.shape[0] % 4), (0, -pixels.shape[1] % 4), (0, 0)]
+    padded = Picture(np.pad(pixels, padding, mode="edge") if np.any(padding) else pixels)
+    ycbcr, rgb = (planes(padded, space).astype(np.float32) for space in ("ycbcr", "rgb"))
+    return Scene(pixels, ycbcr[0], halve(ycbcr), halve(rgb))
 
 
 def resize_picture(picture: Picture, side: int) -> np.ndarray:

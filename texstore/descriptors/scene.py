@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from texstore.descriptors.bands import wavelet_bands
-from texstore.descriptors.colour import planes
+from texstore.descriptors.bands import sample_bands
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.picture import (
     SCENE_SIDE,
     Picture,
     RegionMap,
     blur,
+    find_runs,
     halve,
     resize_map,
 )
-from texstore.descriptors.resample import resize_picture
+from texstore.descriptors.resample import make_scene
 from texstore.descriptors.runs import PixelRuns, list_runs, run_moments
 from texstore.descriptors.scene_layout import COLUMNS, NEIGHBOURS, WIDTH
 
@@ -88,18 +88,15 @@ def describe_scene(picture: Picture, regions: RegionMap) -> np.ndarray:
 
 def view_scene(picture: Picture) -> SceneView:
     """Compute the planes that the features are gathered from. They depend on the picture alone."""
-    pixels = picture.derive(resize_picture, SCENE_SIDE)
-    height, width, _ = pixels.shape
-    scene = Picture(np.pad(pixels, [(0, -height % 4), (0, -width % 4), (0, 0)], mode="edge"))
-    ycbcr = planes(scene, "ycbcr")
-    fine = ycbcr[0].astype(np.float32)
-    luma, blue, red = halve(ycbcr.astype(np.float32)) - np.array([0, 128, 128], np.float32)[:, None, None]
-    r, g, b = np.log(halve(planes(scene, "rgb").astype(np.float32)) + 10)
+    scene = picture.derive(make_scene, SCENE_SIDE)
+    fine, (height, width, _) = scene.luma, scene.pixels.shape
+    luma, blue, red = scene.ycbcr_blocks - np.array([0, 128, 128], np.float32)[:, None, None]
+    r, g, b = np.log(scene.rgb_blocks + 10)
     colour = np.stack([luma, blue, red, r - g, b - g, luma * luma * luma])
     saturation = np.sqrt(blue * blue + red * red)
 
     # Coefficients lie between pixels, so those of even rows and columns are centred on the blocks.
-    bands = np.ascontiguousarray(wavelet_bands(ycbcr[0])[:, ::2, ::2])
+    bands = sample_bands(fine.astype(np.uint8), 2)
     smooth = blur(luma)
     spots = np.stack([(fine - blur(fine))[::2, ::2], luma - smooth, smooth - blur(blur(smooth))])
     magnitudes = np.abs(np.concatenate([bands, spots]))
@@ -150,9 +147,9 @@ def _describe_cells(
     tone = [colour[0] / 50 - 2.5, 5 * colour[3], 5 * colour[4]]
     texture = [first, e[0] - e[1], second - first, e[3] - e[4]]
     values = np.stack([*tone, *texture, third - second, height])
-    cells = np.concatenate([values, straightness, one[None], values[PAIRS[0]] * values[PAIRS[1]]])
+    cells = np.stack([*values, *straightness, one, *values[PAIRS[0]] * values[PAIRS[1]]], axis=-1)
     summary = np.stack([*tone, *texture, *straightness[[2, 10, 14]], np.log(saturation + 2), one], axis=-1)
-    return np.ascontiguousarray(cells.transpose(1, 2, 0)), summary
+    return cells, summary
 
 
 def _measure_straightness(
@@ -197,8 +194,20 @@ def _steps(stack: np.ndarray, reach: int) -> np.ndarray:
 
 def _angle_bin(y: np.ndarray, x: np.ndarray, turns: int) -> np.ndarray:
     """The nearest of 12 directions in a full circle or, with 2 `turns`, in half of one."""
-    place = (np.arctan2(y, x) * np.float32(turns * BINS / 2 / np.pi) + np.float32(BINS + 0.5)).astype(
-        np.uint8
+    steps = turns * BINS // 2  # in half a circle
+    # Angles are slow to take, so cotangents decide, but for the few that are very near a border.
+    borders = np.pi * (np.arange(steps) + 0.5) / steps
+    before, after = (1 / np.tan([borders - 1e-5, borders + 1e-5])).astype(np.float32)
+    with np.errstate(all="ignore"):
+        cotangents = x / y
+    place, is_near = np.signbit(y) * np.uint8(steps), np.zeros(y.shape, bool)
+    for first, last in zip(before, after, strict=True):
+        is_past = cotangents <= first
+        place += is_past.view(np.uint8)
+        is_near |= is_past & (cotangents > last)
+    near = np.flatnonzero(is_near)
+    place.flat[near] = np.arctan2(y.flat[near], x.flat[near]) * np.float32(steps / np.pi) + np.float32(
+        BINS + 0.5
     )
     return place - place // BINS * BINS
 
@@ -254,7 +263,7 @@ def sample_regions(regions: RegionMap, shape: tuple[int, int]) -> tuple[np.ndarr
     """
     source = regions.numbers
     numbers = resize_map(source, shape).astype(np.uint16, copy=False)
-    present = np.bincount(numbers.ravel(), minlength=regions.count + 1)[1:] > 0
+    present = np.bincount(find_runs(numbers)[2], minlength=regions.count + 1)[1:] > 0
     ranks = np.cumsum(np.r_[False, present])
     kept = list_runs(RegionMap(numbers if present.all() else ranks[numbers], int(ranks[-1])), shape)
     owners = np.repeat(np.flatnonzero(present), np.diff(kept.limits).ravel())
@@ -419,9 +428,9 @@ def _describe_surroundings(view: SceneView, numbers: np.ndarray, runs: PixelRuns
 
 
 def _describe_photo(view: SceneView, runs: PixelRuns) -> np.ndarray:
-    cells = view.summary[..., :-1]
-    rows = cells.mean(axis=1)
-    spread = np.sqrt(np.maximum((cells * cells).mean(axis=1).mean(axis=0) - rows.mean(axis=0) ** 2, 0))
+    cells = view.summary
+    rows, squares = (np.einsum("yxk->yk", one)[:, :-1] / cells.shape[1] for one in (cells, cells * cells))
+    spread = np.sqrt(np.maximum(squares.mean(axis=0) - rows.mean(axis=0) ** 2, 0))
     strips = rows.repeat(4, axis=0).reshape(4, len(rows), -1).mean(axis=1)
     length = np.diff(runs.spans[:, 1:]).astype(np.float32)
     level = np.add.reduceat(rows[runs.spans[:, 0] // 4] * length, runs.limits[:, 0])

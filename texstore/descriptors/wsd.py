@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
-from numba import float64, uint64
+from numba import float32, float64
 from numpy.typing import ArrayLike
 
 from texstore.descriptors.compiled import kernel, step
-from texstore.descriptors.lanes import LANES, aligned_zeros, convert, load, store, zeros
+from texstore.descriptors.lanes import FEW, convert, load, store, total, unzip, zeros
 from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet, check_whole, read_only
 from texstore.descriptors.runs import PixelRuns, list_runs, run_moments
 from texstore.errors import UsageError
 
 MOST_LEVELS = 12
+TALLEST = 16  # rows that are summed in float32, which stays exact for the first level of 8-bit pixels
+PAIRS = 2 * FEW  # pixels of a row that give one vector of coefficients
 
 
 def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "haar") -> np.ndarray:
@@ -59,10 +63,11 @@ def wsd(plane: ArrayLike, patch: int = 32, levels: int = 3, *, wavelet: str = "h
     if wavelet != "haar":
         check_wavelet(wavelet)
     if out.size and wavelet == "haar":
-        half = (out.shape[1] * patch // 2 + LANES - 1) & -LANES  # rounded up to whole vectors
-        bands = aligned_zeros(4 * patch * half, np.float32).reshape(2, 4, patch // 2, half)
-        sums = aligned_zeros(2 * half, np.float64).reshape(2, half)
-        _describe_patches(plane, patch, levels, bands, sums, out)
+        half = (out.shape[1] * patch // 2 + FEW - 1) & -FEW  # rounded up to whole vectors
+        if 2 * half > plane.shape[1]:
+            plane = read_only(np.pad(plane, [(0, 0), (0, PAIRS)]))
+        smooth = np.zeros((2, patch // 2, half + FEW), np.float32)
+        _describe_patches(plane, patch, levels, smooth, np.empty((4, 2, half)), out)
     elif out.size:
         rows, columns = out.shape[:2]
         smooth = plane[: rows * patch, : columns * patch].reshape(rows, patch, columns, patch).swapaxes(1, 2)
@@ -116,29 +121,25 @@ def _halve(planes: np.ndarray, wavelet: str) -> np.ndarray:
     return np.stack([*details, smooth])
 
 
+@step
+def _split(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
+    """Twice LH, HL, HH and A, of numbers or of lanes."""
+    return (a + b) - (c + d), (a - b) + (c - d), (a - b) - (c - d), (a + b) + (c + d)
+
+
 @kernel
 def _halve_haar(plane: np.ndarray, bands: np.ndarray) -> None:
-    _split(plane, np.int64(0), bands.shape[1], bands.shape[2], bands)
-
-
-@step
-def _split(plane: np.ndarray, top: int, height: int, width: int, bands: np.ndarray) -> None:
-    """Fill a corner of `bands` from the plane's rows below `top`. Float32 is exact for 8-bit pixels."""
-    half = np.float32(0.5)
-    for y in range(height):
-        upper, lower = plane[top + 2 * y], plane[top + 2 * y + 1]
-        for x in range(width):
-            a, b = np.float32(upper[2 * x]), np.float32(upper[2 * x + 1])
-            c, d = np.float32(lower[2 * x]), np.float32(lower[2 * x + 1])
-            bands[0, y, x] = ((a + b) - (c + d)) * half
-            bands[1, y, x] = ((a - b) + (c - d)) * half
-            bands[2, y, x] = ((a - b) - (c - d)) * half
-            bands[3, y, x] = ((a + b) + (c + d)) * half
+    for y in range(bands.shape[1]):
+        upper, lower = plane[2 * y], plane[2 * y + 1]
+        for x in range(bands.shape[2]):
+            a, b = float32(upper[2 * x]), float32(upper[2 * x + 1])
+            for band, value in enumerate(_split(a, b, float32(lower[2 * x]), float32(lower[2 * x + 1]))):
+                bands[band, y, x] = value * float32(0.5)
 
 
 @kernel
 def _describe_patches(
-    plane: np.ndarray, patch: int, levels: int, bands: np.ndarray, sums: np.ndarray, out: np.ndarray
+    plane: np.ndarray, patch: int, levels: int, smooth: np.ndarray, sums: np.ndarray, out: np.ndarray
 ) -> None:
     """Work on a whole row of patches at a time: it stays in the cache, and its long rows vectorise."""
     columns = out.shape[1]
@@ -146,32 +147,81 @@ def _describe_patches(
         for level in range(levels):
             side, here = patch >> (level + 1), level % 2
             if level == 0:
-                _split(plane, row * patch, side, side * columns, bands[here])
+                _add_details(plane[row * patch :], side, side * columns, smooth[here], sums)
             else:
-                _split(bands[1 - here, 3], np.int64(0), side, side * columns, bands[here])
+                _add_details(smooth[1 - here], side, side * columns, smooth[here], sums)
+            if level == levels - 1:
+                _add_smooth(smooth[here], side, side * columns, sums[3])
+            share, scale = 1 / side**2, 1 / (2 << level)  # as `_split` has not halved them
+            weight = float32(scale / (1 << level))
             for band in range(4 if level == levels - 1 else 3):
-                _add_squares(bands[here, band], side, columns, sums[0], sums[1])
-                share, weight = 1 / side**2, 1 / (1 << level)
                 for column in range(columns):
-                    mean = sums[0, column] * share
-                    variance = max(sums[1, column] * share - mean * mean, 0.0)
-                    out[row, column, 3 * level + band] = np.sqrt(variance) * weight
-                    out[row, column, -1] = mean  # the last band's is kept
+                    mean = _add_up(sums[band, 0], column * side, side) * share
+                    variance = _add_up(sums[band, 1], column * side, side) * share - mean * mean
+                    out[row, column, 3 * level + band] = np.sqrt(float32(max(variance, 0.0))) * weight
+                    out[row, column, -1] = mean * scale  # the last band's is kept
 
 
 @step
-def _add_squares(band: np.ndarray, side: int, columns: int, totals: np.ndarray, squares: np.ndarray) -> None:
-    """Put the sum, and the sum of squares, of each square of the band at the start of the two arrays."""
-    for x in range(0, side * columns, LANES):
-        plain = squared = zeros(float64, LANES)
-        for y in range(side):
-            values = convert(load(band[y], x, LANES), float64)
-            plain, squared = plain + values, squared + values * values
-        store(totals, x, plain)
-        store(squares, x, squared)
-    for column in range(columns):
-        total = square = 0.0
-        for x in range(uint64(column * side), uint64((column + 1) * side)):
-            total += totals[x]
-            square += squares[x]
-        totals[column], squares[column] = total, square
+def _add_up(values: np.ndarray, start: int, count: int) -> float:
+    if count < 4:
+        return values[start] + (values[start + 1] if count == 2 else 0)
+    some = load(values, start, 4)
+    for at in range(start + 4, start + count, 4):
+        some += load(values, at, 4)
+    return total(some)
+
+
+@step
+def _add_details(rows: np.ndarray, height: int, width: int, smooth: np.ndarray, sums: np.ndarray) -> None:
+    """Halve some rows into `smooth`. The details go straight into each column's sum and sum of squares."""
+    for top in range(0, height, TALLEST):
+        bottom = min(top + TALLEST, height)
+        for x in range(0, width, FEW):
+            first = _split_lanes(rows, top, x, smooth)
+            lh = hl = hh = zeros(float32, FEW), zeros(float32, FEW)
+            for y in range(top + 1, bottom):
+                more = _split_lanes(rows, y, x, smooth)
+                lh, hl, hh = (
+                    _add(lh, more[0] - first[0]),
+                    _add(hl, more[1] - first[1]),
+                    _add(hh, more[2] - first[2]),
+                )
+            _keep(sums[0], x, top, bottom, first[0], lh)
+            _keep(sums[1], x, top, bottom, first[1], hl)
+            _keep(sums[2], x, top, bottom, first[2], hh)
+
+
+@step
+def _add_smooth(smooth: np.ndarray, height: int, width: int, sums: np.ndarray) -> None:
+    for x in range(0, width, FEW):
+        for y in range(height):
+            nothing = zeros(float32, FEW)
+            _keep(sums, x, y, y + 1, load(smooth, y * smooth.shape[1] + x, FEW), (nothing, nothing))
+
+
+@step
+def _split_lanes(rows: np.ndarray, y: int, x: int, smooth: np.ndarray) -> Any:
+    a, b = unzip(load(rows, 2 * y * rows.shape[1] + 2 * x, PAIRS))
+    c, d = unzip(load(rows, (2 * y + 1) * rows.shape[1] + 2 * x, PAIRS))
+    bands = _split(a, b, c, d)
+    store(smooth, y * smooth.shape[1] + x, convert(bands[3], float32))
+    return bands
+
+
+@step
+def _add(sums: Any, values: Any) -> Any:
+    floats = convert(values, float32)
+    return sums[0] + floats, sums[1] + floats * floats
+
+
+@step
+def _keep(out: np.ndarray, x: int, top: int, bottom: int, first: Any, sums: Any) -> None:
+    """Add some rows' sums, which were measured from their `first` values, to those of the rows above."""
+    pivot, rest, squares = convert(first, float64), convert(sums[0], float64), convert(sums[1], float64)
+    whole = rest + pivot * (bottom - top)
+    squares += pivot * (rest + whole)
+    if top:
+        whole, squares = whole + load(out[0], x, FEW), squares + load(out[1], x, FEW)
+    store(out[0], x, whole)
+    store(out[1], x, squares)

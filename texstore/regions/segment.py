@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from texstore.descriptors.colour import planes
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.picture import SCENE_SIDE, Picture, RegionMap, blur, halve
-from texstore.descriptors.resample import resize_picture
+from texstore.descriptors.picture import SCENE_SIDE, Picture, RegionMap, blur, read_only
+from texstore.descriptors.resample import Scene, make_scene
 
 _ROUNDS = 4
 _SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
@@ -229,26 +228,34 @@ def enlarge_numbers(numbers: np.ndarray, small: np.ndarray, large: np.ndarray) -
     rows, columns = numbers.shape
     height, width, _ = large.shape
     out = np.empty((height, width), np.uint16)
-    across = np.empty(width, np.float32)
+    lefts, across = np.empty(width, np.uint32), np.empty(width, np.float32)
     starts = np.zeros((columns + 1, 1), np.int32)  # of the large pixels to the right of each small one
     for x in range(width):
         place = min(max((x + 0.5) * columns / width - 0.5, 0.0), columns - 1.0)
-        across[x] = place - int(place)
+        lefts[x], across[x] = int(place), place - int(place)
         starts[int(place) + 1, 0] = x + 1
     for j in range(columns):
         starts[j + 1, 0] = max(starts[j + 1, 0], starts[j, 0])
     one = np.float32(1)
+    plain = np.empty(width, np.uint16)  # a row of the large map, but for its borders
+    disputed = np.empty(columns, np.uint32)  # the small pixels to the right of which it has them
+    i, count = -1, 0
     for y in range(height):
         place = min(max((y + 0.5) * rows / height - 0.5, 0.0), rows - 1.0)
-        i = int(place)
-        below, down = min(i + 1, rows - 1), np.float32(place - i)
-        for j in range(columns):
+        below, down = min(int(place) + 1, rows - 1), np.float32(place - int(place))
+        if i != int(place):
+            i, count = int(place), 0
+            for j in range(columns):
+                a, beside = numbers[i, j], min(j + 1, columns - 1)
+                disputed[count] = j
+                count += (a != numbers[i, beside]) | (a != numbers[below, j]) | (a != numbers[below, beside])
+            for x in range(width):
+                plain[x] = numbers[i, lefts[x]]
+        for x in range(width):
+            out[y, x] = plain[x]
+        for j in disputed[:count]:
             beside = min(j + 1, columns - 1)
             a, b, c, d = numbers[i, j], numbers[i, beside], numbers[below, j], numbers[below, beside]
-            if (a == b) & (c == d) & (a == c):
-                for x in range(np.uint32(starts[j, 0]), np.uint32(starts[j + 1, 0])):
-                    out[y, x] = a
-                continue
             for x in range(np.uint32(starts[j, 0]), np.uint32(starts[j + 1, 0])):
                 va = vb = vc = vd = np.float32(600)  # differences within noise leave the vote to place
                 for k in range(3):
@@ -275,37 +282,37 @@ def segment(picture: Picture) -> RegionMap:
     different sizes get nearly the same ones. They are numbered from the top down.
     """
     height, width, _ = picture.pixels.shape
-    scene = picture.derive(resize_picture, SCENE_SIDE) if max(height, width) > SCENE_SIDE else picture.pixels
+    scene = picture.derive(make_scene, min(max(height, width), SCENE_SIDE))
     small, values = _reduce(scene)
     weighted = values * _CLUSTER_WEIGHTS
     pieces, count = split_clusters(cluster_pixels(weighted, _STEP, _COMPACTNESS), weighted)
     sums, ends, borders = measure_borders(pieces, count, values * _MERGE_WEIGHTS)
-    numbers = merge_pieces(sums, ends, borders, _MERGE_SHAPE, MOST_REGIONS, _ALIKE)[pieces]
-    # Copies, because Numba compiles again for read-only and strided arrays.
-    scene = np.array(scene, order="C")
-    regions = _renumber(enlarge_numbers(numbers, small, scene))
-    if scene.shape[:2] == (height, width):
-        return regions
-    numbers = enlarge_numbers(regions.numbers, scene, np.array(picture.pixels, order="C"))
+    owners = merge_pieces(sums, ends, borders, _MERGE_SHAPE, MOST_REGIONS, _ALIKE)
+    numbers, count = _renumber(owners)
+    regions = _enlarge(RegionMap(numbers.take(pieces), count), small, scene.pixels)
+    is_whole = scene.pixels.shape[:2] == (height, width)
+    return regions if is_whole else _enlarge(regions, scene.pixels, picture.pixels)
+
+
+def _enlarge(regions: RegionMap, small: np.ndarray, large: np.ndarray) -> RegionMap:
+    numbers = enlarge_numbers(regions.numbers, read_only(small), read_only(large))
     # Enlarging can swallow a sliver. A sample of the pixels nearly always shows that it did not.
-    whole = np.count_nonzero(np.bincount(numbers[::4, ::4].ravel())) == regions.count
-    return RegionMap(numbers, regions.count) if whole else _renumber(numbers)
+    is_kept = np.count_nonzero(np.bincount(numbers[::4, ::4].ravel())) == regions.count
+    return RegionMap(numbers, regions.count) if is_kept else RegionMap(*_renumber(numbers))
 
 
-def _renumber(numbers: np.ndarray) -> RegionMap:
-    """Close the gaps that regions without a pixel leave."""
+def _renumber(numbers: np.ndarray) -> tuple[np.ndarray, int]:
+    """Number from 1 with no gaps, and give the count."""
     present = np.bincount(numbers.ravel()) > 0
-    return RegionMap(np.cumsum(present).astype(np.uint16)[numbers], int(present.sum()))
+    return np.cumsum(present).astype(np.uint16).take(numbers), int(present.sum())
 
 
-def _reduce(scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _reduce(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Give the picture at half size, and its luma, two chromas and log roughness."""
-    even = Picture(np.pad(scene, [(0, scene.shape[0] % 2), (0, scene.shape[1] % 2), (0, 0)], mode="edge"))
-    ycbcr = planes(even, "ycbcr").astype(np.float32)
-    luma = ycbcr[0]
+    blocks, luma = np.s_[..., : (len(scene.pixels) + 1) // 2, : (scene.pixels.shape[1] + 1) // 2], scene.luma
     diagonals = abs(luma[::2, ::2] - luma[1::2, 1::2]) + abs(luma[::2, 1::2] - luma[1::2, ::2])
-    small = halve(planes(even, "rgb").astype(np.float32)).astype(np.uint8)
-    return np.stack(list(small), axis=-1), np.stack([*halve(ycbcr), blur(np.log(diagonals + 2))], axis=-1)
+    small = np.stack(list(scene.rgb_blocks[blocks].astype(np.uint8)), axis=-1)
+    return small, np.stack([*scene.ycbcr_blocks[blocks], blur(np.log(diagonals[blocks] + 2))], axis=-1)
 
 
 def find_regions(picture: Picture, segmenter: str) -> RegionMap:
