@@ -102,7 +102,7 @@ def index_store(
 def update_index(
     snapshot: Snapshot, runner: Runner, *, rebuild: bool = False, check: bool = False
 ) -> Snapshot:
-    """Index what has piled up, and with `check` replace the pieces that are missing or damaged.
+    """Index what has piled up, and with `check` read all pieces and replace those that are lost.
 
     It makes no version if there is nothing to do. Searches do not wait for it: they compare whatever the
     index lacks exactly.
@@ -221,12 +221,7 @@ def _update_space(
         learn = functools.partial(_learn_basis, snapshot.handle, is_large)
         (build,) = runner.map(snapshot, learn, [by], small=rows <= LOCAL_ROWS)
     if is_large:
-        try:
-            build.segments = _write_segments(snapshot, runner, by, build)
-        except LostPieceError:  # its whitening or its cells
-            if rebuild:
-                raise
-            return _update_space(snapshot, runner, by, True, lost)
+        build.segments = _write_segments(snapshot, runner, by, build)
     return commit(snapshot, "index", functools.partial(_list_build, by, stored, build))[0]
 
 
@@ -235,9 +230,9 @@ def _keep_sound(
 ) -> Build | None:
     """Leave out a build's lost segments. None if all of it has to be made anew."""
     needed = [build.whitening] * is_whitened(snapshot, by) + [build.cells] * is_large
-    if snapshot.rows("regions") >= GROWTH * build.rows or not all(key and key not in lost for key in needed):
+    if not all(key and not check_object(snapshot.storage, key) for key in needed):
         return None
-    if build.cells is not None and not is_piece(build.cells):
+    if snapshot.rows("regions") >= GROWTH * build.rows or (build.cells and not is_piece(build.cells)):
         return None
     return dataclasses.replace(
         build, segments={run: key for run, key in build.segments.items() if key not in lost}
