@@ -1,27 +1,33 @@
 """Bring models and a store together: find, check and keep models, and read the features that they take."""
 
+from __future__ import annotations
+
 import functools
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from texstore.backends import Location, open_storage
 from texstore.concepts.classifier import Regions
 from texstore.concepts.model import MAX_BYTES, Model
-from texstore.descriptors.picture import Picture, RegionMap, patch_regions, pool_patches
+from texstore.descriptors.picture import SCENE_SIDE, Picture, RegionMap, patch_regions, pool_patches
 from texstore.descriptors.sets import IMAGE, FeatureSet, compute_rows, feature_set, recall_set
 from texstore.errors import DamagedError, InputError, NotFoundError, NotReadyError
+from texstore.photos.planes import FULL, reduction_of
 from texstore.store.commit import Change, read_object, write_object
 from texstore.store.parts import round_features
 from texstore.store.schema import features_table, patch_predictions_table, predictions_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Ids
+
+if TYPE_CHECKING:
+    from texstore.photos.decode import Decoded
 
 BATCH_BYTES = 48 * 2**20
 MOST_PATCHES = 2**18  # of one image that its regions are described by
@@ -32,6 +38,12 @@ STARTER = "the starter model"
 # The files of the shipped models, best first, and the feature sets that each one learned from.
 STARTERS = {"starter-dinov2": ("dinov2", "scene"), "starter": ("scene",)}
 _ENOUGH_IMAGES = 0.9  # the share of a store's images that must have a set for it to be used by default
+
+SCALE_TOLERANCE = 1.05  # scales that differ by less than this factor count as the same
+OFF_SCALE = (
+    "the scale is not the one that the model learned its textures at. "
+    "A model from `texstore train --on patches` maps images of any size."
+)
 
 
 def gather_regions(
@@ -140,6 +152,49 @@ def describe_regions(picture: Picture, regions: RegionMap, sets: Iterable[Featur
     return Regions(features, np.array([0, regions.count]), patches)
 
 
+def have_fixed_size(sets: Iterable[str]) -> bool:
+    """Tell whether the sets see every image at one size, as the starters' do."""
+    return set(sets) <= set().union(*STARTERS.values())
+
+
+def region_scale(scale: float, extent: tuple[int, int], sets: Iterable[str]) -> float:
+    """Give the scale at which some sets see the regions of an image of that working scale and size."""
+    return scale * SCENE_SIDE / max(extent) if have_fixed_size(sets) else scale / reduction_of(extent)
+
+
+def measure_region_scales(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
+    pairs = zip(snapshot.scales(layouts), read_extents(snapshot, layouts), strict=True)
+    return np.array([region_scale(scale, extent, sets) for scale, extent in pairs])
+
+
+def are_off_scale(scales: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    return (scales * SCALE_TOLERANCE < lowest) | (scales > highest * SCALE_TOLERANCE)
+
+
+def find_off_scale(snapshot: Snapshot, model: Model, layouts: np.ndarray) -> np.ndarray:
+    """Mark the layouts that a model of regions would see at another scale than it learned its textures at."""
+    if "scales" not in model.training:
+        return np.zeros(len(layouts), bool)
+    return are_off_scale(measure_region_scales(snapshot, layouts, model.sets), *model.training["scales"])
+
+
+def check_scale(model: Model, photo: Decoded, name: Location, recipe: Mapping[str, Any]) -> None:
+    """Refuse a photo that a model of regions would see at another scale than it learned its textures at."""
+    extent = (photo.height, photo.width) if recipe["size"] == FULL else photo.shape
+    scale = region_scale(max(extent) / max(photo.width, photo.height), extent, model.sets)
+    if "scales" in model.training and are_off_scale(np.array(scale), *model.training["scales"]):
+        raise InputError(name, OFF_SCALE)
+
+
+def score_regions(
+    snapshot: Snapshot, model: Model, layouts: np.ndarray, regions: Regions, *, training: bool = False
+) -> np.ndarray:
+    """Score the regions that `gather_regions` gave. Those at another scale get zeros, and so no concept."""
+    scores, counts = model.classifier.predict(regions), snapshot.count_rows(layouts, training=training)
+    scores[find_off_scale(snapshot, model, layouts).repeat(counts)] = 0
+    return scores
+
+
 def load_model(snapshot: Snapshot | None, file: Location | None = None) -> Model:
     """Load the file's model, else the store's current one, else its best starter, and check that it fits."""
     if file is not None:
@@ -236,8 +291,13 @@ def check_model(model: Model, snapshot: Snapshot | None, source: str) -> None:
         is_starter = (
             source == STARTER or snapshot.manifest.models.get(model.id, {}).get("origin") == "starter"
         )
-        # Patch models, and all models at full size, compare each image's scale instead of the working size.
-        by_scale = is_starter or model.grid or "full" in (recipe["size"], model.recipe.get("size"))
+        # Patch models, and those of textures, compare each image's scale instead of the working size.
+        is_full = FULL in (recipe["size"], model.recipe.get("size"))
+        by_scale = (
+            is_starter
+            or model.grid
+            or (is_full and (have_fixed_size(model.sets) or "scales" in model.training))
+        )
         ignored = {"size"} if by_scale else set()
         ignored |= (
             {"segmenter"} if model.grid else recipe.keys() - model.recipe.keys() if is_starter else set()

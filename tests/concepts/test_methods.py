@@ -131,7 +131,8 @@ def test_rates_are_those_counted_by_hand():
     model = Model(
         classifier=Fixed(), threshold=0.6, recipe={}, sets={}, training={"regions": {"b": 9, "d": 1}}
     )
-    tally = tally_examples(model, examples, np.arange(8), np.ones(8, bool), np.arange(8) < 7, 0.6)
+    scores = model.classifier.predict(examples.regions)
+    tally = tally_examples(model, examples, np.arange(8), np.ones(8, bool), np.arange(8) < 7, 0.6, scores)
     figures = (tally + tally).figures()
     assert [figures[name] for name in ("regions", "represented", "other_regions", "small_regions")] == [
         12,

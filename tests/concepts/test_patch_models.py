@@ -12,7 +12,7 @@ from tests.archives import save
 from tests.weaves import NAMES, make_border, make_samples, weave
 from texstore import models
 from texstore.concepts import patch_classifier
-from texstore.errors import NotReadyError, UsageError
+from texstore.errors import InputError, NotReadyError, UsageError
 from texstore.models import read_model
 from texstore.pipeline.runner import running
 from texstore.store.schema import patch_predictions_table
@@ -120,12 +120,31 @@ def test_a_reduced_image_is_read_again_at_the_scale_of_the_model(obvious, store,
     assert texstore.classify(store).rescaled == 1
 
 
-def test_a_model_of_regions_says_when_the_scale_is_another(mapped, obvious):
-    assert texstore.train(mapped, on="regions", method="lda").on == "regions"
-    report = texstore.classify(mapped)
-    assert report.off_scale == 5 and "WARNING" in "".join(report.summary())
-    assert texstore.show(obvious / "new/border.png", mapped).off_scale
-    assert "concept" not in texstore.open(mapped).patches
+def test_a_model_of_regions_names_nothing_at_another_scale(mapped, obvious, tmp_path):
+    texstore.train(mapped, on="regions", method="lda", out=(file := tmp_path / "lda.npz"))
+    report, reader = texstore.classify(mapped), texstore.open(mapped)
+    assert report.off_scale == 5 and "Left unknown: 5 images" in "".join(report.summary())
+    is_new = reader.images.root.sel(image=reader.regions.image.values).values == "new"
+    concepts = reader.regions.concept.values
+    assert set(concepts[is_new]) == {"unknown"} and set(concepts[~is_new]) == set(NAMES)
+    assert "concept" not in reader.patches
+    with pytest.raises(InputError, match=r"border\.png: the scale is not"):
+        texstore.show(obvious / "new/border.png", mapped)
+    texstore.ingest(obvious / "new", other := tmp_path / "other.zarr")
+    with pytest.raises(InputError, match="every image of the store"):
+        texstore.classify(other, model=file)
+    assert texstore.open(other).snapshot.manifest.model is None
+
+
+def test_a_model_of_photos_has_no_scale(store, tmp_path):
+    texstore.ingest(make_samples(tmp_path / "samples"), store, folders=True, size=96)
+    texstore.train(store, on="regions", method="lda", features="texture", out=(file := tmp_path / "lda.npz"))
+    save(weave(0, (256, 256), 7), tmp_path / "new/large.png")
+    texstore.ingest(tmp_path / "new", store)
+    assert texstore.classify(store).off_scale == 0
+    texstore.ingest(tmp_path / "new", full := tmp_path / "full.zarr", size="full")
+    with pytest.raises(InputError, match="trained with size 96"):
+        texstore.classify(full, model=file)
 
 
 def test_a_concept_with_one_image_is_split_by_area(mapped, tmp_path):

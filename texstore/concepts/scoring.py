@@ -100,16 +100,11 @@ def tally_examples(
     visible: np.ndarray,
     large: np.ndarray,
     threshold: float,
-    scores: np.ndarray | None = None,
+    scores: np.ndarray,
 ) -> Tally:
-    """Score the regions that are visible and large enough, and the automatic regions' pixels.
-
-    `scores` are the regions', if they were pooled from patches.
-    """
+    """Score the regions that are visible and large enough, and the automatic regions' pixels."""
     concepts, count = model.scored_concepts, len(model.scored_concepts)
-    best, confidence, scores = (
-        model.name_regions(examples.regions) if scores is None else model.name_scores(scores)
-    )
+    best, confidence, scores = model.name_scores(scores)
     targets = np.where(visible, find_targets(examples), -1)
     too_small = int(((targets >= 0) & ~large).sum())
     targets[~large] = -1

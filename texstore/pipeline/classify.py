@@ -12,26 +12,21 @@ from texstore.backends import Location
 from texstore.concepts.texture_map import TextureMap
 from texstore.errors import DamagedError, TexstoreError, UsageError
 from texstore.models import (
+    OFF_SCALE,
     SMALL_JOB,
     cut_layouts,
+    find_off_scale,
     gather_regions,
     have_features,
     list_model,
     load_stored_model,
+    score_regions,
     suggest_better_model,
     write_model,
 )
 from texstore.pipeline.compact import tidy
 from texstore.pipeline.index import update_index
-from texstore.pipeline.patches import (
-    MapJob,
-    Mapped,
-    are_off_scale,
-    fetch_model,
-    measure_region_scales,
-    plan_maps,
-    write_maps,
-)
+from texstore.pipeline.patches import MapJob, Mapped, fetch_model, plan_maps, write_maps
 from texstore.pipeline.runner import Batcher, Runner
 from texstore.reports import LISTED, count_of
 from texstore.store.commit import Change, commit
@@ -43,10 +38,6 @@ from texstore.store.status import name_starter
 from texstore.texture_maps import have_maps, read_maps
 
 FEW_PATCHES = 2**16  # fewer are scored sooner than a cluster starts
-OFF_SCALE = (
-    "the scale is not the one that the model learned from, so the concepts may be wrong. "
-    "A model from `texstore train --on patches` maps images of any size."
-)
 
 
 def check_confidence(value: float | None) -> None:
@@ -61,7 +52,7 @@ class ClassifyReport:
     patches: int = 0  # that this run scored, with a model of patches
     rescaled: int = 0  # images that it described anew, at the scale that it learned from
     unread: list[str] = field(default_factory=list)  # why it could not read others, which wait
-    off_scale: int = 0  # images that a model of regions scored at another scale than it learned from
+    off_scale: int = 0  # images that a model of regions left unknown, as it learned at another scale
     model: str = ""
     origin: str = ""  # trained, file or starter
     starter: str | None = None  # which starter it is, in words
@@ -88,7 +79,7 @@ class ClassifyReport:
             )
             lines += [f"  {why}" for why in self.unread[:LISTED]]
         if self.off_scale:
-            lines.append(f"WARNING for {count_of(self.off_scale, 'image')}: {OFF_SCALE}")
+            lines.append(f"Left unknown: {count_of(self.off_scale, 'image')}, as {OFF_SCALE}")
         if self.waiting:
             lines.append(
                 f"Still without features: {count_of(self.waiting, 'region')}. Run `texstore backfill`."
@@ -214,11 +205,8 @@ class Classification:
 
     def _score(self, layouts: np.ndarray) -> None:
         snapshot = self.snapshot
-        if learned := self.model.training.get("scales"):
-            scales = measure_region_scales(
-                snapshot, layouts[snapshot.layout_states(layouts)[1]], self.model.sets
-            )
-            self.report.off_scale += int(are_off_scale(scales, *learned).sum())
+        if len(off := layouts[find_off_scale(snapshot, self.model, layouts)]):
+            self.report.off_scale += int(snapshot.layout_states(off)[1].sum())
         runs = np.split(layouts, np.flatnonzero(np.diff(layouts) > 1) + 1)
         batches = [
             slice(int(run[piece][0]), int(run[piece][-1]) + 1)
@@ -292,12 +280,11 @@ def _score_batch(handle: Handle, model_id: str, batch: slice) -> _Scored:
         rows = snapshot.row_ids(layouts[wanted]) - ids[0]
         if model.grid:
             maps = read_maps(snapshot, model_id, layouts[wanted])
-            named = model.name_scores(
-                np.vstack(list(map(TextureMap.pool, maps, snapshot.region_maps(layouts[wanted]))))
-            )
+            scores = np.vstack(list(map(TextureMap.pool, maps, snapshot.region_maps(layouts[wanted]))))
         else:
-            named = model.name_regions(gather_regions(snapshot, layouts[wanted], model.sets))
-        for column, values in zip(columns.values(), named, strict=True):
+            regions = gather_regions(snapshot, layouts[wanted], model.sets)
+            scores = score_regions(snapshot, model, layouts[wanted], regions)
+        for column, values in zip(columns.values(), model.name_scores(scores), strict=True):
             column[rows] = values
     part = write_part(snapshot.storage, predictions_table(model_id), columns)
     return _Scored(part._replace(start=int(ids[0])), int(snapshot.count_rows(batch)[live].sum()))

@@ -24,6 +24,9 @@ from texstore.errors import NotReadyError
 from texstore.models import (
     SMALL_JOB,
     have_features,
+    have_fixed_size,
+    measure_region_scales,
+    score_regions,
 )
 from texstore.pipeline.examples import (
     IGNORED,
@@ -37,18 +40,9 @@ from texstore.pipeline.examples import (
     sample_photos,
     stream_examples,
 )
-from texstore.pipeline.patches import (
-    NO_SPLIT,
-    AreaSplit,
-    have_fixed_size,
-    measure_region_scales,
-    sum_patches,
-    tally_patches,
-)
+from texstore.pipeline.patches import NO_SPLIT, AreaSplit, sum_patches, tally_patches
 from texstore.pipeline.runner import Runner
-from texstore.pipeline.training_plan import (
-    are_samples,
-)
+from texstore.pipeline.training_plan import are_samples
 from texstore.store.snapshot import Handle, Snapshot
 
 R = TypeVar("R")
@@ -102,9 +96,7 @@ def fit_model(
         work = functools.partial(_fit_sample, snapshot.handle, settings, base and base.classifier)
         (classifier,) = runner.map(snapshot, work, [labelled], small=True)
         read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
-    # Photos of scenes have no scale of their own. Samples do, and so has what the other sets describe.
-    is_scaled = not have_fixed_size(settings.features) or are_samples(snapshot, labelled.labels)
-    if is_scaled and base is None and not isinstance(settings, PatchSettings):
+    if base is None and not isinstance(settings, PatchSettings) and _has_scale(snapshot, labelled, settings):
         scales = measure_region_scales(snapshot, labelled.layouts, settings.features)
         training["scales"] = [float(scales.min()), float(scales.max())]
     catalog = snapshot.manifest.catalog or (base.catalog if base else None)
@@ -122,6 +114,18 @@ def fit_model(
         labels=labels,
     )
     return Fitted(model, read, updated, unread)
+
+
+def _has_scale(snapshot: Snapshot, labelled: LabelledImages, settings: Settings) -> bool:
+    """Tell whether a model learns textures at their own resolution. A photo shows things at any distance."""
+    manifest, sets = snapshot.manifest, settings.features
+    if (
+        any(manifest.sets[name].get("semantic") for name in sets)
+        or snapshot.scales(labelled.layouts).min() < 1
+    ):
+        return False
+    is_full = manifest.recipe["size"] == "full"
+    return are_samples(snapshot, labelled.labels) or (is_full and not have_fixed_size(sets))
 
 
 def take_fingerprint(snapshot: Snapshot, labelled: LabelledImages) -> str:
@@ -233,7 +237,8 @@ def _tally_batch(
     pixels = examples.area * np.repeat(
         count_map_pixels(snapshot, layouts), snapshot.count_rows(layouts, training=True)
     )
-    return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold)
+    scores = score_regions(snapshot, model, layouts, examples.regions, training=True)
+    return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold, scores)
 
 
 def _map_batches(

@@ -9,7 +9,7 @@ import functools
 import logging
 import operator
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,14 +21,16 @@ from texstore.concepts.model import Model
 from texstore.concepts.patch_classifier import PatchClassifier, PatchSettings, PatchSums
 from texstore.concepts.scoring import Tally, tally_examples
 from texstore.concepts.texture_map import Grid, TextureMap
-from texstore.descriptors.picture import SCENE_SIDE, patch_regions
+from texstore.descriptors.picture import patch_regions
 from texstore.descriptors.sets import feature_set, prepare_rows
 from texstore.descriptors.tiles import Plane, compute_patches, find_margin
-from texstore.errors import NotFoundError, NotReadyError, PathError, TexstoreError
+from texstore.errors import InputError, NotFoundError, NotReadyError, PathError, TexstoreError
 from texstore.models import (
-    STARTERS,
+    OFF_SCALE,
+    are_off_scale,
     check_model,
     cut_layouts,
+    find_off_scale,
     have_features,
     load_model,
     load_stored_model,
@@ -37,7 +39,7 @@ from texstore.models import (
 )
 from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode
-from texstore.photos.planes import FULL, reduction_of
+from texstore.photos.planes import FULL
 from texstore.pipeline.examples import LabelledImages, measure_shares, paint_labels
 from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.runner import Runner
@@ -49,8 +51,6 @@ from texstore.store.snapshot import Handle, Snapshot
 from texstore.texture_maps import TOGETHER, read_vectors
 
 log = logging.getLogger(__name__)
-
-SCALE_TOLERANCE = 1.05  # scales that differ by less than this factor count as the same
 
 
 class Patches(NamedTuple):
@@ -84,38 +84,17 @@ def supply_sets(snapshot: Snapshot, sets: Collection[str], layouts: np.ndarray, 
 
 
 def fetch_model(snapshot: Snapshot, file: Location | None, runner: Runner) -> tuple[Snapshot, Model]:
-    """Like `load_model`, but first compute the sets that a file's patch model needs."""
-    if (
-        file is not None
-        and (model := read_model(file)).grid
-        and model.sets.keys() - snapshot.manifest.sets.keys()
-    ):
+    """Like `load_model`, but compute the sets that a file's patch model needs, and check a file's scale."""
+    if file is None:
+        return snapshot, load_model(snapshot)
+    if (model := read_model(file)).grid and model.sets.keys() - snapshot.manifest.sets.keys():
         with contextlib.suppress(NotReadyError):  # any other objection comes before the work
             check_model(model, snapshot, os.fspath(file))
         snapshot = supply_sets(snapshot, model.sets, snapshot.live_layouts, runner)
-    return snapshot, load_model(snapshot, file)
-
-
-def measure_region_scales(snapshot: Snapshot, layouts: np.ndarray, sets: Iterable[str]) -> np.ndarray:
-    """Give the scale at which a model of regions sees each layout."""
-    extents = read_extents(snapshot, layouts)
-    return np.array(
-        [region_scale(*pair, sets) for pair in zip(snapshot.scales(layouts), extents, strict=True)]
-    )
-
-
-def region_scale(scale: float, extent: tuple[int, int], sets: Iterable[str]) -> float:
-    """Give the scale at which some sets see the regions of an image of that working scale and size."""
-    return scale * SCENE_SIDE / max(extent) if have_fixed_size(sets) else scale / reduction_of(extent)
-
-
-def have_fixed_size(sets: Iterable[str]) -> bool:
-    """Tell whether the sets see every image at one size, as the starters' do."""
-    return set(sets) <= set().union(*STARTERS.values())
-
-
-def are_off_scale(scales: np.ndarray, lowest: float, highest: float) -> np.ndarray:
-    return (scales * SCALE_TOLERANCE < lowest) | (scales > highest * SCALE_TOLERANCE)
+    check_model(model, snapshot, os.fspath(file))
+    if len(off := find_off_scale(snapshot, model, snapshot.live_layouts)) and off.all():
+        raise InputError(file, f"for every image of the store, {OFF_SCALE}")
+    return snapshot, model
 
 
 @dataclass(frozen=True)

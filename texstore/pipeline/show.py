@@ -18,12 +18,12 @@ from texstore.descriptors.picture import Picture
 from texstore.descriptors.sets import feature_set
 from texstore.errors import NotReadyError, UsageError
 from texstore.exports.target import MARK, check_output, write_output
-from texstore.models import describe_regions, gather_regions, have_features, load_model
+from texstore.models import check_scale, describe_regions, gather_regions, have_features, load_model
 from texstore.originals import decode_image, has_reduction, is_elsewhere, read_named_photo
 from texstore.photos.decode import Decoded, decode
 from texstore.photos.planes import FULL
-from texstore.pipeline.classify import OFF_SCALE, check_confidence
-from texstore.pipeline.patches import are_off_scale, map_patches, map_photo, read_patches, region_scale
+from texstore.pipeline.classify import check_confidence
+from texstore.pipeline.patches import map_patches, map_photo, read_patches
 from texstore.regions.maps import measure_regions
 from texstore.regions.segment import find_regions
 from texstore.sources import locate, open_source
@@ -41,15 +41,13 @@ class Shown:
     stored: bool  # whether the regions are the store's
     shares: dict[str, float]  # of the photo, by concept, largest first
     regions: list[dict[str, Any]]  # each one's id (None unless stored), box, area, concept and confidence
-    off_scale: bool = False  # whether a model of regions saw it at another scale than it learned from
     out: str | None = None
 
     def summary(self) -> list[str]:
         named = ", ".join(
             f"{concept} {share:.0%}" for concept, share in self.shares.items() if share >= 0.005
         )
-        warning = [f"WARNING: {OFF_SCALE}"] if self.off_scale else []
-        return [named, *warning, *([f"Wrote {self.out}."] if self.out else [])]
+        return [named, *([f"Wrote {self.out}."] if self.out else [])]
 
     def _repr_png_(self) -> bytes | None:
         return self.picture._repr_png_()
@@ -84,6 +82,7 @@ def show_photo(
     threshold = next(value for value in (min_confidence, kept, chosen.threshold) if value is not None)
     subject = _open_photo(snapshot, photo, chosen)
     decoded, layouts = subject.decoded, subject.layouts
+    check_scale(chosen, decoded, photo, subject.recipe)
     picture = Picture(decoded.pixels)
     if snapshot is not None and len(layouts):
         numbers, ids = snapshot.region_map(layouts[0]), snapshot.row_ids(layouts).tolist()
@@ -121,7 +120,6 @@ def show_photo(
             if share or not found
         },
         regions,
-        _is_off_scale(chosen, decoded, subject.recipe["size"] == FULL),
     )
     if out is not None:
         save_picture(shown.picture, out)
@@ -179,12 +177,6 @@ def _map_textures(snapshot: Snapshot | None, photo: _Photo, model: Model) -> Tex
         if not isinstance(patches, str):
             return map_patches(classifier, patches)
     return map_photo(model, photo.data or read_named_photo(snapshot, photo.name), photo.name, photo.recipe)
-
-
-def _is_off_scale(model: Model, decoded: Decoded, is_full: bool) -> bool:
-    extent = (decoded.height, decoded.width) if is_full else decoded.shape
-    scale = region_scale(max(extent) / max(decoded.width, decoded.height), extent, model.sets)
-    return "scales" in model.training and bool(are_off_scale(np.array(scale), *model.training["scales"]))
 
 
 def _check_picture_file(file: Location) -> Path:
