@@ -14,7 +14,7 @@ from texstore.concepts.texture_map import TextureMap
 from texstore.descriptors.picture import Picture
 from texstore.descriptors.sets import feature_set
 from texstore.errors import TexstoreError
-from texstore.models import describe_regions, load_stored_model
+from texstore.models import check_scale, describe_regions, load_stored_model
 from texstore.photos.decode import decode
 from texstore.regions.maps import measure_regions
 from texstore.regions.segment import find_regions
@@ -93,6 +93,7 @@ async def divide_photo(request: Request, service: Served) -> Division:
 
                 areas = _trace_map(map_photo(model, data, "the upload", recipe), *size)
             else:
+                check_scale(model, photo, "the upload", recipe)
                 best, confidence, _ = model.name_regions(
                     describe_regions(picture, regions, map(feature_set, model.sets))
                 )
