@@ -9,8 +9,10 @@ import zarr
 
 import texstore
 from tests.archives import make_archive, make_beach, save
+from texstore.backends.folder import FolderStorage
 from texstore.errors import NotFoundError
 from texstore.pipeline import prune as pruning
+from texstore.store.manifest import new_name
 
 
 def decoded_bytes(store, scratch):
@@ -111,5 +113,28 @@ def test_a_deleted_photo_is_erased_though_an_ingest_misses_it_meanwhile(
     (tmp_path / "photos/second-name.jpg").unlink()
     monkeypatch.setattr(pruning, "commit", ingest_first)
     texstore.prune(store, forget="photos/second-name.jpg")
+    everything = decoded_bytes(store, tmp_path / "scratch")
+    assert [secret for secret in secrets if secret in everything] == []
+
+
+def test_a_killed_writers_half_part_is_erased(secrets, store, tmp_path):
+    files = texstore.open(store).snapshot.parts("files")[-1]
+    half = shutil.copytree(store / files.key / "path", store / "parts" / new_name() / "path")
+    texstore.prune(store, forget="photos/second-name.jpg")
+    assert not half.exists()
+
+
+def test_a_merge_that_loses_to_an_erasure_leaves_nothing(secrets, store, tmp_path, ingest, monkeypatch):
+    ingest(make_archive(tmp_path / "photos", [3]))
+    write = FolderStorage.write
+
+    def erase_first(self, objects):
+        if any(key.endswith("/path/c.0") for key in objects):
+            monkeypatch.undo()
+            texstore.prune(store, forget="photos/second-name.jpg")
+        write(self, objects)
+
+    monkeypatch.setattr(FolderStorage, "write", erase_first)
+    texstore.compact(store)
     everything = decoded_bytes(store, tmp_path / "scratch")
     assert [secret for secret in secrets if secret in everything] == []
