@@ -11,11 +11,12 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+import zarr  # noqa: F401 (a local worker then loads it while it waits for its scheduler)
 from PIL import Image
 
 from texstore.backends import open_storage
@@ -27,7 +28,13 @@ from texstore.errors import ChangingError, InputError, PassingError, UsageError
 from texstore.photos.decode import decode
 from texstore.photos.names import TIFF_SUFFIXES, split_suffix
 from texstore.photos.planes import FULL, LARGE_PIXELS, Decoded, Plane, Selection, WholePlane, reduce_plane
-from texstore.pipeline.ingest.guard import explain_failure, finish_reading, read_ahead, run_in_time
+from texstore.pipeline.ingest.guard import (
+    explain_failure,
+    finish_reading,
+    read_ahead,
+    run_in_time,
+    start_step,
+)
 from texstore.pipeline.ingest.jobs import (
     BackfillResult,
     BatchResult,
@@ -166,13 +173,15 @@ def extract_batch(
         for table, columns in rows.items():
             tables[table].append(columns)
     storage = open_storage(url)
-    parts, versions = {}, {features_table(one.name): one.version for one in sets}
-    while tables:
+    writing, versions = {}, {features_table(one.name): one.version for one in sets}
+    while tables:  # all at once, so that one is compressed while others wait for the disk or the bucket
         table, pieces = tables.popitem()
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         if all(map(len, columns.values())):
-            parts[table] = write_part(storage, table, columns, version=versions.get(table))
-    return BatchResult(outcomes, parts)
+            write = functools.partial(write_part, storage, table, columns, version=versions.get(table))
+            writing[table] = start_step(write)
+    wait(writing.values())
+    return BatchResult(outcomes, {table: part.result() for table, part in writing.items()})
 
 
 def _extract(
