@@ -42,8 +42,10 @@ def find_store(data: Path, scratch: Path, starter: str, images: int) -> Path:
 
 @contextlib.contextmanager
 def copying(store: Path) -> Iterator[Path]:
-    """A store's objects never change, so links to them make a copy."""
-    copy = shutil.copytree(store, store.with_name("copy"), copy_function=os.link)
+    """A store's objects never change, so links to them make a copy. It need not exist yet."""
+    copy = store.with_name("copy")
+    if store.exists():
+        shutil.copytree(store, copy, copy_function=os.link)
     try:
         yield copy
     finally:
