@@ -9,7 +9,7 @@ import texstore
 from tests.archives import contents, make_archive, make_beach, save
 from texstore.errors import StoreError, UsageError
 from texstore.pipeline.ingest.backfill import Backfill
-from texstore.pipeline.ingest.recipe import register_sets
+from texstore.pipeline.ingest.recipe import register_sets, resolve_sets
 from texstore.pipeline.ingest.run import Ingestion
 from texstore.store.commit import commit
 from texstore.store.snapshot import Snapshot
@@ -115,3 +115,35 @@ def test_a_version_that_is_raised_during_a_run_stops_it(archive, store, ingest, 
     assert not Snapshot.open(store).parts("features/brightness")
     ingest(archive["photos"], sets=[ones])
     assert (texstore.open(store).regions.brightness == 1).all()
+
+
+@pytest.mark.parametrize(("steps", "name"), [(Ingestion, "extract"), (Backfill, "fill")])
+def test_a_set_that_is_dropped_during_a_run_stays_dropped(archive, store, ingest, steps, name):
+    ingest(archive["photos"])
+    make_archive(archive["photos"], [8])
+    real = getattr(steps, name)
+
+    def drop_first(run, *given):
+        Backfill(store, run.runner).drop_sets(["region-energy"])
+        return real(run, *given)
+
+    commit(Snapshot.open(store), "add", lambda change: register_sets(change, resolve_sets("region-energy")))
+    with mock.patch.object(steps, name, drop_first):
+        report = ingest(archive["photos"])
+    assert (report.added, report.problems, report.lacking) == (1, [], {})
+    assert "region-energy" not in texstore.open(store).status().sets and texstore.verify(store).ok
+
+
+def test_tags_and_search_by_concept_outlast_their_models_set(archive, store, ingest):
+    ingest(**archive, sets=["region-energy"])
+    texstore.train(store, method="lda", features=["region-energy"])
+    texstore.classify(store)
+    tags = texstore.open(store).regions.concept.values
+    texstore.train(store, reset=True)
+    texstore.backfill(store, drop=["region-energy"])
+    opened = texstore.open(store)
+    assert (opened.regions.concept == tags).all()
+    hits = opened.search(region=0, by="concept", k=3)
+    texstore.classify(store)
+    later = opened.refresh().search(region=0, by="concept", k=3)
+    assert len(hits) == 3 and [hit.distance for hit in hits] == [hit.distance for hit in later]
