@@ -47,6 +47,9 @@ class Gauge(ctypes.Structure):
         ("fatal", ctypes.c_int),  # the number of the call that sets off the kill, or 0
         ("delay", ctypes.c_double),  # seconds from that call's start to the kill
         ("struck", ctypes.c_char * 100),  # that call
+        ("cue", ctypes.c_int),  # it starts when its rival has made so many calls
+        ("pause", ctypes.c_int),  # from this call on, it stands still once, until its rival has committed
+        ("pause_in", ctypes.c_char * 10),  # the method to do that in, or nothing for any
         ("killed", ctypes.c_double),
         ("started", ctypes.c_double),
         ("ended", ctypes.c_double),
@@ -56,7 +59,20 @@ class Gauge(ctypes.Structure):
     )
 
 
-def _watch_storage(gauge: Gauge, counts: Callable[[str, str], bool]) -> None:
+def make_gauge(**fields: Any) -> Gauge:
+    gauge = forking.RawValue(Gauge)
+    for name, value in fields.items():
+        setattr(gauge, name, value)
+    return gauge
+
+
+def _wait(is_ready: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not is_ready() and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _watch_storage(gauge: Gauge, rival: Gauge, counts: Callable[[str, str], bool]) -> None:
     """Count the calls that `counts` chooses by method and key, and die soon after the fatal one starts."""
 
     def die() -> None:
@@ -73,6 +89,9 @@ def _watch_storage(gauge: Gauge, counts: Callable[[str, str], bool]) -> None:
                 if gauge.calls == gauge.fatal and not gauge.struck:
                     gauge.struck = f"{name} {key.partition('/')[0]}".encode()
                     threading.Timer(gauge.delay, die).start()
+                if 0 < gauge.pause <= gauge.calls and gauge.pause_in in (b"", name.encode()):
+                    gauge.pause, version = 0, rival.version
+                    _wait(lambda: rival.version != version or rival.ended)
             result = method(storage, what, *more)
             if name == "create" and result and key.startswith("manifests/"):
                 gauge.version = int(key.removeprefix("manifests/").removesuffix(".json"))
@@ -85,7 +104,7 @@ def _watch_storage(gauge: Gauge, counts: Callable[[str, str], bool]) -> None:
             setattr(kind, name, watch(getattr(kind, name)))
 
 
-def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, after: tuple[Gauge, int]) -> None:
+def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, rival: Gauge) -> None:
     os.environ.update(env)  # the cluster's key
     dask.config.refresh()
     logging.disable(logging.WARNING)
@@ -93,10 +112,8 @@ def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, after: 
         shrink_limits(pytest.MonkeyPatch())
     runner.SECONDS = runner.REST = 0  # every batch is a commit, so that many kills land in one
     # A kill between two changes leaves what a kill just after the first does. Drafts change nothing.
-    _watch_storage(gauge, lambda name, key: name in CHANGES and not key.startswith("drafts/"))
-    rival, calls = after
-    while rival.calls < calls and not rival.ended:
-        time.sleep(0.002)
+    _watch_storage(gauge, rival, lambda name, key: name in CHANGES and not key.startswith("drafts/"))
+    _wait(lambda: rival.calls >= gauge.cue or rival.ended)
     gauge.started = time.monotonic()
     try:
         for number, action in enumerate(STEPS[step]):
@@ -110,20 +127,11 @@ def _drive(step: str, target: Target, env: dict[str, str], gauge: Gauge, after: 
 
 
 class Driver:
-    """A process that runs a step. With `after`, it starts when that driver has made so many calls."""
+    """A process that runs a step as its gauge says. In a race, `rival` is the other driver's gauge."""
 
-    def __init__(
-        self,
-        step: str,
-        target: Target,
-        *,
-        fatal: int = 0,
-        delay: float = 0,
-        after: "tuple[Driver, int] | None" = None,
-    ) -> None:
-        self.step, self.gauge = step, forking.RawValue(Gauge, 0, fatal, delay)
-        cue = (after[0].gauge, after[1]) if after else (self.gauge, 0)
-        arguments = (step, target, dict(os.environ), self.gauge, cue)
+    def __init__(self, step: str, target: Target, gauge: Gauge, rival: Gauge | None = None) -> None:
+        self.step, self.gauge = step, gauge
+        arguments = (step, target, dict(os.environ), gauge, rival or gauge)
         self.process = forking.Process(target=_drive, args=arguments, daemon=True)
         self.process.start()
 
@@ -139,7 +147,7 @@ class Driver:
 
 
 def _work(settings: str, gauge: Gauge) -> None:
-    _watch_storage(gauge, lambda name, key: key.startswith(("parts/", "objects/")))
+    _watch_storage(gauge, gauge, lambda name, key: key.startswith(("parts/", "objects/")))
     sys.argv, sys.stdin = [""], io.StringIO(settings)
     local_worker.main()
 
@@ -148,7 +156,7 @@ def _work(settings: str, gauge: Gauge) -> None:
 def reviving_cluster() -> Iterator[tuple[str, Gauge]]:
     """Give the address and the gauge of two workers that come back when killed, as under a supervisor."""
     forking.set_forkserver_preload(["benchmarks.faults.preload"])
-    cluster, gauge, done = LocalCluster(0), forking.RawValue(Gauge), threading.Event()
+    cluster, gauge, done = LocalCluster(0), make_gauge(), threading.Event()
 
     def supervise() -> None:
         while not done.is_set():

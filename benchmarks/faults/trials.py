@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import texstore
-from benchmarks.faults.processes import Driver, Gauge
+from benchmarks.faults.processes import Driver, Gauge, make_gauge
 from benchmarks.faults.steps import (
     ACTIONS,
     STEPS,
@@ -90,7 +90,7 @@ class Trials:
         if (step, role) not in self.calls:
             target = self._copy(self.folder / _choose_start(step))
             self.workers.calls = self.workers.fatal = 0
-            driver = Driver(step, target)
+            driver = Driver(step, target, make_gauge())
             driver.join()
             self.calls |= {(step, "driver"): driver.gauge.calls, (step, "worker"): self.workers.calls}
         return self.calls[step, role]
@@ -109,10 +109,10 @@ class Trials:
         if victim == "worker":
             gauge = self.workers
             gauge.calls, gauge.fatal, gauge.delay, gauge.struck, gauge.killed = 0, fatal, delay, b"", 0
-            driver = Driver(step, self.target)
+            driver = Driver(step, self.target, make_gauge())
         else:
-            driver = Driver(step, self.target, fatal=fatal, delay=delay)
-            gauge = driver.gauge
+            gauge = make_gauge(fatal=fatal, delay=delay)
+            driver = Driver(step, self.target, gauge)
         try:
             driver.join()
         finally:
@@ -126,12 +126,21 @@ class Trials:
         return f"call {fatal}: {gauge.struck.decode()}"
 
     def race(self, first: str, second: str, *then: str) -> str:
-        """Start either step in the course of the other, with a reader beside them. Say which came second."""
+        """Start either step in the course of the other, with a reader beside them. Say how they met.
+
+        Left to chance, two commits hardly ever try for one version. So in most races the leader is held
+        until the follower has committed: mostly just before it creates a manifest, and else at any change.
+        """
         leader, follower = self.random.sample([first, second], 2)
-        cue = self.random.randint(0, self._count_calls(leader, "driver") // 2)
+        calls = self._count_calls(leader, "driver")
+        pause = self.random.randint(1, calls) if self.random.random() < 0.8 else 0
+        cue, pause_in = (
+            self.random.randint(0, pause or calls // 2),
+            self.random.choice(["create", "create", ""]),
+        )
         self._begin(first, second)
-        drivers = [Driver(leader, self.target)]
-        drivers.append(Driver(follower, self.target, after=(drivers[0], cue)))
+        gauges = make_gauge(pause=pause, pause_in=pause_in.encode()), make_gauge(cue=cue)
+        drivers = [Driver(leader, self.target, *gauges), Driver(follower, self.target, *gauges[::-1])]
         try:
             while not drivers[1].gauge.calls and drivers[1].process.is_alive():
                 time.sleep(0.01)
@@ -147,7 +156,10 @@ class Trials:
         assert refused <= LEAVING.get(second, set()), f"{refused} was refused"
         self._check_between(seen, self.expect(self.start, *done, *then))
         self._check_ended(done, then)
-        return f"{follower} from call {cue}"
+        held = (
+            f", held at a {pause_in or 'change'} from call {pause}" if pause and not gauges[0].pause else ""
+        )
+        return f"{follower} starts at call {cue} of {leader}{held}"
 
     def _run(self, *actions: str) -> None:
         for action in actions:
