@@ -1,11 +1,15 @@
 """A whole ingest of camera JPEGs: against decoding alone, a plain script, the flow, and one worker."""
 
+import os
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import texstore
 from benchmarks.inputs import (
+    Run,
     camera_photos,
     folder_bytes,
     prefect_settings,
@@ -24,23 +28,47 @@ def time_in_turn(trials: dict[str, Callable[[], float]], rounds: int) -> dict[st
     return {name: statistics.median(one[name] for one in times) for name in trials}
 
 
+def ingest_folder(photos: Path, scratch: Path, workers: int, *more: str, **options: Any) -> tuple[Run, Path]:
+    """Ingest into a new store, and check that each photo became an image."""
+    store = Path(tempfile.mkdtemp(dir=scratch)) / "store"
+    run = run_texstore("ingest", photos, "--store", store, "--workers", workers, "--json", *more, **options)
+    count = sum(path.is_file() for path in photos.rglob("*"))
+    assert texstore.open(store).status().images == run.output["added"] == count
+    return run, store
+
+
+def decode_folder(photos: Path, processes: int) -> float:
+    return run_python("-m", "benchmarks.plain", "decode", processes, photos).seconds
+
+
+def compare_with_decoding(count: int, ingest: float, decode: float) -> Row:
+    measured = f"{ingest / decode:.2f}× ({ingest:.1f} s against {decode:.1f} s)"
+    return Row(
+        f"Ingest of {count} camera JPEGs against decoding them", measured, "1.9×", ingest / decode <= 1.9
+    )
+
+
+def measure_target(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    count, rounds = (42, 1) if quick else (700, 3)
+    photos = write_variants(camera_photos(data), scratch / f"photos-{count}", count)
+    os.sync()  # or an ingest's flushes would wait for these files
+    ingest_folder(data / "camera", scratch, 2)  # so that the kernels are compiled
+    trials = {
+        "ingest": lambda: ingest_folder(photos, scratch, 2)[0].seconds,
+        "decode": lambda: decode_folder(photos, 2),
+    }
+    yield compare_with_decoding(count, **time_in_turn(trials, rounds))
+
+
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     count, rounds = (42, 1) if quick else (700, 5)
     sources = camera_photos(data)
     archives = {size: write_variants(sources, scratch / f"photos-{size}", size) for size in (count, 14, 10)}
     archives[0] = data / "camera"
-    stores = (scratch / f"store-{number}" for number in range(1000))
 
     def ingest(size: int, workers: int, *more: str, **options: object) -> tuple[float, Path, float]:
-        store = next(stores)
-        run = run_texstore(
-            "ingest", archives[size], "--store", store, "--workers", workers, "--json", *more, **options
-        )
-        assert texstore.open(store).status().images == run.output["added"] == (size or len(sources))
+        run, store = ingest_folder(archives[size], scratch, workers, *more, **options)
         return run.seconds, store, run.worker_mb
-
-    def decode(processes: int) -> float:
-        return run_python("-m", "benchmarks.plain", "decode", processes, archives[count]).seconds
 
     fetch_weights()
     _, store, peak = ingest(count, 2, watch=True)  # which also compiles the kernels and warms the page cache
@@ -66,10 +94,10 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     # Without the server. Even idle it takes some CPU, which two workers would miss and one would not.
     took = time_in_turn(
         {
-            "decode": lambda: decode(2),
+            "decode": lambda: decode_folder(archives[count], 2),
             "two": lambda: ingest(count, 2)[0],
             "dinov2": lambda: ingest(count, 2, "--set", "dinov2")[0],
-            "decode on one": lambda: decode(1),
+            "decode on one": lambda: decode_folder(archives[count], 1),
             "one": lambda: ingest(count, 1)[0],
             "ten": lambda: ingest(10, 2)[0],
             "ten on one": lambda: ingest(10, 1)[0],
@@ -77,12 +105,12 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         rounds,
     )
 
-    ratio = took["two"] / took["decode"]
-    measured = f"{ratio:.2f}× ({took['two']:.1f} s against {took['decode']:.1f} s)"
-    yield Row(f"Ingest of {count} camera JPEGs against decoding them", measured, "2.5×", ratio <= 2.5)
+    yield compare_with_decoding(count, took["two"], took["decode"])
     ratio = took["dinov2"] / took["two"]
     yield Row("The same ingest with dinov2, against without", f"{ratio:.2f}×", "1.8×", ratio <= 1.8)
-    plain = run_python("-m", "benchmarks.plain", "describe", 2, archives[14], scratch / "plain").seconds
+    plain = run_python(
+        "-m", "benchmarks.plain", "describe", 2, archives[14], tempfile.mkdtemp(dir=scratch)
+    ).seconds
     plain -= run_python("-c", "import zarr, skimage.segmentation, tests.descriptors.oracle").seconds
     yield Row(
         "The same against a plain script (timed on 14 photos)",
@@ -98,4 +126,4 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(measure)
+    main(measure, targets=measure_target)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -28,13 +29,17 @@ plain_wsd = partial(oracle.wsd, dtype=np.float32)
 plain_wlc = partial(oracle.wlc, dtype=np.float32)
 
 
-def load_photos(folder: Path) -> list[np.ndarray]:
+def load_photos(data: Path, quick: bool) -> list[np.ndarray]:
     photos = []
-    for path in sorted(folder.glob("*.[jJ][pP]*")):
+    for path in sorted((data / "camera").glob("*.[jJ][pP]*")):
         with Image.open(path) as photo:
             photo.draft("RGB", (800, 600))
             photos.append(np.asarray(photo.convert("RGB").resize((800, 600), Image.Resampling.BILINEAR)))
-    return photos
+    return [photos[0][:128, :256]] if quick else photos
+
+
+def load_greys(data: Path, quick: bool) -> list[np.ndarray]:
+    return [planes(Picture(pixels), "grey")[0] for pixels in load_photos(data, quick)]
 
 
 def draw_regions(pixels: np.ndarray) -> RegionMap:
@@ -42,14 +47,20 @@ def draw_regions(pixels: np.ndarray) -> RegionMap:
     return RegionMap(resize_map(small, pixels.shape[:2]).astype(np.uint16), int(small.max()))
 
 
-def milliseconds(work: Callable, inputs: list, repeats: int) -> float:
-    """The mean, over the inputs, of the best CPU time."""
-    return 1000 * np.mean([best_time(partial(work, each), repeats, time.process_time) for each in inputs])
+def milliseconds(works: list[Callable], inputs: list, turns: int, tries: int = 1) -> np.ndarray:
+    """For each work, the mean over the inputs of its best CPU time. They take turns of some tries each."""
+    times = [
+        [[best_time(partial(work, each), tries, time.thread_time) for work in works] for _ in range(turns)]
+        for each in inputs
+    ]
+    return 1000 * np.min(times, axis=1).mean(axis=0)
 
 
-def compare(what: str, ours: Work, theirs: Work, inputs: list, target: int = 0, repeats: int = 1) -> Row:
+def compare(
+    what: str, ours: Work, theirs: Work, inputs: list, turns: int = 3, tries: int = 1, *, target: int = 0
+) -> Row:
     ours(inputs[0]), theirs(inputs[0][:128, :128])  # compile and import
-    fast, slow = milliseconds(ours, inputs, 5 * repeats), milliseconds(theirs, inputs, repeats)
+    fast, slow = milliseconds([ours, theirs], inputs, turns, tries)
     measured = f"{slow / fast:.0f}× ({fast:.3g} ms against {slow:.{0 if slow > 99 else 1}f} ms)"
     return Row(what, measured, f"{target}×", slow / fast >= target) if target else Row(what, measured)
 
@@ -81,10 +92,27 @@ def nyxus_wlc(plane: np.ndarray) -> object:
     return peer.featurize(bands, np.stack([numbers] * len(bands)).astype(np.uint32))
 
 
-def measure_patches(greys: list[np.ndarray]) -> Iterator[Row]:
-    yield compare("WSD, 32-pixel patches, against batched float32 PyWavelets", wsd, plain_wsd, greys, 30, 5)
-    yield compare("WLC₁, 32-pixel patches, against NumPy and `graycomatrix`", wlc, plain_wlc, greys, 60, 2)
-    one = greys[:1]
+def measure_targets(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    greys = load_greys(data, quick)
+    fractions = [grey * np.float32(0.99) for grey in greys]
+    with threadpool_limits(1):
+        yield compare(
+            "WSD, 32-pixel patches, against batched float32 PyWavelets",
+            wsd,
+            plain_wsd,
+            greys,
+            10,
+            5,
+            target=45,
+        )
+        yield compare(
+            "WLC₁, 32-pixel patches, against NumPy and `graycomatrix`", wlc, plain_wlc, greys, 3, 2, target=85
+        )
+        yield compare("WSD, float32 planes with fractions", wsd, plain_wsd, fractions, 10, 5, target=25)
+        yield compare("WLC₁, float32 planes with fractions", wlc, plain_wlc, fractions, 3, 2, target=60)
+
+
+def measure_patches(one: list[np.ndarray]) -> Iterator[Row]:
     for name, peer in ("mahotas", mahotas_wlc), ("Nyxus", nyxus_wlc):
         if find_spec(name.lower()):
             yield compare(f"WLC₁ against NumPy and {name}", wlc, peer, one)
@@ -93,12 +121,10 @@ def measure_patches(greys: list[np.ndarray]) -> Iterator[Row]:
     for quantiser in "magnitude", "square", "uniform":
         ours, theirs = (partial(work, quantiser=quantiser) for work in (wlc, plain_wlc))
         yield compare(f"WLC, `{quantiser}` quantiser", ours, theirs, one)
-    for name, ours, theirs, repeats in ("WSD", wsd, plain_wsd, 5), ("WLC₁", wlc, plain_wlc, 1):
+    for name, ours, theirs, tries in ("WSD", wsd, plain_wsd, 5), ("WLC₁", wlc, plain_wlc, 1):
         for patch in 8, 16, 64, 128:
             pair = partial(ours, patch=patch), partial(theirs, patch=patch)
-            yield compare(f"{name}, {patch}-pixel patches", *pair, one, repeats=repeats)
-        fractions = [one[0] * np.float32(0.99)]
-        yield compare(f"{name}, a float32 plane with fractions", ours, theirs, fractions, repeats=repeats)
+            yield compare(f"{name}, {patch}-pixel patches", *pair, one, 3, tries)
 
 
 def measure_regions(photos: list[np.ndarray]) -> Iterator[Row]:
@@ -116,7 +142,7 @@ def measure_regions(photos: list[np.ndarray]) -> Iterator[Row]:
         "Wavelet energy over regions": lambda case: energy_regions(*case[1:]),
         "Colour planes and the sets `wsd`, `wlc` and `texture`": ingest_sets,
     }.items():
-        yield Row(f"{what}, {where}", f"{milliseconds(work, cases, 5):.3g} ms")
+        yield Row(f"{what}, {where}", f"{milliseconds([work], cases, 5)[0]:.3g} ms")
 
 
 def measure_start(scratch: Path) -> Iterator[Row]:
@@ -124,20 +150,18 @@ def measure_start(scratch: Path) -> Iterator[Row]:
         "import time, texstore.descriptors.extract, texstore.descriptors.sets as sets\n"
         "start = time.process_time(); sets.warm_up(); print(time.process_time() - start)"
     )
-    env = os.environ | {"NUMBA_CACHE_DIR": str(scratch), "OPENBLAS_NUM_THREADS": "1"}
+    env = os.environ | {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=scratch), "OPENBLAS_NUM_THREADS": "1"}
     for what in "Compiling the default sets, once per machine", "Loading them, once per process":
         yield Row(what, f"{float(subprocess.check_output([sys.executable, '-c', code], env=env)):.2f} s")
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    photos = load_photos(data / "camera")
-    if quick:
-        photos = [photos[0][:128, :256]]
+    yield from measure_targets(data, scratch, quick)
     with threadpool_limits(1):
-        yield from measure_patches([planes(Picture(pixels), "grey")[0] for pixels in photos])
-        yield from measure_regions(photos)
+        yield from measure_patches(load_greys(data, quick)[:1])
+        yield from measure_regions(load_photos(data, quick))
     yield from measure_start(scratch)
 
 
 if __name__ == "__main__":
-    main(measure)
+    main(measure, targets=measure_targets)

@@ -1,5 +1,6 @@
 """One large 16-bit tiled TIFF at `--size full`: speed and memory at 100 megapixels and at a gigapixel."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,7 @@ def write_mosaic(data: Path, file: Path, side: int, compression: str | None) -> 
 def ingest_mosaic(data: Path, scratch: Path, side: int, compression: str | None = None) -> Run:
     (folder := scratch / "mosaic").mkdir()
     write_mosaic(data, folder / "mosaic.tif", side, compression)
+    os.sync()  # or the ingest's flushes would wait for this file
     options = ["--size", "full", "--workers", 2, "--store", folder / "store", "--json"]
     run = run_texstore("ingest", folder / "mosaic.tif", *options, watch=True)
     assert (run.output["added"], run.output["lacking"]) == (1, {}), run.output
@@ -39,24 +41,30 @@ def ingest_mosaic(data: Path, scratch: Path, side: int, compression: str | None 
     return run
 
 
+def describe_speed(run: Run, side: int, compression: str | None) -> Iterator[Row]:
+    what = f"{side**2 / 1e6:,.0f} MP, 16 bits, tiled, {'Deflate' if compression else 'uncompressed'}"
+    speed, peak = side**2 / 1e6 / run.seconds, max(run[2:])
+    yield Row(f"`ingest --size full`, {what}, 2 workers", f"{speed:.1f} MP/s", "25 MP/s", speed >= 25)
+    yield Row("The same: the largest process", f"{peak:.0f} MB", "700 MB", peak < 700)
+
+
+def measure_deflate(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    side = 10_000 if quick else 31_623
+    ingest_mosaic(data, scratch, 4_200)  # so that the kernels are compiled
+    yield from describe_speed(ingest_mosaic(data, scratch, side, "zlib"), side, "zlib")
+
+
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     small, large = (5_000, 10_000) if quick else (10_000, 31_623)
-    ingest_mosaic(data, scratch, 4_200)  # so that the kernels are compiled
-    base = ingest_mosaic(data, scratch, small)
-    for compression in (None, "zlib"):
-        run = ingest_mosaic(data, scratch, large, compression)
-        what = f"{large**2 / 1e6:,.0f} MP, 16 bits, tiled, {'Deflate' if compression else 'uncompressed'}"
-        speed, peak = large**2 / 1e6 / run.seconds, max(run[2:])
-        yield Row(f"`ingest --size full`, {what}, 2 workers", f"{speed:.1f} MP/s", "25 MP/s", speed >= 25)
-        yield Row("The same: the largest process", f"{peak:.0f} MB", "700 MB", peak < 700)
-        if compression is None:
-            against = f"The same against {small**2 / 1e6:.0f} MP"
-            times, pixels, least = run.seconds / base.seconds, (large / small) ** 2, max(base[2:])
-            yield Row(f"{against}: time", f"{times:.1f}× for {pixels:.0f}×", "linear", times <= 1.1 * pixels)
-            yield Row(
-                f"{against}: memory", f"{peak:.0f} MB against {least:.0f}", "flat", peak <= 1.25 * least
-            )
+    yield from measure_deflate(data, scratch, quick)
+    base, run = (ingest_mosaic(data, scratch, side) for side in (small, large))
+    yield from describe_speed(run, large, None)
+    against = f"The same against {small**2 / 1e6:.0f} MP"
+    times, pixels = run.seconds / base.seconds, (large / small) ** 2
+    yield Row(f"{against}: time", f"{times:.1f}× for {pixels:.0f}×", "linear", times <= 1.1 * pixels)
+    peak, least = max(run[2:]), max(base[2:])
+    yield Row(f"{against}: memory", f"{peak:.0f} MB against {least:.0f}", "flat", peak <= 1.25 * least)
 
 
 if __name__ == "__main__":
-    main(measure)
+    main(measure, targets=measure_deflate)

@@ -38,14 +38,16 @@ def best_time(
     return min(times)
 
 
-def main(*measures: Measure) -> None:
+def main(*measures: Measure, targets: Measure | None = None) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
     parser.add_argument("--quick", action="store_true", help="small inputs, to check that it runs")
     parser.add_argument("--scratch", type=Path, help="keep the stores here, for topics that can reuse them")
+    if targets:
+        parser.add_argument("--targets", action="store_true", help="only the headline rows")
     options = parser.parse_args()
     print("| What | Measured | Target | Met |\n|---|---|---|---|")
-    for measure in measures:
+    for measure in [targets] if targets and options.targets else measures:
         with tempfile.TemporaryDirectory(prefix="texstore-") as scratch:
             (folder := Path(options.scratch or scratch).resolve()).mkdir(parents=True, exist_ok=True)
             for row in measure(options.data.resolve(), folder, options.quick):
