@@ -57,6 +57,8 @@ def test_a_plane_smaller_than_a_patch_has_an_empty_grid(shape, wavelet):
         (np.zeros((32, 32, 3)), r"\(32, 32, 3\)"),
         (np.zeros((32, 32), complex), "complex"),
         ([[1, np.nan]], "NaN"),
+        ([[1.5, -np.nan]], "NaN"),
+        ([[1.5, -300.5]], "-300.5"),
         ([[-np.inf, np.inf]], "infinite"),
         ([[1, 2], [3]], "2-D"),
         (np.full((32, 32), 65535, np.uint16), "65535"),

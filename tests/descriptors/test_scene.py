@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import data
 
 from texstore.descriptors.picture import Picture, RegionMap, resize_map
-from texstore.descriptors.scene import describe_scene
+from texstore.descriptors.scene import _angle_bin, describe_scene
 from texstore.descriptors.scene_layout import BLOCKS, COLUMNS, NEIGHBOURS, ROOT_AREA, WIDTH
 from texstore.regions.segment import segment
 
@@ -98,3 +98,10 @@ def test_the_photos_size_changes_nearly_nothing(coffee):
     pixels, numbers, values = coffee
     larger = np.asarray(Image.fromarray(pixels).resize((800, 600), Image.Resampling.LANCZOS))
     assert_alike(values, describe(larger, resize_map(numbers, (600, 800))), 0.15)
+
+
+@pytest.mark.parametrize("turns", [1, 2])
+def test_directions_are_binned_as_by_their_angles(turns):
+    y, x = np.mgrid[-200:201, -200:201].astype(np.float32) / 4
+    expected = (np.arctan2(y, x) * np.float32(turns * 6 / np.pi) + np.float32(12.5)).astype(int) % 12
+    assert np.array_equal(_angle_bin(y, x, turns), expected)

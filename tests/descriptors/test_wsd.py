@@ -24,6 +24,12 @@ def test_every_level_of_a_large_patch():
     assert_allclose(wsd(plane, 128, 7), oracle.wsd(plane, 128, 7), **CLOSE)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_faint_noise_on_a_steep_ramp_keeps_its_deviation(dtype):
+    plane = (np.arange(64)[:, None] * 3.9 + np.random.default_rng(0).uniform(0, 0.02, (64, 64))).astype(dtype)
+    assert_allclose(wsd(plane, 64), oracle.wsd(plane, 64), **CLOSE)
+
+
 def test_a_flat_patch_has_no_deviation_at_all():
     assert wsd(PLANES["white"]).tolist() == [[[0] * 10 + [255 * 8]]]
 

@@ -19,7 +19,7 @@ Indices are unsigned in the inner loops, as Numba's check for negative ones stop
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, float64, int32, uint8, uint16, uint32, uint64
+from numba import float32, float64, int32, uint16, uint32, uint64
 
 from texstore.descriptors.compiled import kernel, step
 from texstore.descriptors.lanes import (
@@ -32,7 +32,6 @@ from texstore.descriptors.lanes import (
     prefetch,
     store,
     total,
-    view,
     zeros,
 )
 from texstore.descriptors.runs import PixelRuns
@@ -296,7 +295,7 @@ def _count_pairs(
         size = counted = uint64(0)
         while at < uint64(listed) and size <= uint64(BATCH - LANES):
             a, b = load(pixels, stretches[at, 0], LANES), load(pixels, stretches[at, 1], LANES)
-            i, j = convert(view(max(a, b), uint8), uint16), convert(view(min(a, b), uint8), uint16)
+            i, j = convert(max(a, b), uint16), convert(min(a, b), uint16)
             store(cells, size, (i * (i + 1) >> 1) + j)
             size, at = size + stretches[at, 2], at + uint64(1)
             if counted + uint64(LAG) <= size:

@@ -1,8 +1,8 @@
 """Short vectors for kernels, where the compiler does not vectorise a loop well by itself.
 
-They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * &`, `<<`,
-`>>`, `>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
-A comparison gives −1 in the lanes where it holds, and 0 elsewhere. A `count` of lanes must be a constant.
+They are LLVM's portable vectors, which it maps to whatever registers the CPU has. They take `+ - * &`,
+`>>`, `min` and `max`, with lanes of the same type or with a number, and never widen by themselves.
+A `count` of lanes must be a constant.
 All here but `aligned_zeros` work only inside kernels, and check no bounds.
 """
 
@@ -20,7 +20,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32  # a register of AVX2 holds this many bytes
 FEW = 8  # and this many floats: a loop with several running sums has no registers for more
-intrinsic: Any = extending.intrinsic(prefer_literal=True)  # type: ignore[call-overload]
+intrinsic: Any = extending.intrinsic(prefer_literal=True)
 _INDEX = ir.IntType(32)
 
 
@@ -104,7 +104,7 @@ def zeros(_, dtype, count):
 
 @intrinsic
 def convert(_, lanes, dtype):
-    """Any numbers as floats, or integers as those of another width, as NumPy's `astype` gives them."""
+    """Any numbers as floats or, if they are not negative, integers as those of another width."""
     result = Lanes(dtype.instance_type, lanes.count)
     return result(lanes, dtype), lambda context, builder, _, values: _convert(
         context, builder, values[0], lanes, result
@@ -116,17 +116,8 @@ def _convert(context, builder, value, given: Lanes, result: Lanes):
     if result.kind == "f":
         names = {"f": "fptrunc" if is_narrower else "fpext", "s": "sitofp", "u": "uitofp"}
     else:
-        names = dict.fromkeys("su", "trunc") if is_narrower else {"s": "sext", "u": "zext"}
+        names = dict.fromkeys("su", "trunc" if is_narrower else "zext")
     return getattr(builder, names[given.kind])(value, context.get_value_type(result))
-
-
-@intrinsic
-def view(_, lanes, dtype):
-    """The same bytes as lanes of another type."""
-    result = Lanes(dtype.instance_type, lanes.count * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
-    return result(lanes, dtype), lambda context, builder, _, values: builder.bitcast(
-        values[0], context.get_value_type(result)
-    )
 
 
 @intrinsic
@@ -226,8 +217,6 @@ for _function in operator.add, operator.iadd:
 _define(operator.sub, _instruction("sub", "fsub"))
 _define(operator.mul, _instruction("mul", "fmul"))
 _define(operator.and_, _instruction("and_"))
-_define(operator.lshift, _instruction("shl"))
 _define(operator.rshift, lambda builder, kind, a, b: (builder.ashr if kind == "s" else builder.lshr)(a, b))
-_define(operator.gt, lambda builder, kind, a, b: builder.sext(_exceeds(builder, kind, a, b), a.type))
 _define(min, lambda builder, kind, a, b: builder.select(_exceeds(builder, kind, a, b), b, a))
 _define(max, lambda builder, kind, a, b: builder.select(_exceeds(builder, kind, a, b), a, b))

@@ -86,6 +86,11 @@ def read_only(values: np.ndarray) -> np.ndarray:
 def _narrow(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint8 or values.size == 0:
         return values.astype(np.uint8, copy=False)
+    if values.dtype in (np.float32, np.float64):
+        # One pass settles the usual case: by their bits, negative numbers and NaN are the greatest floats.
+        top = float(values.view(f"u{values.itemsize}").max().view(values.dtype))
+        if 0 < top <= HIGHEST and not top.is_integer():
+            return values
     low, high = float(values.min()), float(values.max())
     if not np.isfinite(low + high):
         raise UsageError("The plane holds NaN or infinite values. Replace them with values from 0 to 255.")
@@ -95,7 +100,7 @@ def _narrow(values: np.ndarray) -> np.ndarray:
         whole = values.astype(np.uint8, order="C")
         if np.array_equal(whole, values):
             return whole
-    return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
+    return values if values.dtype == np.float32 else np.asarray(values, np.float64)
 
 
 def check_whole(name: str, value: object, low: int, high: float = np.inf) -> int:

@@ -1,5 +1,8 @@
 """WSD, the wavelet standard deviation descriptor of Greve et al."""
 
+# Numba types the kernels' numbers and calls by its own rules, which mypy does not know.
+# mypy: disable-error-code="arg-type, assignment, call-arg, operator, return-value"
+
 from __future__ import annotations
 
 from typing import Any
@@ -129,12 +132,14 @@ def _split(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
 
 @kernel
 def _halve_haar(plane: np.ndarray, bands: np.ndarray) -> None:
+    half = float32(0.5)
     for y in range(bands.shape[1]):
         upper, lower = plane[2 * y], plane[2 * y + 1]
         for x in range(bands.shape[2]):
             a, b = float32(upper[2 * x]), float32(upper[2 * x + 1])
-            for band, value in enumerate(_split(a, b, float32(lower[2 * x]), float32(lower[2 * x + 1]))):
-                bands[band, y, x] = value * float32(0.5)
+            lh, hl, hh, smooth = _split(a, b, float32(lower[2 * x]), float32(lower[2 * x + 1]))
+            bands[0, y, x], bands[1, y, x] = lh * half, hl * half
+            bands[2, y, x], bands[3, y, x] = hh * half, smooth * half
 
 
 @kernel
@@ -174,7 +179,10 @@ def _add_up(values: np.ndarray, start: int, count: int) -> float:
 
 @step
 def _add_details(rows: np.ndarray, height: int, width: int, smooth: np.ndarray, sums: np.ndarray) -> None:
-    """Halve some rows into `smooth`. The details go straight into each column's sum and sum of squares."""
+    """Halve some rows into `smooth`. The details go straight into each column's sum and sum of squares.
+
+    They are measured from the column's first, so that float32 loses nothing of a small deviation.
+    """
     for top in range(0, height, TALLEST):
         bottom = min(top + TALLEST, height)
         for x in range(0, width, FEW):
@@ -182,11 +190,9 @@ def _add_details(rows: np.ndarray, height: int, width: int, smooth: np.ndarray, 
             lh = hl = hh = zeros(float32, FEW), zeros(float32, FEW)
             for y in range(top + 1, bottom):
                 more = _split_lanes(rows, y, x, smooth)
-                lh, hl, hh = (
-                    _add(lh, more[0] - first[0]),
-                    _add(hl, more[1] - first[1]),
-                    _add(hh, more[2] - first[2]),
-                )
+                lh = _add(lh, more[0] - first[0])
+                hl = _add(hl, more[1] - first[1])
+                hh = _add(hh, more[2] - first[2])
             _keep(sums[0], x, top, bottom, first[0], lh)
             _keep(sums[1], x, top, bottom, first[1], hl)
             _keep(sums[2], x, top, bottom, first[2], hh)
@@ -194,9 +200,9 @@ def _add_details(rows: np.ndarray, height: int, width: int, smooth: np.ndarray, 
 
 @step
 def _add_smooth(smooth: np.ndarray, height: int, width: int, sums: np.ndarray) -> None:
+    nothing = zeros(float32, FEW)
     for x in range(0, width, FEW):
         for y in range(height):
-            nothing = zeros(float32, FEW)
             _keep(sums, x, y, y + 1, load(smooth, y * smooth.shape[1] + x, FEW), (nothing, nothing))
 
 

@@ -169,7 +169,7 @@ def _make_srgb(pixels: np.ndarray, info: Mapping[Any, Any], metadata: Metadata) 
         return np.array(convert_coded_colours(as_image(pixels).convert("RGB"), *codes))
     profile = profile or (metadata.is_adobe_rgb and make_adobe_rgb_profile())
     if pixels.shape[2] == 3 and find_transform(profile, "RGB") is None:
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=["C", "W"])
     return np.array(convert_to_srgb(as_image(pixels), profile))
 
 

@@ -33,7 +33,9 @@ def average_blocks(pixels: np.ndarray, factor: int) -> np.ndarray:
     if factor == 1:
         return pixels
     strips = _add_rows(pixels, factor, np.min_scalar_type(255 * factor))
-    sides = [np.minimum(side - np.arange(0, side, factor, np.uint32), factor) for side in pixels.shape[:2]]
+    sides = [
+        np.minimum(side - np.arange(0, side, factor, dtype=np.uint32), factor) for side in pixels.shape[:2]
+    ]
     areas = np.outer(*sides)
     shares = (np.float32(2**24) / areas.astype(np.float32)).astype(np.uint32)
     sums = (_add_rows(plane, factor, np.uint32).T for plane in strips.T)
