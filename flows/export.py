@@ -57,14 +57,7 @@ def export(
     from texstore.exports.formats import export_store
     from texstore.store.snapshot import Snapshot
 
-    snapshot = Snapshot.open(choose_store(store), version)
+    snapshot, progress = Snapshot.open(choose_store(store), version), current_progress.get()
     return export_store(
-        snapshot,
-        format,
-        out,
-        table=table,
-        sets=sets,
-        since=since,
-        merge=merge,
-        progress=current_progress.get(),
+        snapshot, format, out, table=table, sets=sets, since=since, merge=merge, progress=progress
     )

@@ -249,13 +249,9 @@ def _has_sets(snapshot: Snapshot, sets: Sequence[str]) -> bool:
     return bool(whole.sum() >= _ENOUGH_IMAGES * len(whole))
 
 
-def load_starter(name: str = "starter") -> Model:
-    """Load one of `STARTERS`. Each process reads it once."""
-    return _read_starter(name)
-
-
 @functools.cache
-def _read_starter(name: str) -> Model:
+def load_starter(name: str = "starter") -> Model:
+    """Load one of `STARTERS`."""
     return Model.decode((resources.files("texstore.catalogs") / f"{name}.npz").read_bytes(), STARTER)
 
 

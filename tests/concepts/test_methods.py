@@ -99,7 +99,7 @@ def test_knn_leaves_one_out_as_scikit_learn_does(k):
     rng = np.random.default_rng(k)
     targets = np.arange(80) % 2  # two concepts, so that no vote ties
     values = ((rng.normal(size=(80, 6)) + 0.6 * targets[:, None]) * np.logspace(0, 3, 6)).astype(np.float32)
-    knn = KnnSettings(("f",), k).fit(lambda: iter([as_examples(targets, {"f": values})]), CONCEPTS)
+    knn = KnnSettings(("f",), k).fit([as_examples(targets, {"f": values})], CONCEPTS)
     plain = cross_val_predict(
         KNeighborsClassifier(k), StandardScaler().fit_transform(values), targets, cv=LeaveOneOut()
     )

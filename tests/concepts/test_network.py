@@ -8,7 +8,7 @@ from tests.archives import make_beach
 from texstore.catalogs.starter_photos import number_drawn_pieces
 from texstore.concepts.classifier import Examples, Regions
 from texstore.concepts.network import DEFAULT_THRESHOLD, Network
-from texstore.concepts.training import draw_sample, fit_network
+from texstore.concepts.training import fit_network
 from texstore.descriptors.picture import Picture
 from texstore.descriptors.scene import describe_scene
 from texstore.descriptors.scene_layout import WIDTH
@@ -45,7 +45,7 @@ def join(batches):
 
 
 def fit(batches, concepts=CONCEPTS, **options):
-    return fit_network(lambda: iter(batches), concepts, **options)
+    return fit_network(batches, concepts, **options)
 
 
 def keep(batches, columns):
@@ -152,17 +152,6 @@ def test_confidence_is_calibrated_when_labels_are_noisy():
     scores = fit([make(0, 600)], ["a", "b"]).predict(test.regions)
     right = scores.argmax(axis=1) == test.shares.argmax(axis=1)
     assert scores.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.07)
-
-
-def test_the_sample_is_bounded_and_keeps_a_rare_concept(beaches):
-    common, rare = replace(beaches[0], shares=beaches[0].shares * [1, 1, 0, 0]), beaches[1]
-    batches = [
-        replace(rare if n == 70 else common, image=(rare if n == 70 else common).image * 0 + n)
-        for n in range(200)
-    ]
-    sample = draw_sample(lambda: iter(batches), ["scene"], most=300, seed=0)
-    assert 300 <= len(sample.area) < 330
-    assert sample.shares[:, 2].sum() == pytest.approx(rare.shares[:, 2].sum())
 
 
 def test_labels_of_a_new_concept_alone_add_it_and_keep_the_others(beaches, unseen):

@@ -27,7 +27,7 @@ def make_examples(kinds, shares, seed):
 def base():
     kinds = np.tile([SKY] * 10 + [BUS] * 9 + [CAR], 50)
     examples = make_examples(kinds, np.eye(3, dtype=np.float32)[np.minimum(kinds, 1)], 1)
-    return fit_network(lambda: iter([examples]), ["sky", "vehicle"], ["embedding"])
+    return fit_network([examples], ["sky", "vehicle"], ["embedding"])
 
 
 def test_a_concept_is_named_from_its_own_threshold_on_and_stays_the_best(base):
@@ -44,7 +44,7 @@ def test_a_concept_is_named_from_its_own_threshold_on_and_stays_the_best(base):
 def test_a_few_labels_take_a_part_of_an_old_concept_from_a_separable_network(base):
     labels = make_examples(np.full(20, CAR), np.tile(np.float32([1, 0]), (20, 1)), 3)
     start = Network.unpack(*replace(base, separable=True).pack())
-    network = fit_network(lambda: iter([labels]), ["car"], base.features, base=start)
+    network = fit_network([labels], ["car"], base.features, base=start)
     kinds = np.tile([SKY, CAR, BUS], 100)
     named = np.array(network.concepts)[network.predict(make_examples(kinds, None, 4).regions).argmax(axis=1)]
     assert np.mean(named == np.array(["sky", "car", "vehicle"])[kinds]) > 0.97

@@ -12,8 +12,8 @@ from texstore.errors import StoreError, UsageError
 from texstore.originals import read_geotags, read_picture
 from texstore.photos.planes import LARGE_PIXELS
 from texstore.pipeline.ingest import backfill
-from texstore.store.grids import view_grid
 from texstore.store.parts import round_features
+from texstore.store.views import view_grid
 
 SHAPE = (3100, 5430)  # four bands, three tiles wide, and a reduction by three
 GEO = [(33550, 12, 3, (10.0, 10.0, 0.0), True), (33922, 12, 6, (0.0, 0.0, 0.0, 5e5, 4e6, 0.0), True)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -54,10 +54,6 @@ class Examples:
     area: np.ndarray  # share of the image
     image: np.ndarray  # the image's id, for splitting by photo
     drawn: np.ndarray  # drawn by a person, not segmented automatically
-
-
-# Each call is one more pass over the same examples, in batches of bounded size.
-Stream = Callable[[], Iterator[Examples]]
 
 
 class Classifier(Protocol):

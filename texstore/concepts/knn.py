@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from texstore.concepts.classifier import Regions, Stream, find_targets, read_features
+from texstore.concepts.classifier import Examples, Regions, find_targets, read_features
 
 # The paper's five signatures, and the feature set that holds each.
 SIGNATURES = {
@@ -27,10 +27,10 @@ class KnnSettings:
     features: tuple[str, ...]
     k: int = 1
 
-    def fit(self, stream: Stream, concepts: Sequence[str]) -> Knn:
-        """Keep every labelled region of the stream."""
+    def fit(self, batches: Iterable[Examples], concepts: Sequence[str]) -> Knn:
+        """Keep every labelled region."""
         kept = []
-        for examples in stream():
+        for examples in batches:
             targets = find_targets(examples)
             columns = examples.regions.vectors(self.features), targets, examples.image
             kept.append([column[targets >= 0] for column in columns])

@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from texstore.concepts.classifier import Regions, read_features
+from texstore.concepts.perceptron import softmax
 from texstore.concepts.texture_map import Grid, take_roots
 
 PATCH_METHODS = ("qda", "lda", "knn")
@@ -203,9 +204,8 @@ class PatchClassifier:
         rows = vectors.reshape(-1, vectors.shape[-1])
         squares = np.empty((len(rows), len(self.means)), np.float32)
         for start in range(0, len(rows), _BLOCK):
-            squares[start : start + _BLOCK] = self._measure(
-                rows[start : start + _BLOCK].take(self.used, axis=1)
-            )
+            block = slice(start, start + _BLOCK)
+            squares[block] = self._measure(rows[block].take(self.used, axis=1))
         peaks = np.log(self.whiteners.diagonal(axis1=1, axis2=2)).sum(axis=1)
         scores = peaks - (FREEDOM + len(self.used)) / 2 * np.log1p(squares / FREEDOM)
         scores[~np.isfinite(rows).all(axis=1)] = np.nan
@@ -226,7 +226,7 @@ class PatchClassifier:
 
     def predict(self, regions: Regions) -> np.ndarray:
         """Score regions by their mean patch. Pooling the patches' own probabilities is more accurate."""
-        return _softmax(self.score(regions.vectors(self.sets)))[:, : len(self.concepts)]
+        return softmax(self.score(regions.vectors(self.sets)))[:, : len(self.concepts)]
 
     def embed(self, regions: Regions) -> np.ndarray:
         vectors = regions.vectors(self.sets)[:, self.used] - self.means.mean(axis=0)
@@ -257,14 +257,14 @@ def weigh_context(scores: np.ndarray, context: Context) -> np.ndarray:
         return _blur(values * known, deviation) / cover[deviation]
 
     evidence = np.maximum(context.weight * scores, -context.limit)
-    chances = _softmax(3 * average(evidence, context.near))
+    chances = softmax(3 * average(evidence, context.near))
     for _ in range(STEPS):
-        chances = _softmax(evidence + context.agreement * average(chances, context.far))
+        chances = softmax(evidence + context.agreement * average(chances, context.far))
     # By now nearly every patch is certain. Asking its own evidence again, with no limit, leaves one that
     # lies across a border between the two concepts, which places the border within the patch.
     support = np.log(average(chances, context.near) + LEAST_SUPPORT)
-    chances = _softmax(context.own * scores + context.support * support)
-    return _softmax(4 * np.log(average(take_roots(chances), context.smoothing) + 1e-6)) * known
+    chances = softmax(context.own * scores + context.support * support)
+    return softmax(4 * np.log(average(take_roots(chances), context.smoothing) + 1e-6)) * known
 
 
 def _radius(deviation: float) -> int:
@@ -275,8 +275,3 @@ def _blur(values: np.ndarray, deviation: float) -> np.ndarray:
     from scipy import ndimage  # slow to import, and most commands that load this module never get here
 
     return ndimage.gaussian_filter(values, deviation, mode="constant", radius=_radius(deviation), axes=(0, 1))
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), -50))  # no subnormal numbers
-    return odds / odds.sum(axis=-1, keepdims=True)

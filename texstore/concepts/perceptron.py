@@ -60,8 +60,8 @@ def run_layers(layers: Layers, values: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -50))  # no subnormal numbers
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), -50))  # no subnormal numbers
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def draw_batches(

@@ -50,8 +50,8 @@ class Tally:
         """Count a map's pixels in place of the regions'. Both number concepts from 1, with 0 for none."""
         count = len(self.concepts)
         codes = painted.ravel() * (count + 1) + drawn.ravel()
-        areas = np.bincount(codes, minlength=(count + 2) * (count + 1)).reshape(-1, count + 1)[1:] / len(
-            codes
+        areas = (
+            np.bincount(codes, minlength=(count + 2) * (count + 1)).reshape(-1, count + 1)[1:] / drawn.size
         )
         self.named = areas[:, 1:]
         self.pixels = np.roll(areas, -1, axis=1)

@@ -1,4 +1,4 @@
-"""Train a network on a bounded sample of the labels, either alone or as an extension of a base network.
+"""Train a network on labelled regions, either alone or as an extension of a base network.
 
 An extension has no access to the base's labels. The base keeps some of its training inputs, the replay
 vectors, and its own answers for those stand in for the labels.
@@ -6,14 +6,14 @@ vectors, and its own answers for those stand in for the labels.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from texstore.concepts.classifier import Examples, Stream
+from texstore.concepts.classifier import Examples
 from texstore.concepts.network import (
     DEFAULT_THRESHOLD,
     MAP_SET,
@@ -37,8 +37,8 @@ from texstore.concepts.perceptron import (
     train_layers,
 )
 from texstore.errors import NotReadyError
+from texstore.regions.maps import expand_runs
 
-MOST_EXAMPLES = 120_000  # regions that training keeps in memory, at about 2 kB each
 _EMBEDDING = 32  # values of a point in the space of concepts
 _DRAWN_SHARE = 0.35  # of the batches; the rest are fragments
 _SMALL = 1e-3  # of the image: a drawn region under this is mostly a slip of the pen
@@ -58,20 +58,19 @@ _MARGIN, _SHARPNESS = 0.4, 2  # a plane claims what lies beyond this logit, and 
 
 
 def fit_network(
-    stream: Stream,
+    batches: Iterable[Examples],
     concepts: Sequence[str],
     features: Sequence[str] = (MAP_SET,),
     *,
     base: Network | None = None,
     seed: int = 0,
-    most_examples: int = MOST_EXAMPLES,
 ) -> Network:
-    """Train on one pass of a stream, whose `shares` have a column for each of `concepts`.
+    """Train on examples, all kept in memory, whose `shares` have a column for each of `concepts`.
 
     With a `base`, the labels add to what it knows. The result has the base's features, and the base's other
     concepts follow `concepts`. A concept with no label, here or in the base, always scores 0.
     """
-    sample = draw_sample(stream, features if base is None else base.features, most=most_examples, seed=seed)
+    sample = gather_sample(batches, features if base is None else base.features, seed)
     if sample is None or (base is None and not sample.shares[:, :-1].any()):
         raise NotReadyError("No region has the label of a concept. Label some regions, then train.")
     noise = Noise(np.random.default_rng(seed))
@@ -85,16 +84,12 @@ def fit_network(
 
 
 def add_projection(network: Network) -> Network:
-    """Give the network with the axes of its `embed`, found from its replay vectors."""
-    return replace(network, projection=[_find_axes(locate(network.second, network.replay_inputs()))])
-
-
-def _find_axes(points: np.ndarray) -> np.ndarray:
-    """Give a layer that projects on the points' principal axes."""
+    """Give the network with the axes of its `embed`: the principal ones of its replay vectors."""
+    points = locate(network.second, network.replay_inputs())
     centre = points.mean(axis=0)
     offsets = (points - centre).astype(np.float64)
     axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :_EMBEDDING]
-    return np.vstack([axes, -centre @ axes]).astype(np.float32)
+    return replace(network, projection=[np.vstack([axes, -centre @ axes]).astype(np.float32)])
 
 
 class Sample(NamedTuple):
@@ -111,7 +106,7 @@ class Sample(NamedTuple):
     def select(self, maps: np.ndarray) -> Sample:
         counts = np.diff(self.starts)[maps]
         starts = np.r_[0, np.cumsum(counts)]
-        rows = np.repeat(self.starts[maps] - starts[:-1], counts) + np.arange(starts[-1])
+        rows = expand_runs(self.starts[maps], counts)
         return Sample._make([*(column[rows] for column in self[:-1]), starts])
 
     def targets(self) -> np.ndarray:
@@ -137,17 +132,16 @@ class Sample(NamedTuple):
         return weights / weights.sum()
 
 
-def draw_sample(stream: Stream, sets: Sequence[str], *, most: int, seed: int) -> Sample | None:
-    """Keep about `most` regions of the maps that have a label, in one pass. None if no map has one."""
-    pieces: list[Sample] = []
-    for examples in stream():
-        if len(examples.regions):
-            pieces.append(_take_labelled(examples, sets))
-        if sum(len(piece.area) for piece in pieces) > 1.25 * most:
-            pieces = [_thin(_join(pieces), most, seed)]
+def gather_sample(batches: Iterable[Examples], sets: Sequence[str], seed: int) -> Sample | None:
+    """Keep the maps that have a label, in a random order that batching does not affect. None if none has."""
+    pieces = [_take_labelled(examples, sets) for examples in batches if len(examples.regions)]
     if not any(len(piece.area) for piece in pieces):
         return None
-    return _thin(_join(pieces), most, seed)
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(piece.starts) for piece in pieces)]))
+    sample = Sample._make([*map(np.concatenate, zip(*(piece[:-1] for piece in pieces), strict=True)), starts])
+    pieces.clear()  # or the features would be in memory three times
+    firsts = starts[:-1]
+    return sample.select(np.lexsort((sample.drawn[firsts], _shuffle_ids(sample.image[firsts], seed))))
 
 
 def _take_labelled(examples: Examples, sets: Sequence[str]) -> Sample:
@@ -158,28 +152,6 @@ def _take_labelled(examples: Examples, sets: Sequence[str]) -> Sample:
     places, drawn = read_places(examples.regions).astype(np.float16), examples.drawn.astype(bool)
     sample = Sample(features, places, shares, examples.area, examples.image, drawn, starts)
     return sample.select(np.flatnonzero(np.add.reduceat(shares.sum(axis=1), starts[:-1]) > 0))
-
-
-def _join(pieces: list[Sample]) -> Sample:
-    """Join the pieces, and empty the list so that their memory is freed."""
-    starts = np.cumsum(np.concatenate([[0], *(np.diff(piece.starts) for piece in pieces)]))
-    joined = Sample._make([*map(np.concatenate, zip(*(piece[:-1] for piece in pieces), strict=True)), starts])
-    pieces.clear()
-    return joined
-
-
-def _thin(sample: Sample, most: int, seed: int) -> Sample:
-    """Queue the maps of each concept in random order, and serve the queues in turn until `most` is reached.
-
-    The order is that of the images' ids, shuffled, so it does not depend on how the stream is batched.
-    """
-    firsts = sample.starts[:-1]
-    order = np.lexsort((sample.drawn[firsts], _shuffle_ids(sample.image[firsts], seed)))
-    holds = (np.maximum.reduceat(sample.shares, firsts) > 0)[order]
-    turn = np.where(holds, np.cumsum(holds, axis=0), len(order)).min(axis=1)
-    served = np.argsort(turn, kind="stable")
-    counts = np.diff(sample.starts)[order[served]]
-    return sample.select(order[np.sort(served[np.cumsum(counts) - counts < most])])
 
 
 def _shuffle_ids(ids: np.ndarray, seed: int) -> np.ndarray:

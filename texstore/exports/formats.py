@@ -7,6 +7,7 @@ from pathlib import Path
 from texstore.backends import Location
 from texstore.errors import UsageError
 from texstore.exports.target import Advance, ExportReport, resolve_target
+from texstore.options import as_list
 from texstore.reports import Progress
 from texstore.store.changes import Feed
 from texstore.store.snapshot import Snapshot, list_tables
@@ -31,16 +32,12 @@ def export_store(
     report = ExportReport(format, str(path), snapshot.version)
     if format in TABLE_FORMATS:
         feed = None if since is None else Feed(snapshot, since)
-        _export_tables(
-            snapshot, path, table, [sets] if isinstance(sets, str) else sets, feed, report, progress
-        )
+        _export_tables(snapshot, path, table, sets and as_list(sets), feed, report, progress)
     else:
         from texstore.exports import photos, xmp
 
         write_xmp = functools.partial(xmp.write_xmp, merge=merge)
-        write = (
-            write_xmp if format == "xmp" else photos.write_coco if format == "coco" else photos.write_masks
-        )
+        write = {"coco": photos.write_coco, "masks": photos.write_masks}.get(format, write_xmp)
         report.unit = PHOTO_FORMATS[format]
         write(snapshot, path, report, _count_towards(len(snapshot.live_layouts), progress))
     return report

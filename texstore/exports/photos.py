@@ -120,9 +120,8 @@ def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adv
 
     def list_annotations() -> Iterator[dict[str, Any]]:
         for images in read_images(snapshot):
-            for image, numbers in zip(
-                images, snapshot.region_maps([one.layout for one in images]), strict=True
-            ):
+            maps = snapshot.region_maps([image.layout for image in images])
+            for image, numbers in zip(images, maps, strict=True):
                 for annotation in _annotate(image, numbers, categories):
                     report.written += 1
                     yield annotation
@@ -135,11 +134,8 @@ def write_coco(snapshot: Snapshot, out: Path, report: ExportReport, advance: Adv
         file.write(f'{_OPENING}"version": "{snapshot.version}"}}, "licenses": []')
         _write_list(file, "images", list_images())
         _write_list(file, "annotations", list_annotations())
-        _write_list(
-            file,
-            "categories",
-            ({"id": n, "name": name, "supercategory": ""} for name, n in categories.items()),
-        )
+        listed = [{"id": number, "name": name, "supercategory": ""} for name, number in categories.items()]
+        _write_list(file, "categories", listed)
         file.write("}\n")
 
 
@@ -216,7 +212,8 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
             return f"its TIFF is needed for any georeferencing: {error.reason}"
         if tags or (is_full and image.height * image.width > LARGEST_PNG):
             return ".tif", encode_tiled_mask(draw, shape, dtype, tags)
-        return ".png", encode_mask(draw(slice(None)))
+        PIL.Image.fromarray(draw(slice(None))).save(packed := io.BytesIO(), "PNG", compress_type=zlib.Z_RLE)
+        return ".png", packed.getvalue()
 
     with tree.writing(alone=True), ThreadPoolExecutor(THREADS) as pool:
         tree.write(CLASSES, "".join(f"{shown(name)}\n" for name in classes).encode())
@@ -231,12 +228,6 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
                     else:
                         report.written += 1
                 advance(1)
-
-
-def encode_mask(values: np.ndarray) -> bytes:
-    packed = io.BytesIO()
-    PIL.Image.fromarray(values).save(packed, "PNG", compress_type=zlib.Z_RLE)
-    return packed.getvalue()
 
 
 def encode_tiled_mask(

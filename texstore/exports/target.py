@@ -43,13 +43,8 @@ class ExportReport:
         count = f"{self.written:,} patches" if self.unit == "patch" else count_of(self.written, self.unit)
         lines = [f"Wrote {count} of version {self.version} to {self.out}."]
         if self.since is not None:
-            upserts, deletes = (
-                count_of(self.written - self.removed, "upsert"),
-                count_of(self.removed, "delete"),
-            )
-            lines.append(
-                f"Since version {self.since}: {upserts} and {deletes}. Next, give --since {self.version}."
-            )
+            rows = f"{count_of(self.written - self.removed, 'upsert')} and {count_of(self.removed, 'delete')}"
+            lines.append(f"Since version {self.since}: {rows}. Next, give --since {self.version}.")
         elif self.removed:
             lines.append(f"Removed {count_of(self.removed, 'orphaned ' + self.unit)}.")
         if self.expired:
@@ -296,12 +291,8 @@ def check_output(file: Location) -> Path:
     path = Path(file).expanduser()
     if is_url(file) or path.is_dir() or any(parent.is_file() for parent in path.parents):
         raise UsageError(f"{file}: no file can be written there. Name a file on this machine.")
-    if (
-        path.is_file()
-        and path.stat().st_size
-        and split_suffix(path.name)[1] in PHOTO_SUFFIXES
-        and not _is_ours(path)
-    ):
+    is_picture = split_suffix(path.name)[1] in PHOTO_SUFFIXES and path.is_file() and path.stat().st_size
+    if is_picture and not _is_ours(path):
         raise UsageError(
             f"{file}: this file exists and may be a photo, so it is not overwritten. Name another."
         )

@@ -216,9 +216,8 @@ class Sidecar:
 
     def encode(self) -> bytes:
         data = self._data
-        for start, stop, text in sorted(self._edits + self._append(self._descriptions[0], self._new_lists))[
-            ::-1
-        ]:
+        edits = self._edits + self._append(self._descriptions[0], self._new_lists)
+        for start, stop, text in sorted(edits, reverse=True):
             data = data[:start] + text + data[stop:]
         return data
 

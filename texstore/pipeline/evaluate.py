@@ -76,9 +76,8 @@ class EvaluateReport:
     named_right: float | None  # of all labelled pixels that reach it, how many are right
     calibration_error: float | None
     per_concept: dict[str, dict[str, Any]]
-    confusion: list[list[int]] = field(
-        repr=False
-    )  # label by prediction; last, those without a representative
+    # By label and prediction; in the last column, the regions that have no representative.
+    confusion: list[list[int]] = field(repr=False)
     report: str | None = None
 
     @property
@@ -111,9 +110,7 @@ class EvaluateReport:
         else:
             lines.append("It was trained on none of them.")
         if self.other_regions:
-            names = ", ".join(self.other_classes[:LISTED]) + (
-                ", …" if len(self.other_classes) > LISTED else ""
-            )
+            names = ", ".join(self.other_classes[:LISTED] + ["…"] * (len(self.other_classes) > LISTED))
             lines.append(
                 f"Not scored: {count_of(self.other_regions, 'region')} of no concept of it ({names})."
             )

@@ -155,13 +155,6 @@ def read_examples(
     )
 
 
-def stream_examples(
-    snapshot: Snapshot, labelled: LabelledImages, sets: Sequence[str], *, training: bool
-) -> Iterator[Examples]:
-    for batch in labelled.cut(snapshot, sets):
-        yield read_examples(snapshot, batch, sets, training=training)
-
-
 def are_visible(snapshot: Snapshot, layouts: Ids, *, training: bool) -> np.ndarray:
     """Mark those of the layouts' `row_ids` that are not for training only."""
     return np.isin(snapshot.row_ids(layouts, training=training), snapshot.row_ids(layouts))

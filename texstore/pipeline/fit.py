@@ -19,7 +19,7 @@ from texstore.concepts.network import DEFAULT_THRESHOLD, MAP_SET
 from texstore.concepts.patch_classifier import PatchClassifier, PatchSettings
 from texstore.concepts.scoring import MIN_PIXELS, Tally, tally_examples
 from texstore.concepts.texture_map import make_palette
-from texstore.concepts.training import MOST_EXAMPLES, fit_network
+from texstore.concepts.training import fit_network
 from texstore.errors import NotReadyError
 from texstore.models import (
     SMALL_JOB,
@@ -38,7 +38,6 @@ from texstore.pipeline.examples import (
     read_digests,
     read_examples,
     sample_photos,
-    stream_examples,
 )
 from texstore.pipeline.patches import NO_SPLIT, AreaSplit, sum_patches, tally_patches
 from texstore.pipeline.runner import Runner
@@ -47,6 +46,7 @@ from texstore.store.snapshot import Handle, Snapshot
 
 R = TypeVar("R")
 
+MOST_EXAMPLES = 120_000  # regions that a network is trained on, at about 2 kB of memory each
 MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
 
 
@@ -75,9 +75,10 @@ def fit_model(
     training: dict[str, Any] = {"regions": dict(zip(labelled.concepts, counts.tolist(), strict=False))}
     classifier: Any
     unread: list[str] = []
+    updated, labels = False, np.zeros(0, np.int64)
     if isinstance(settings, PatchSettings):
         classifier, unread = _fit_patches(snapshot, labelled, settings, split, runner)
-        read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+        read = len(labelled)
     elif isinstance(settings, GaussianSettings | LdaSettings):
         sums, read, updated = _sum_examples(snapshot, labelled, settings, runner, former)
         concepts = [concept for concept, count in zip(labelled.concepts, sums.counts, strict=False) if count]
@@ -89,13 +90,12 @@ def fit_model(
         classifier = settings.fit(concepts, sums.reorder(labelled.concepts, concepts))
         training["fingerprint"], labels = take_fingerprint(snapshot, labelled), np.sort(labelled.labels)
     else:
-        is_network = isinstance(settings, NetworkSettings)
-        most = MOST_EXAMPLES if is_network else MOST_NEIGHBOURS
+        most = MOST_EXAMPLES if isinstance(settings, NetworkSettings) else MOST_NEIGHBOURS
         labelled = sample_photos(snapshot, labelled, most, training=True)
         runner.progress("Training", 0, None)
         work = functools.partial(_fit_sample, snapshot.handle, settings, base and base.classifier)
         (classifier,) = runner.map(snapshot, work, [labelled], small=True)
-        read, updated, labels = len(labelled), False, np.zeros(0, np.int64)
+        read = len(labelled)
     if base is None and not isinstance(settings, PatchSettings) and _has_scale(snapshot, labelled, settings):
         scales = measure_region_scales(snapshot, labelled.layouts, settings.features)
         training["scales"] = [float(scales.min()), float(scales.max())]
@@ -157,14 +157,16 @@ def _fit_patches(
 def _fit_sample(
     handle: Handle, settings: NetworkSettings | KnnSettings, base: Any, labelled: LabelledImages
 ) -> Classifier:
-    is_network = isinstance(settings, NetworkSettings)
+    snapshot, is_network = handle.open(), isinstance(settings, NetworkSettings)
     sets = list(dict.fromkeys([*settings.features, MAP_SET])) if is_network else settings.features
     # New photos get automatic regions, so those are learned too, unless they only repeat whole samples.
-    training = is_network or handle.open().manifest.recipe["segmenter"] != "whole"
-    stream = functools.partial(stream_examples, handle.open(), labelled, sets, training=training)
+    training = is_network or snapshot.manifest.recipe["segmenter"] != "whole"
+    batches = (
+        read_examples(snapshot, batch, sets, training=training) for batch in labelled.cut(snapshot, sets)
+    )
     if isinstance(settings, KnnSettings):
-        return settings.fit(stream, labelled.concepts)
-    return fit_network(stream, labelled.concepts, settings.features, base=base)
+        return settings.fit(batches, labelled.concepts)
+    return fit_network(batches, labelled.concepts, settings.features, base=base)
 
 
 def _sum_examples(

@@ -10,7 +10,7 @@ import logging
 import operator
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -305,10 +305,9 @@ def tally_patches(
         hidden = None
         if image in split.images:
             hidden = _mark_training_area(*find_patch_targets(painted, patches.extent, grid), split.share)
-        scores = classifier.predict_grid(patches.vectors, hidden=hidden)
-        found = TextureMap(model.concepts, scores, grid, patches.extent, threshold)
+        found = replace(map_patches(classifier, patches, hidden), threshold=threshold)
         shape, pooled = painted.shape, found.pool(numbers)
-        counted = found.have_data(shape) if scores.size else np.ones(shape, bool)
+        counted = found.have_data(shape) if all(found.scores.shape) else np.ones(shape, bool)
         numbers = numbers * counted
         shares = np.zeros((len(own), classes), np.float32)
         shares[: numbers.max()] = measure_shares(numbers, painted, classes)

@@ -140,12 +140,7 @@ class Training:
     """The steps of one run, which the train flow calls in order."""
 
     def __init__(
-        self,
-        store: Location,
-        runner: Runner,
-        choice: MethodChoice,
-        hold_out: float,
-        out: Location | None,
+        self, store: Location, runner: Runner, choice: MethodChoice, hold_out: float, out: Location | None
     ) -> None:
         if not 0 <= hold_out <= 0.5:
             raise UsageError(f"hold_out is {hold_out}; it must be from 0 to 0.5.")
@@ -192,11 +187,8 @@ class Training:
 
     def _keep_method(self, former: Model) -> None:
         self.method = settings = former.classifier.settings
-        if (
-            former.method in ("network", "lda")
-            and not former.grid
-            and not former.training.get("features_given")
-        ):
+        has_default_sets = not former.grid and not former.training.get("features_given")
+        if former.method in ("network", "lda") and has_default_sets:
             self.method = replace(settings, features=())
         self.extend = bool(former.training.get("base"))
         self.share, self.report.method = former.training.get("hold_out", self.share), former.method

@@ -34,9 +34,7 @@ from texstore.pipeline.examples import (
     name_concepts,
     store_catalog,
 )
-from texstore.pipeline.patches import (
-    supply_sets,
-)
+from texstore.pipeline.patches import supply_sets
 from texstore.pipeline.runner import Runner
 from texstore.sources import locate, open_source
 from texstore.store.snapshot import Snapshot
@@ -71,11 +69,7 @@ def plan_training(
     settings = _decide(snapshot, labels, method, current) if isinstance(method, MethodChoice) else method
     given = bool(settings.features)
     settings = replace(settings, features=settings.features or best_features(snapshot))
-    base = (
-        _choose_base(snapshot, labels, settings, extend, current)
-        if isinstance(settings, NetworkSettings)
-        else None
-    )
+    base = _choose_base(snapshot, labels, settings, extend, current)
     labelled = find_labelled(snapshot, labels, name_concepts(snapshot, labels, base.concepts if base else ()))
     if isinstance(settings, PatchSettings):
         snapshot = supply_sets(snapshot, settings.features, labelled.layouts, runner)
@@ -141,7 +135,7 @@ def keep_usable(snapshot: Snapshot, labelled: LabelledImages, sets: Iterable[str
 def _choose_base(
     snapshot: Snapshot, labels: np.ndarray, settings: Settings, extend: bool | None, current: Model | None
 ) -> Model | None:
-    if extend is False:
+    if extend is False or not isinstance(settings, NetworkSettings):
         return None
     try:
         names = [name for name, sets in STARTERS.items() if {*settings.features, MAP_SET} == set(sets)]

@@ -20,18 +20,33 @@ LISTED = 2**22  # up to this many ids get a pandas index
 
 
 class _LazyField(BackendArray):
-    def __init__(self, snapshot: Snapshot, field: Field, runs: IdRanges) -> None:
-        self.snapshot, self.field, self.runs = snapshot, field, runs
-        self.shape = (len(runs), field.width) if field.axis else (len(runs),)
+    """A field of some ids, laid out in `shape`: one dimension for rows, or two for an image's patches."""
+
+    def __init__(self, snapshot: Snapshot, field: Field, runs: IdRanges, shape: tuple[int, ...]) -> None:
+        self.snapshot, self.field, self.runs, self.dimensions = snapshot, field, runs, len(shape)
+        self.shape = (*shape, field.width) if field.axis else shape
         self.dtype = np.dtype(field.dtype)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        ids = self.runs.ids(key[0])
-        values = self.field.read(self.snapshot, np.atleast_1d(ids))[:, *key[1:]]
-        return values if np.ndim(ids) else values[0, ...]
+        positions, features = key[0], key[self.dimensions :]
+        if self.dimensions == 2:
+            rows, columns = (np.arange(self.shape[axis])[key[axis]] for axis in (0, 1))
+            positions = np.add.outer(rows * self.shape[1], columns)
+        ids = self.runs.ids(positions)
+        flat = np.ravel(ids)
+        values = np.empty((len(flat), *np.empty(self.shape[self.dimensions :])[features].shape), self.dtype)
+        # In blocks, so that one feature of many rows does not cost the memory of all.
+        for block in (slice(start, start + DASK_ROWS) for start in range(0, len(flat), DASK_ROWS)):
+            values[block] = self.field.read(self.snapshot, flat[block])[:, *features]
+        return values.reshape(np.shape(ids) + values.shape[1:])
+
+
+def _make_variable(snapshot: Snapshot, field: Field, runs: IdRanges, **sizes: int) -> xr.Variable:
+    data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs, tuple(sizes.values())))
+    return xr.Variable([*sizes, field.axis] if field.axis else [*sizes], data, {"long_name": field.meaning})
 
 
 class _RunIndex(xr.Index):
@@ -86,10 +101,9 @@ def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) 
     runs, dimension = list_live(snapshot, grid) if ids is None else IdRanges.of(ids), name_dimension(grid)
 
     def variable(field: Field) -> xr.Variable:
-        data = indexing.LazilyIndexedArray(_LazyField(snapshot, field, runs))
-        dimensions = (dimension, field.axis) if field.axis else (dimension,)
-        encoding = {"preferred_chunks": {dimension: DASK_ROWS}} if len(runs) > DASK_ROWS else {}
-        return xr.Variable(dimensions, data, {"long_name": field.meaning}, encoding)
+        made = _make_variable(snapshot, field, runs, **{dimension: len(runs)})
+        made.encoding = {"preferred_chunks": {dimension: DASK_ROWS}} if len(runs) > DASK_ROWS else {}
+        return made
 
     if ids is not None or grid == IMAGE or len(runs) <= LISTED:
         coordinates = xr.Coordinates({dimension: runs.ids()})
@@ -98,6 +112,25 @@ def view_rows(snapshot: Snapshot, grid: int = 0, ids: np.ndarray | None = None) 
         coordinates = xr.Coordinates({dimension: lazy}, {dimension: _RunIndex(runs, dimension, lazy)})
     variables = {name: variable(field) for name, field in row_fields(snapshot.manifest, grid).items()}
     return xr.Dataset(variables, coordinates, {"version": snapshot.version})
+
+
+def view_grid(snapshot: Snapshot, image: int, grid: int) -> xr.Dataset:
+    """Give an image's patches along ``row`` and ``column``. ``y`` and ``x`` are in the original's pixels."""
+    if grid not in (grids := sorted(one for one in list_tables(snapshot).values() if one > 0)):
+        raise UsageError(f"The store has no patches of {grid} pixels, only of {', '.join(map(str, grids))}.")
+    (layout,) = snapshot.layouts_of_images([image]).tolist()
+    first, shape = int(snapshot.start_rows([layout], grid)[0]), snapshot.patch_shape(layout, grid)
+    runs = IdRanges(np.array([first]), np.prod(shape, keepdims=True))
+    variables = {
+        name: _make_variable(snapshot, field, runs, row=shape[0], column=shape[1])
+        for name, field in row_fields(snapshot.manifest, grid).items()
+        if name not in ("image", "row", "column")
+    }
+    rows, columns = map(np.arange, shape)
+    side = grid / snapshot.scales([layout])[0]
+    centres = {"y": ("row", (rows + 0.5) * side), "x": ("column", (columns + 0.5) * side)}
+    attributes = {"version": snapshot.version, "image": image, "grid": grid}
+    return xr.Dataset(variables, {"row": rows, "column": columns, **centres}, attributes)
 
 
 class TexstoreBackend(BackendEntrypoint):
