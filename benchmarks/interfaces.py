@@ -63,7 +63,7 @@ def time_queries(store: Path, photo: Path) -> Timings:
     ):
 
         def post(path: str, **request: Any) -> Work:
-            return lambda: client.post(path, **request).raise_for_status().json()
+            return lambda: client.post(path, **request).raise_for_status()
 
         def get(path: str, **query: Any) -> Work:
             return lambda: client.get(f"/{path}", params=query).raise_for_status()
@@ -77,7 +77,7 @@ def time_queries(store: Path, photo: Path) -> Timings:
 
         def label_and_undo() -> None:
             change: Any = post("/labels", json={"boxes": [{"image": 1, "box": [9] * 4}], "concept": "sky"})()
-            post("/labels/undo", json=change["undo"])()
+            post("/labels/undo", json=change.json()["undo"])()
 
         features: dict[str, Sequence[Work | None]] = {
             "status": (ask("status"), opened.status, get("status")),
