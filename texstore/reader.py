@@ -164,7 +164,7 @@ class Store:
         --------
         >>> energy = store.patch_grid(image).wlc[:, :, 0]
         """
-        from texstore.store.grids import view_grid  # it loads xarray
+        from texstore.store.views import view_grid  # it loads xarray
 
         return view_grid(self.snapshot, image, grid)
 
