@@ -26,7 +26,8 @@ from texstore.store.snapshot import Snapshot
 
 
 def change_photos(new_photos: Path, snapshot: Snapshot) -> None:
-    opened = texstore.open(store := snapshot.storage.url).pin("before")
+    opened = texstore.open(store := snapshot.storage.url)
+    opened.pin("before")
     spread = np.linspace(0, opened.snapshot.rows("images") - 1, 75).astype(np.int64)
     labelled, moved, deleted = spread.reshape(25, 3).T
 

@@ -1,10 +1,13 @@
-"""How an ingest's time and memory grow with the archive, on 320-pixel photos."""
+"""How an ingest's time and memory grow, and a store of many runs. Photos have 320 pixels."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+import texstore
 from benchmarks.inputs import camera_photos, run_texstore, write_variants
-from benchmarks.report import Row, main
+from benchmarks.report import Row, best_time, main
+from benchmarks.scale import time_reads
+from texstore.pipeline.runner import running
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
@@ -38,6 +41,15 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         "linear",
         ratio <= 11,
     )
+
+    count, store = 30 if quick else 1000, scratch / "grown"
+    with running(workers=1):
+        for number in range(count):
+            texstore.ingest(write_variants(sources, scratch / "daily", 1, number), store)
+            texstore.classify(store)
+    status = best_time(lambda: run_texstore("status", "--store", store), 3)
+    yield Row(f"`texstore status`, built by {count:,} runs", f"{status:.2f} s", "1 s", status < 1)
+    yield time_reads(f"built by {count:,} runs", store)
 
 
 if __name__ == "__main__":

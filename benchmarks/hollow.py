@@ -1,7 +1,8 @@
-"""An ingest from Python whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE``.
+"""An ingest whose workers do no work: ``python -m benchmarks.hollow PHOTOS STORE python|command``.
 
 The driver and the scheduler do all that they do in a real one, except to index and to merge the workers'
 parts, which do not exist. It prints their CPU seconds, the garbage collector's share, and the peak memory.
+The command collects garbage more seldom than Python does by default.
 """
 
 import gc
@@ -39,7 +40,7 @@ def deliver(url: str, recipe: object, sets: object, timeout: float, jobs: list[J
     )
 
 
-def ingest(photos: str, store: str) -> dict[str, float]:
+def ingest(photos: str, store: str, front: str) -> dict[str, float]:
     from benchmarks import hollow  # workers cannot import it as __main__
 
     started, firsts, collecting = time.process_time(), {}, 0.0
@@ -48,6 +49,8 @@ def ingest(photos: str, store: str) -> dict[str, float]:
         nonlocal collecting
         collecting += time.thread_time() * (1 if phase == "stop" else -1)
 
+    if front == "command":
+        gc.set_threshold(50_000)
     gc.callbacks.append(time_collection)
     with (
         mock.patch("texstore.pipeline.ingest.run._extract_on_worker", hollow.deliver),

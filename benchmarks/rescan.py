@@ -35,8 +35,8 @@ def walk(folder: str | Path) -> None:
             entry.stat()
 
 
-def ingest_hollow(photos: Path, store: Path) -> dict[str, float]:
-    return json.loads(run_python("-m", "benchmarks.hollow", photos, store).output)
+def ingest_hollow(photos: Path, store: Path, front: str) -> dict[str, float]:
+    return json.loads(run_python("-m", "benchmarks.hollow", photos, store, front).output)
 
 
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
@@ -47,27 +47,29 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         assert run_texstore("ingest", photos, "--store", store, "--json").output["unchanged"] == small
 
     shutil.rmtree(store, ignore_errors=True)
-    ingest_hollow(photos, store)
+    few = ingest_hollow(photos, store, "python")
     bare, ours = best_time(lambda: walk(photos), 3), best_time(rescan, 3)
     measured = f"{ours:.2f} s; a bare walk takes {bare:.2f} s"
     yield Row(f"Rescan of {small:,} unchanged files", measured, "3× the walk + 1 s", ours <= 3 * bare + 1)
 
     shutil.rmtree(store)
     photos = make_files(scratch / f"photos-{large}", large)
-    first, second = ingest_hollow(photos, store), ingest_hollow(photos, store)
+    first, second = ingest_hollow(photos, store, "command"), ingest_hollow(photos, store, "python")
     assert first["added"] == second["unchanged"] == large
     new, unchanged = first["peak MB"], second["peak MB"]
     measured = f"{new:.0f} MB all new, {unchanged:.0f} MB unchanged"
     yield Row(f"Driver's memory on {large:,} files", measured, "500 MB", max(new, unchanged) < 500)
-    for what, run, stage in (
-        ("to scan a new photo", first, "scan"),
-        ("while the workers run, scheduler included", first, "rest"),
-        ("to scan an unchanged photo", second, "scan"),
+    for what, run, stage, count in (
+        ("scanning new files, by command", first, "scan", large),
+        ("taking in their results, by command", first, "rest", large),
+        ("scanning unchanged files, from Python", second, "scan", large),
+        ("scanning new files, from Python", few, "scan", small),
+        ("taking in their results, from Python", few, "rest", small),
     ):
         share = run[f"collecting in the {stage}"] / run[stage]
         yield Row(
-            f"The driver's CPU time from Python, {what}",
-            f"{run[stage] / large * 1e6:.0f} µs; {share:.0%} of it collecting garbage",
+            f"CPU time of the driver and scheduler on {count:,} files, {what}",
+            f"{run[stage] / count * 1e6:.0f} µs a photo; {share:.0%} of it collecting garbage",
         )
 
 

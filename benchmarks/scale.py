@@ -1,27 +1,48 @@
-"""Large stores: a million images, a thousand small runs, and the speed of classification."""
+"""A store of ten million images against an empty one, and the speed of classification.
+
+The large store is synthetic: `benchmarks.synthetic` says what is true to life in it. It has never been
+compacted, so it lists a part of each large feature set for every 351 images. A thousand of its photos are
+deleted and a hundred labelled, all over it. The new photos are real, and form a new album in its root.
+"""
 
 import shutil
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 import texstore
 from benchmarks.inputs import camera_photos, run_texstore, write_variants
 from benchmarks.report import Row, best_time, main
-from benchmarks.synthetic import build_store, make_real_store
+from benchmarks.search import pretend_indexed
+from benchmarks.synthetic import build_store, keep_store
 from texstore.pipeline.classify import Classification
-from texstore.pipeline.runner import Runner, running
+from texstore.pipeline.compact import update_lookups
+from texstore.pipeline.ingest.record import record_gone
+from texstore.pipeline.runner import Runner
 from texstore.store.commit import commit
+from texstore.store.label_edits import label_regions
 from texstore.store.parts import forget_arrays
 from texstore.store.schema import predictions_table
+from texstore.store.snapshot import Snapshot
+
+TURNS = 3
 
 
-def time_reads(what: str, store: Path) -> Iterator[Row]:
-    status = statistics.median(run_texstore("status", "--store", store).seconds for _ in range(3))
-    yield Row(f"`texstore status`, {what}", f"{status:.2f} s", "1 s", status < 1)
+def live_in(snapshot: Snapshot) -> None:
+    spread = np.linspace(0, snapshot.rows("images") - 1, 1100).astype(np.int64)
+    snapshot = label_regions(snapshot, snapshot.start_rows(spread[::11]).tolist(), "fog", "benchmark").after
+    snapshot, _ = commit(
+        snapshot, "ingest", lambda change: record_gone(change, np.setdiff1d(spread, spread[::11]))
+    )
+    pretend_indexed(update_lookups(snapshot))
+
+
+def time_reads(what: str, store: Path) -> Row:
     count, times = texstore.open(store).status().images, []
     for image in range(count // 18, count, count // 9):
         forget_arrays()
@@ -31,7 +52,7 @@ def time_reads(what: str, store: Path) -> Iterator[Row]:
             opened.features(images=image, of=rows)
         times.append(time.perf_counter() - started)
     taken = statistics.median(times)
-    yield Row(
+    return Row(
         f"Open and read one photo's regions and patches, {what}",
         f"{taken * 1e3:.0f} ms",
         "50 ms",
@@ -39,24 +60,32 @@ def time_reads(what: str, store: Path) -> Iterator[Row]:
     )
 
 
-def time_new_photos(store: Path, sources: list[bytes], folder: Path) -> tuple[float, float]:
-    """Classify ten new photos, by the command and from Python."""
-    by_command, in_python = [], []
-    for turn in range(7):
-        texstore.ingest(write_variants(sources, folder, 10, 10 * turn), store)
-        if turn % 2:
-            by_command.append(run_texstore("classify", "--store", store).seconds)
-        else:
-            in_python.append(best_time(lambda: texstore.classify(store), 1))
-    return statistics.median(by_command), statistics.median(in_python[1:])
+def time_small_runs(store: Path, sources: list[bytes]) -> dict[tuple[str, str], float]:
+    """Time each step once by the command and once from Python, on ten new photos each."""
+    root = Path(f"{store}-photos")
+
+    def add_album() -> Path:
+        number = len(list(root.iterdir()))
+        return write_variants(sources, root / f"new-{number}", 10, 10 * number)
+
+    root.mkdir(exist_ok=True)
+    if not store.exists():
+        texstore.ingest(add_album().parent, store)
+        texstore.classify(store)
+    first, second = add_album(), add_album()
+    return {
+        ("Ingest 10 new photos", "command"): run_texstore("ingest", first, "--store", store).seconds,
+        ("Classify them", "command"): run_texstore("classify", "--store", store).seconds,
+        ("`status`", "command"): run_texstore("status", "--store", store).seconds,
+        ("Ingest 10 new photos", "Python"): best_time(lambda: texstore.ingest(second, store), 1),
+        ("Classify them", "Python"): best_time(lambda: texstore.classify(store), 1),
+        ("`status`", "Python"): best_time(lambda: texstore.open(store).status(), 1),
+    }
 
 
-def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
-    images, runs = (20_000, 30) if quick else (1_000_000, 1000)
-    real = make_real_store(data, scratch / "real", quick=True)
-    sources = camera_photos(data, 320)
-
-    snapshot = build_store(real, scratch / "medium", 20_000, perturb=False)
+def time_classification(real: Path, store: Path) -> Row:
+    shutil.rmtree(store, ignore_errors=True)
+    snapshot = build_store(real, store, 20_000, perturb=False)
     table = predictions_table(snapshot.manifest.predicted_by)
     commit(snapshot, "forget", lambda change: change.manifest.tables.pop(table))
 
@@ -65,39 +94,42 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
             return map(work, batches)
 
     with threadpool_limits(1):
-        run, started = Classification(scratch / "medium", OnOneCore()), time.process_time()
+        run, started = Classification(store, OnOneCore()), time.process_time()
         run.choose_model()
         run.classify()
     rate = run.report.classified / (time.process_time() - started)
-    yield Row(
+    return Row(
         "`classify`, with reading and writing, a core",
         f"{rate:,.0f} regions a second",
         "100,000",
         rate >= 1e5,
     )
 
-    build_store(real, scratch / "large", images, perturb=False)
-    yield from time_reads(f"{images:,} images", scratch / "large")
-    run_texstore("index", "--store", scratch / "large")
-    large, empty = (
-        time_new_photos(scratch / name, sources, scratch / f"new-{name}") for name in ("large", "empty")
-    )
-    for front, big, small in zip(("command", "Python"), large, empty, strict=True):
-        measured = f"{big / small:.2f}× ({big:.2f} s against {small:.2f} s)"
-        yield Row(
-            f"Classify 10 new photos among {images:,}, against none: {front}",
-            measured,
-            "2×",
-            big <= 2 * small,
-        )
-    shutil.rmtree(scratch / "large")
 
-    with running(workers=1):
-        for number in range(runs):
-            photos = write_variants(sources, scratch / "daily", 1, number)
-            texstore.ingest(photos, scratch / "grown")
-            texstore.classify(scratch / "grown")
-    yield from time_reads(f"built by {runs:,} runs", scratch / "grown")
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    images = 20_000 if quick else 10_000_000
+    large, empty = keep_store(data, scratch, images, live_in), scratch / "empty"
+    for old in (empty, Path(f"{empty}-photos")):
+        shutil.rmtree(old, ignore_errors=True)
+    sources, times = camera_photos(data, 320), defaultdict(lambda: ([], []))
+    for _ in range(TURNS):
+        for side, store in enumerate((empty, large)):
+            for step, seconds in time_small_runs(store, sources).items():
+                times[step][side].append(seconds)
+    for (step, front), turns in times.items():
+        small, big = map(statistics.median, turns)
+        yield Row(
+            f"{step}, among {images:,} against almost none: {front}",
+            f"{big / small:.2f}× ({big:.3f} s against {small:.3f} s)",
+            *(("2×", big <= 2 * small) if front == "command" else ()),
+        )
+    manifest = Snapshot.open(large).manifest
+    parts = sum(part.members for listed in manifest.tables.values() for part in listed)
+    yield Row(
+        f"The manifest of {images:,} images", f"{len(manifest.encode()) / 1e3:.0f} kB for {parts:,} parts"
+    )
+    yield time_reads(f"{images:,} images", large)
+    yield time_classification(scratch / "real", scratch / "medium")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 MB = 2**20
 SMALL = 256 * MB  # fewer bytes are done sooner than a cluster starts
 TIDY_BUDGET = 32 * MB  # what a small run rewrites at most, so that it stays small
+MOST_UNCOUNTED = (
+    32  # rows of files; for each that replaces another, `status` reads a chunk of several columns
+)
 
 
 class Rewrite(NamedTuple):
@@ -105,9 +108,10 @@ class CompactReport:
 
 
 def update_lookups(snapshot: Snapshot) -> Snapshot:
-    """Write the lookups that are due, and take new totals with them. Most calls find nothing to do."""
+    """Write the lookups and take the totals, if the store is large and either is due."""
     planned, revision = plan_lookups(snapshot), snapshot.manifest.revision
-    if planned.keys() <= snapshot.manifest.objects.keys():
+    uncounted = snapshot.rows("files") - snapshot.manifest.totals.get("rows of files", 0)
+    if not planned or (planned.keys() <= snapshot.manifest.objects.keys() and uncounted <= MOST_UNCOUNTED):
         return snapshot
     try:
         keys = {

@@ -5,6 +5,7 @@ import contextlib
 import operator
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -39,13 +40,14 @@ class Change:
         self.base = base
         self.manifest = base.manifest.copy()
         self.version = base.version + 1
-        self._rows: dict[str, list[tuple[Any, ...]]] = {}
+        # Each table's new values, row after row. Tuples would keep the garbage collector busy.
+        self._values: dict[str, list[Any]] = defaultdict(list)
         self._next = {table: base.rows(table) for table in LEDGER}
         self._written: list[str] = []
 
     def add_row(self, table: str, **values: Any) -> int:
         """Add a row to one of the driver's tables, and give its id."""
-        self._rows.setdefault(table, []).append(_IN_ORDER[table](values))
+        self._values[table] += _IN_ORDER[table](values)
         self._next[table] += 1
         return self._next[table] - 1
 
@@ -87,8 +89,8 @@ class Change:
     def publish(self, note: str) -> Snapshot | None:
         """Give the new snapshot, or None if another writer has taken the version."""
         storage = self.base.storage
-        for table, rows in self._rows.items():
-            self._write_rows(table, rows)
+        for table, values in self._values.items():
+            self._write_rows(table, values)
         if self.manifest == self.base.manifest:
             return self.base
         self._note_generations()
@@ -115,7 +117,7 @@ class Change:
                 return None
         with contextlib.suppress(StoreError):  # the commit stands, even if the disk has just filled up
             keep_spare(storage, self.manifest)
-            if "labels" in self._rows:
+            if "labels" in self._values:
                 self._delete_label_draft()
         return self.base.moved_to(self.manifest)
 
@@ -130,10 +132,10 @@ class Change:
             if after and not (before and same_set and _has_all_rows(after, before)):
                 new.generations[table] = self.version
 
-    def _write_rows(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+    def _write_rows(self, table: str, added: list[Any]) -> None:
         schema, start = TABLES[table].columns, self.base.rows(table)
-        columns: dict[str, Any] = dict(zip(schema, zip(*rows, strict=True), strict=True))
-        if table == "labels" and (folded := self._choose_folded(len(rows))):
+        columns: dict[str, Any] = {name: added[at :: len(schema)] for at, name in enumerate(schema)}
+        if table == "labels" and (folded := self._choose_folded(len(added) // len(schema))):
             with contextlib.suppress(DamagedError):  # damage to earlier labels must not keep out a new one
                 earlier = slice(folded[0].start, start)
                 columns = {
@@ -155,7 +157,7 @@ class Change:
         """
         parts = self.manifest.tables.get("labels", [])
         at = len(parts)
-        if "files" not in self._rows:  # an ingest merges for itself, outside its commits
+        if "files" not in self._values:  # an ingest merges for itself, outside its commits
             while at and parts[at - 1].rows < max(FEW_LABELS, 2 * rows) and parts[at - 1].size < MOST_FOLDED:
                 at -= 1
                 rows += parts[at].rows

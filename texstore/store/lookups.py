@@ -201,21 +201,20 @@ def _seal(directory: bytes) -> bytes:
 
 def encode_lookup(tables: Tables, table: str, term: str, run: range) -> tuple[bytes, str]:
     """Give a lookup's bytes, and the suffix that its key must have."""
-    pieces = []
+    data = bytearray()
     for ids in cut_ids(run):
         terms, ids = (
             _list_folders(tables, ids) if term == FOLDER else (read_terms(tables, table, term, ids), ids)
         )
-        # A link of -1 leads nowhere, and is never sought.
-        pieces.append((terms << _SHIFT | (ids - run.start).astype(np.uint64))[terms != np.uint64(2**64 - 1)])
-    entries = np.concatenate(pieces).astype("<u8", copy=False)
-    pieces.clear()
+        entries = terms << _SHIFT | (ids - run.start).astype(np.uint64)
+        data += entries[terms != np.uint64(2**64 - 1)].astype("<u8").data  # a link of -1 is never sought
+    entries = np.frombuffer(data, "<u8")
     entries.sort()
     checksums = [
         xxhash.xxh3_64_intdigest(entries[at : at + PAGE].data) for at in range(0, len(entries), PAGE)
     ]
     directory = _seal(np.array([entries[::PAGE], np.array(checksums, np.uint64)], "<u8").tobytes())
-    return b"".join([directory, entries.data]), f".{term}.{len(checksums)}"
+    return directory + data, f".{term}.{len(checksums)}"
 
 
 def _list_folders(tables: Tables, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

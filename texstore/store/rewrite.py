@@ -8,7 +8,7 @@ import numpy as np
 from texstore.regions.maps import expand_runs
 from texstore.store.manifest import Part
 from texstore.store.parts import blank_rows, read_attributes, write_part
-from texstore.store.schema import PATCH, describe_table
+from texstore.store.schema import LEDGER, PATCH, describe_table
 from texstore.store.snapshot import Snapshot
 from texstore.store.tables import Tables
 
@@ -34,12 +34,14 @@ def plan_merges(
     groups: list[list[Part]] = [[]]
     size = 0
     for part in parts:
-        if part.size < small and not part.is_bundle:
-            if groups[-1] and (groups[-1][-1].stop != part.start or size + part.size > target):
+        # Rows that compress to almost nothing still take time to write again.
+        weight = max(part.size, 8 * part.rows) if table in LEDGER else part.size
+        if weight < small and not part.is_bundle:
+            if groups[-1] and (groups[-1][-1].stop != part.start or size + weight > target):
                 groups.append([])
                 size = 0
             groups[-1].append(part)
-            size += part.size
+            size += weight
     for group in groups:
         # Leaving out a part that outweighs the rest keeps the times that a row is rewritten logarithmic.
         while len(group) >= fan_in > 2 and 3 * group[0].rows > group[-1].stop - group[0].start:

@@ -65,20 +65,32 @@ class Snapshot(Tables):
         layouts = (
             self.column("images", "layout") if images is None else self.read("images", "layout", ids)
         ).copy()
-        switches = (
-            np.arange(self.rows("switches")) if images is None else find_rows(self, "switches", "image", ids)
-        )
         if version is not None:
             layouts[self.pick("images", "version", ids) > version] = -1
-            switches = switches[self.pick("switches", "version", switches) <= version]
-        shown = layouts >= 0
-        if len(switches):
-            switched, newest = np.unique(self.pick("switches", "image", switches[::-1]), return_index=True)
-            at = np.searchsorted(switched, ids).clip(max=len(switched) - 1)
-            hit = switched[at] == ids
-            last = switches[::-1][newest[at[hit]]]
-            layouts[hit], shown[hit] = (self.pick("switches", name, last) for name in ("layout", "shown"))
+        shown, (switched, last) = layouts >= 0, self._find_switches(ids, version)
+        layouts[switched], shown[switched] = (
+            self.pick("switches", name, last) for name in ("layout", "shown")
+        )
         return layouts, shown
+
+    def are_shown(self, images: np.ndarray) -> np.ndarray:
+        """Tell which images are in the results. It reads less than `image_states`."""
+        shown, (switched, last) = np.ones(len(images), bool), self._find_switches(images)
+        shown[switched] = self.pick("switches", "shown", last)
+        return shown
+
+    def _find_switches(self, images: np.ndarray, version: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Give the positions of those of some images that were ever switched, and each one's last switch."""
+        rows = self.rows("switches")
+        switches = np.arange(rows) if len(images) > rows else find_rows(self, "switches", "image", images)
+        if version is not None:
+            switches = switches[self.pick("switches", "version", switches) <= version]
+        if not len(switches):
+            return switches, switches
+        switched, newest = np.unique(self.pick("switches", "image", switches[::-1]), return_index=True)
+        at = np.searchsorted(switched, images).clip(max=len(switched) - 1)
+        hits = np.flatnonzero(switched[at] == images)
+        return hits, switches[::-1][newest[at[hits]]]
 
     @functools.cached_property
     def live_layouts(self) -> np.ndarray:

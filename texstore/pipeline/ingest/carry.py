@@ -56,7 +56,9 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
     base, redrawn = change.base, changes.redrawn
     _keep_fingerprints(change, changes.looks)
     histories, stored = Histories(change), base.rows("images")
-    were_shown = dict(zip(changes.shown, base.image_states(list(changes.shown))[1].tolist(), strict=True))
+    were_shown = dict(
+        zip(changes.shown, base.are_shown(np.array(list(changes.shown), np.int64)).tolist(), strict=True)
+    )
     entering = [image for image, now in changes.shown.items() if now and not were_shown[image]]
     entering += sorted(image for image in redrawn if image >= stored)
     leaving = [image for image, now in changes.shown.items() if were_shown[image] and not now]
@@ -64,7 +66,7 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
     def keep_shown(images: np.ndarray) -> np.ndarray:
         """Keep the images that are in the results after this commit."""
         shown = np.isin(images, entering)
-        shown[images < stored] |= base.image_states(images[images < stored])[1]
+        shown[images < stored] |= base.are_shown(images[images < stored])
         return images[shown & ~np.isin(images, leaving)]
 
     decodings = _pair_decodings(base, changes.contents)
@@ -94,7 +96,7 @@ def carry_labels(change: Change, changes: ImageChanges) -> int:
     linked = set(met[histories.are_linked(met)].tolist())
     # Most photos are new, and nothing was said of them but by their drawings.
     alone = {image for image in redrawn if image >= stored} - linked
-    for image in sorted(alone):
+    for image in sorted(image for image in alone if redrawn[image].drawn.labels):
         for label, region in _read_drawing(base, image, redrawn[image], read_clock()):
             write_statement(change, label, region)
     unplaced = _settle(change, histories, (linked | set(redrawn)) - alone, redrawn, keep_shown)

@@ -115,7 +115,8 @@ class _Recorder:
         self.tally = Tally()
         self.changes = ImageChanges()
         self.outdated: list[Row] = []
-        self.added: list[Row] = []
+        self.added: list[Row] = []  # those of stored images
+        self.stored_images = base.rows("images")
         self.layout = base.rows("layouts")
         grids = {0, PATCH, *(entry["grid"] for entry in base.manifest.sets.values())}
         self.next_rows = {grid: base.next_row(grid) for grid in grids}
@@ -203,7 +204,7 @@ class _Recorder:
             self.tally.stacks.append(outcome)
         if former is None or {**row, "content": list(row["content"])} != former:
             self.outdated += [former] if former else []
-            self.added.append(row)
+            self.added += [row] if row["image"] < self.stored_images else []
             self.change.add_row("files", **row | {"replaces": former["id"] if former else -1})
 
     def _claim(self, image: int, path: str) -> Row:
