@@ -75,9 +75,9 @@ print(sum(colour._convert.stats.cache_hits.values()))
 def test_of_several_processes_one_compiles(tmp_path):
     code = """
 import numpy as np
-from texstore.descriptors import cooccurrence
-cooccurrence.describe_patches(np.zeros((1, 4, 4), np.int8), 4)
-print(sum(cooccurrence._describe.stats.cache_misses.values()))
+from texstore.descriptors import wlc
+wlc.describe_patches(np.zeros((1, 4, 4), np.int8), 4)
+print(sum(wlc._describe.stats.cache_misses.values()))
 """
     with ThreadPoolExecutor(3) as pool:
         misses = pool.map(lambda _: run(code, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}), range(3))

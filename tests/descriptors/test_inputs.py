@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from tests.descriptors.planes import PLANES
-from texstore.descriptors.quantisers import QUANTISERS
+from texstore.descriptors.bands import QUANTISERS
 from texstore.descriptors.wlc import wlc
 from texstore.descriptors.wsd import wsd
 from texstore.errors import UsageError

@@ -7,9 +7,8 @@ from skimage import data
 
 from tests.descriptors import oracle
 from tests.descriptors.planes import PLANES, awkward_regions, region_map
-from texstore.descriptors.bands import energy_regions, quantised_bands, wavelet_bands
+from texstore.descriptors.bands import QUANTISERS, energy_regions, quantised_bands, wavelet_bands
 from texstore.descriptors.picture import RegionMap
-from texstore.descriptors.quantisers import QUANTISERS
 from texstore.descriptors.wlc import cooccurrence_regions, wlc, wlc_regions
 from texstore.errors import UsageError
 

@@ -4,7 +4,7 @@ import pywt
 from skimage import data
 
 from tests.archives import make_archive, run_command, save
-from texstore.descriptors.quantisers import Quantiser
+from texstore.descriptors.bands import Quantiser
 from texstore.papers.busch import measure_psnr, rebuild_busch
 from texstore.papers.greve import PUBLISHED, PUBLISHED_FEATURE, rebuild_greve
 from texstore.pipeline.runner import running

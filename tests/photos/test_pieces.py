@@ -68,7 +68,7 @@ def test_pieces_equal_the_whole(small_pieces, layout, samples, options, recipe, 
     recipe = recipe | {"range": [1000, 60000]}
     whole = decode(data, "a.tif", recipe).pixels
     assert np.abs(whole - ((np.atleast_3d(expected) - 1000.0) * 255 / 59000).clip(0, 255)).max() < 0.51
-    plane = tiff.open_tiff(data, "a.tif", Selection.of(recipe))
+    plane = tiff.Tiff(io.BytesIO(data), "a.tif", Selection.of(recipe))
     assert plane.is_large
     assert (plane.read(37, 131)[0] == whole[37:131]).all()
     assert np.array_equal(decode(data, "a.tif", recipe, size="full").pixels, whole)
@@ -132,7 +132,7 @@ def test_a_reduced_map_serves_as_its_enlargement_would(factor, rows, columns):
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint16])
 def test_a_mask_has_the_same_values_in_strips(small_pieces, dtype):
     data = write((GREY % 3).astype(dtype), tile=(32, 32))
-    mask = tiff.open_tiff(data, "a.tif")
+    mask = tiff.Tiff(io.BytesIO(data), "a.tif", Selection())
     whole = np.asarray(mask.read_mask(data))
     assert np.array_equal(np.vstack([np.asarray(strip) for strip in mask.read_mask_strips()]), whole)
 

@@ -6,6 +6,7 @@ LH = (a + b − c − d) / 2, HL = (a − b + c − d) / 2, HH = (a − b − c 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -14,17 +15,60 @@ from numpy.typing import ArrayLike
 from texstore.descriptors.compiled import kernel
 from texstore.descriptors.lanes import LANES, largest, look_up, store
 from texstore.descriptors.picture import RegionMap, check_plane, check_wavelet
-from texstore.descriptors.quantisers import Quantiser, find_quantiser
 from texstore.descriptors.runs import list_runs, run_moments
+from texstore.errors import UsageError
 
 LEVELS = 4
 BANDS = 3 * LEVELS
 REACH = 2 ** (LEVELS - 1)
+SATURATION = 255.0  # the magnitude of the highest level
 STRIP_BYTES = 2**18  # of one band, so that a strip stays in the CPU's cache
 # A table quantises the coefficients. Those of 8-bit pixels are whole numbers of 16 bits. A float64 is looked
 # up by its sign, its exponent and 11 bits of its mantissa, which settle the level of all but a few.
 DROPPED_BITS = 41
 UNSETTLED = 64  # is added to the level of an entry within which that level ends
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    """One of Busch et al.'s quantisers of wavelet coefficients.
+
+    With m = min(|x| / 255, 1), the level is round(κ ln(m^power / δ + 1)), κ = (steps − 1) / ln(1/δ + 1).
+    Where `delta` is None it is round((steps − 1) m). Halves round up.
+    """
+
+    signed: bool
+    delta: float | None
+    power: int = 1
+    steps: int = 32
+
+    def level(self, magnitudes: np.ndarray) -> np.ndarray:
+        """The level, from 0 to `steps` − 1, of each magnitude."""
+        m = np.minimum(magnitudes / SATURATION, 1)
+        if self.delta is not None:
+            m = np.log1p(m**self.power / self.delta) / np.log1p(1 / self.delta)
+        return np.floor((self.steps - 1) * m + 0.5).astype(np.int64)
+
+    def magnitude(self, levels: np.ndarray) -> np.ndarray:
+        """The inverse of `level`: the magnitude that lies exactly on each level."""
+        m = levels / (self.steps - 1)
+        if self.delta is not None:
+            m = (self.delta * np.expm1(m * np.log1p(1 / self.delta))) ** (1 / self.power)
+        return SATURATION * m
+
+
+QUANTISERS = {
+    "signed": Quantiser(signed=True, delta=1e-3),
+    "magnitude": Quantiser(signed=False, delta=1e-3),
+    "square": Quantiser(signed=False, delta=1e-4, power=2),
+    "uniform": Quantiser(signed=True, delta=None),
+}
+
+
+def find_quantiser(name: str) -> Quantiser:
+    if not isinstance(name, str) or name not in QUANTISERS:
+        raise UsageError(f"There is no quantiser {name!r}. Choose from {', '.join(QUANTISERS)}.")
+    return QUANTISERS[name]
 
 
 def wavelet_bands(plane: ArrayLike, *, wavelet: str = "haar") -> np.ndarray:
@@ -103,12 +147,8 @@ def _other_wavelet(plane: np.ndarray, wavelet: str) -> Iterator[tuple[int, int, 
     for level in range(LEVELS):
         [(smooth, details)] = pywt.swt2(smooth, wavelet, level=1, start_level=level)
         start = margin - 2**level + 1
-        yield (
-            level,
-            0,
-            np.stack([d[start : start + height, start : start + width] for d in details]),
-            2**level,
-        )
+        inside = np.stack([band[start : start + height, start : start + width] for band in details])
+        yield level, 0, inside, 2**level
 
 
 @cache

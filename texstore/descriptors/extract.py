@@ -6,12 +6,12 @@ from PIL import Image
 from texstore.descriptors.bands import energy_regions, quantised_bands
 from texstore.descriptors.colour import planes
 from texstore.descriptors.compiled import kernel
-from texstore.descriptors.cooccurrence import describe_patches, describe_runs
 from texstore.descriptors.picture import Picture, RegionMap, patch_regions
 from texstore.descriptors.runs import list_runs
+from texstore.descriptors.wlc import describe_patches, describe_runs
 from texstore.descriptors.wsd import wsd, wsd_runs
 
-LEVELS = 3
+LEVELS = 3  # of the WSD of regions
 SMALLEST = 2**LEVELS
 
 
@@ -64,7 +64,7 @@ def patch_wlc(picture: Picture, quantiser: str, grid: int) -> np.ndarray:
 def region_texture(picture: Picture, regions: RegionMap, grid: int) -> np.ndarray:
     """The mean WSD and WLC of the patches that each region holds, or else those of its own pixels."""
     runs = list_runs(regions, picture.pixels.shape[:2])
-    patches = np.hstack([patch_wsd(picture, "ycbcr", grid, 3), patch_wlc(picture, "signed", grid)])
+    patches = np.hstack([patch_wsd(picture, "ycbcr", grid, LEVELS), patch_wlc(picture, "signed", grid)])
     owners = patch_regions(regions.numbers, grid).ravel()
     order = np.argsort(owners, kind="stable")
     held, starts, counts = np.unique(owners[order], return_index=True, return_counts=True)
@@ -79,9 +79,8 @@ def region_texture(picture: Picture, regions: RegionMap, grid: int) -> np.ndarra
 
 
 def region_wlc(picture: Picture, regions: RegionMap, quantiser: str) -> np.ndarray:
-    return describe_runs(
-        picture.derive(_luma_levels, quantiser), list_runs(regions, picture.pixels.shape[:2])
-    )
+    runs = list_runs(regions, picture.pixels.shape[:2])
+    return describe_runs(picture.derive(_luma_levels, quantiser), runs)
 
 
 def region_energy(picture: Picture, regions: RegionMap) -> np.ndarray:

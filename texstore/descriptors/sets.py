@@ -17,7 +17,6 @@ import numpy as np
 
 from texstore.descriptors import photo, scene_layout
 from texstore.descriptors.picture import Picture, RegionMap, check_whole
-from texstore.descriptors.quantisers import QUANTISERS
 from texstore.descriptors.texture_space import WLC_WIDTH, WSD_WIDTH, spread, spread_wlc
 from texstore.errors import NotReadyError, TexstoreError, UsageError
 
@@ -31,6 +30,7 @@ LARGEST_VALUE = 1e38  # leaves room for rounding up when values are stored
 
 DEFAULT_GRID = 32
 CHANNELS = {"grey": 1, "rgb": 3, "ycbcr": 3}
+QUANTISERS = ("signed", "magnitude", "square", "uniform")
 GRIDS = (8, 16, 32, 64, 128)
 _SPACE, _GRID, _QUANTISER = (f"({'|'.join(map(str, words))})" for words in (CHANNELS, GRIDS, QUANTISERS))
 
@@ -285,16 +285,8 @@ def _find_built_in(name: str) -> FeatureSet | None:
 
         meaning = "the patch tokens of DINOv2-small, averaged over the region"
         steps = {"setup": _Call("dinov2:load_network", ()), "fetch": _Call("dinov2:fetch_weights", ())}
-        return make(
-            WIDTH,
-            meaning,
-            "dinov2:describe_regions",
-            version=VERSION,
-            metric="cosine",
-            semantic=True,
-            indexed=True,
-            **steps,
-        )
+        more = {"version": VERSION, "metric": "cosine", "semantic": True, "indexed": True}
+        return make(WIDTH, meaning, "dinov2:describe_regions", **more, **steps)
     if name == "region-energy":
         return make(12, "mean square of each luma wavelet band in the region", "extract:region_energy")
     if match := re.fullmatch(f"wsd-{_SPACE}-{_GRID}(?:-l([1-7]))?", full):

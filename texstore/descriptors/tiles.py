@@ -2,25 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
 from texstore.descriptors.picture import Picture
 from texstore.descriptors.sets import FeatureSet, compute_rows
+from texstore.photos.planes import Plane
 
 # WLC reaches 8 pixels beyond a patch, and what fills a hole in the data comes from 15 further.
 LEAST_MARGIN = 32
 TILE_ROWS, TILE_COLUMNS = 1024, 2048
-
-
-class Plane(Protocol):
-    """Pixels that are read in bands of rows: uint8 of one channel or three, and those that have no data."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-    def read(self, top: int, bottom: int) -> tuple[np.ndarray, np.ndarray | None]: ...
 
 
 def find_margin(sets: Sequence[FeatureSet]) -> int:
@@ -48,9 +39,8 @@ def compute_patches(
                 if out.size:
                     (rows,) = compute_rows(one, [(picture, [])])
                     rows = rows.reshape(-1, (after - before) // side, one.width)
-                    out[:] = rows[(top - above) // side :, (left - before) // side :][
-                        : len(out), : out.shape[1]
-                    ]
+                    inside = rows[(top - above) // side :, (left - before) // side :]
+                    out[:] = inside[: len(out), : out.shape[1]]
                     if missing is not None:
                         holes = missing[top - above :, left:][: len(out) * side, : out.shape[1] * side]
                         out[holes.reshape(len(out), side, -1, side).max(axis=1).max(axis=2)] = np.nan

@@ -14,7 +14,7 @@ from PIL import Image
 from texstore import api
 from texstore.backends import Location, absolute
 from texstore.concepts.knn import SIGNATURES
-from texstore.descriptors.quantisers import Quantiser
+from texstore.descriptors.bands import Quantiser
 from texstore.errors import InputError
 from texstore.exports.target import MARK, check_output, write_output
 from texstore.models import load_model

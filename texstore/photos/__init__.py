@@ -1,4 +1,4 @@
-"""Find photo files, decode them and read their annotations."""
+"""Decode photos, and read their metadata."""
 
 import logging
 import warnings

@@ -68,9 +68,9 @@ def decode(
     with explain_damage(name):
         kind = "RAW" if _is_raw(data, name) else find_format(data, name)
         if kind == "TIFF":
-            from texstore.photos.tiff import open_tiff
+            from texstore.photos.tiff import Tiff
 
-            tiff = open_tiff(data, name, selection)
+            tiff = Tiff(io.BytesIO(data), name, selection)
             if size == FULL and tiff.is_large:
                 return Decoded(**tiff.describe(), **reduce_plane(tiff))
             decoded = _decode_tiff(tiff, data, side, resize)

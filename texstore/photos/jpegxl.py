@@ -7,8 +7,7 @@ import imagecodecs
 from PIL import Image
 
 from texstore.photos.colour import convert_samples
-from texstore.photos.containers import find_box, walk_boxes
-from texstore.photos.formats import check_pixels
+from texstore.photos.formats import check_pixels, find_box, walk_boxes
 
 _MAX_BOX_BYTES = 2**24
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))

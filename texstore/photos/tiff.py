@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import io
 import itertools
+import math
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ from texstore.photos.colour import convert_samples, convert_to_srgb
 from texstore.photos.exif import parse_time
 from texstore.photos.formats import TURNS, check_pixels, explain_damage, open_picture
 from texstore.photos.planes import LARGE_PIXELS, Band, Selection, fill_missing
+from texstore.photos.shrink import as_pixels
 
 MAX_PIXELS_IN_PIECES = 20 * 10**9
 _MAX_BYTES = 2**32  # of samples, once decoded whole
@@ -97,19 +98,18 @@ class Tiff:
 
     def read_whole(self, data: bytes, orientation: int) -> Image.Image:
         """Decode the file's `data` to upright pixels. Call it inside `explain_damage`."""
-        check_pixels(
-            self.shape[::-1], self.name, remedy="Save a smaller copy, or a tiled one for --size full."
-        )
+        remedy = "Save a smaller copy, or a tiled one for --size full."
+        check_pixels(self.shape[::-1], self.name, remedy=remedy)
         self._check_bands()
         is_plain = self.selection == Selection() and self.no_data is None
         if is_plain and _suits_pillow(self.page) and (image := _try_pillow(data, self.name)):
             return image
         image = self._convert(self._read_all_samples(), self.selection.limits)
-        if orientation in TURNS and "missing" in image.info:
-            image.info["missing"] = np.array(
-                Image.fromarray(image.info["missing"]).transpose(TURNS[orientation])
-            )
-        return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+        if orientation not in TURNS:
+            return image
+        if (missing := image.info.get("missing")) is not None:
+            image.info["missing"] = np.array(Image.fromarray(missing).transpose(TURNS[orientation]))
+        return image.transpose(TURNS[orientation])
 
     def read_mask(self, data: bytes) -> Image.Image:
         """Decode to the values as they are stored. Call it inside `explain_damage`."""
@@ -153,7 +153,7 @@ class Tiff:
             and page.tags.valueof(Base.Orientation) not in TURNS
             and page.compression != COMPRESSION.OJPEG
             and (page.compression in _JPEG_COMPRESSIONS or not page.is_subsampled)
-            and (self._is_read_by_rows or _count_segment_bytes(page) <= _MAX_SEGMENT_BYTES)
+            and (self._is_read_by_rows or math.prod(page.chunks) * page.dtype.itemsize <= _MAX_SEGMENT_BYTES)
         )
 
     def judge_values(self) -> dict[str, Any]:
@@ -165,12 +165,10 @@ class Tiff:
             count = 1 if self.selection.limits or self.page.dtype == np.uint8 else _SAMPLES
             rows, columns = (_spread(side, count) for side in self.shape)
             if self.page.is_tiled:
-                sample = np.vstack([np.hstack([self._read_samples(y, x) for x in columns]) for y in rows])
+                strips = [np.hstack([self._read_samples(y, x) for x in columns]) for y in rows]
             else:
-                sample = np.vstack(
-                    [self._read_samples(y, slice(0, self.shape[1]))[:, ::8].copy() for y in rows]
-                )
-            info: Any = self._convert(sample, self.selection.limits).info
+                strips = [self._read_samples(y, slice(0, self.shape[1]))[:, ::8].copy() for y in rows]
+            info: Any = self._convert(np.vstack(strips), self.selection.limits).info
         return {name: info.get(name) for name in ("limits", "scaled_from")}
 
     @functools.cached_property
@@ -181,11 +179,7 @@ class Tiff:
     def describe(self) -> dict[str, Any]:
         """Give those fields of a large image's `Decoded` that do not hold pixels."""
         exif = self.page.tags.valueof("ExifTag") or {}
-        times = (
-            exif.get("DateTimeOriginal"),
-            exif.get("DateTimeDigitized"),
-            self.page.tags.valueof("DateTime"),
-        )
+        times = *map(exif.get, ("DateTimeOriginal", "DateTimeDigitized")), self.page.tags.valueof("DateTime")
         return {
             "width": self.shape[1],
             "height": self.shape[0],
@@ -208,10 +202,9 @@ class Tiff:
                     missing = np.zeros((bottom - top, width), bool) if missing is None else missing
                     missing[place] = image.info["missing"]
                 image = convert_to_srgb(image, profile) if profile or image.mode != "L" else image
-                piece = np.atleast_3d(np.asarray(image))
-                pixels = (
-                    np.empty((bottom - top, width, piece.shape[2]), np.uint8) if pixels is None else pixels
-                )
+                piece = as_pixels(image)
+                if pixels is None:
+                    pixels = np.empty((bottom - top, width, piece.shape[2]), np.uint8)
                 pixels[place] = piece
         assert pixels is not None
         if missing is not None:
@@ -298,9 +291,7 @@ class Tiff:
         """tifffile would fill a missing strip with zeros."""
         size = self._file.filehandle.size
         for page in self._pages:
-            ends = (
-                start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False)
-            )
+            ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
             if (end := max(ends, default=0)) > size:
                 raise EOFError(f"it has {size:,} bytes, and its header promises {end:,}")
             if not all(page.databytecounts) and not (page.is_tiled or page.is_geotiff):  # maps may be sparse
@@ -352,10 +343,6 @@ class Tiff:
         return image
 
 
-def open_tiff(data: bytes, name: str, selection: Selection = Selection()) -> Tiff:  # noqa: B008
-    return Tiff(io.BytesIO(data), name, selection)
-
-
 def _cut(start: int, stop: int, step: int) -> list[slice]:
     """Cut a stretch at the multiples of `step`."""
     edges = [start, *range(start // step * step + step, stop, step), stop]
@@ -366,10 +353,6 @@ def _spread(side: int, count: int) -> list[slice]:
     """Give short stretches that are spread evenly over a side."""
     starts = {side * (2 * at + 1) // (2 * count) // _SAMPLE_SIDE * _SAMPLE_SIDE for at in range(count)}
     return [slice(start, min(start + _SAMPLE_SIDE, side)) for start in sorted(starts)]
-
-
-def _count_segment_bytes(page: Any) -> int:
-    return int(np.prod(page.chunks)) * page.dtype.itemsize
 
 
 def _suits_pillow(page: Any) -> bool:

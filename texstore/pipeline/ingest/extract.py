@@ -351,9 +351,8 @@ def _describe_band(snapshot: Snapshot, gap: Gap, sets: list[FeatureSet]) -> dict
         blocks = _compute_tiles(gap.photo.path, tiff, sets, gap.band)
     for one in sets:
         start, count = gap.rows[one.name]
-        first = snapshot.start_rows([gap.layout], one.grid)[0] + gap.band[0] // one.grid * (
-            tiff.shape[1] // one.grid
-        )
+        above = gap.band[0] // one.grid * (tiff.shape[1] // one.grid)
+        first = snapshot.start_rows([gap.layout], one.grid)[0] + above
         blocks[one.name] = blocks[one.name][start - first :][:count]
     return blocks
 
@@ -388,9 +387,8 @@ def segment_again(snapshot: Snapshot, photo: StoredPhoto, layout: int) -> tuple[
         with _open_stored(snapshot, photo) as tiff:
             decoded = Decoded(**tiff.describe(), **reduce_plane(tiff)) if tiff.is_large else None
     decoded = decoded or decode(_read_stored(snapshot, photo), photo.path, recipe)
-    return _find_regions(decoded, Picture(decoded.pixels), recipe["segmenter"]).numbers, encode_reduction(
-        decoded
-    )
+    regions = _find_regions(decoded, Picture(decoded.pixels), recipe["segmenter"])
+    return regions.numbers, encode_reduction(decoded)
 
 
 def encode_reduction(decoded: Decoded) -> str:
