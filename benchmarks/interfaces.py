@@ -163,7 +163,6 @@ def time_upkeep(store: Path, photo: Path, scratch: Path, flow: Env) -> Timings:
     yield from time_step("show", "show", store, photo, out=out / "shown.jpg")
     yield from time_step("train --features", "train", store, flow=flow, method="lda", features="texture")
     yield from time_step("train --reset", "train", store, flow=flow, reset=True)
-    yield from time_step("backfill --drop", "backfill", store, flow=flow, drop="wlc")
     first = texstore.open(store).find_photos(limit=1)[0]
     yield from time_step("prune --forget a photo", "prune", store, forget=f"{first.root}/{first.path}")
 
@@ -203,6 +202,7 @@ def time_listed(photos: Sequence[Path], store: Path, flow: Env) -> Timings:
         "Python",
         warm(partial(texstore.open(store).search, like=photos[0], by="dinov2")),
     )
+    yield from time_step("backfill --drop", "backfill", store, flow=flow, drop="dinov2")
 
 
 def time_textures(plates: Sequence[Any], folder: Path, flow: Env) -> Timings:

@@ -6,6 +6,7 @@ only its start-up, and its workers may not see the folder that is written to.
 
 import codecs
 import functools
+import itertools
 import json
 import os
 import re
@@ -139,15 +140,26 @@ def _are_among(ranges: IdRanges, ids: np.ndarray) -> np.ndarray:
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
-    """Convert a column. Vectors and boxes become lists of a fixed size, and what is NaN or masked null."""
-    masked, values = np.ma.getmaskarray(values), _fill_masked(values)
-    if values.dtype == object:
-        return pa.array(values, pa.string(), mask=masked)
-    if values.ndim == 1:
-        return pa.array(values, mask=masked | (values != values))  # NaN and NaT differ from themselves
-    lacking = np.isnan(values[:, 0]) | masked[:, 0]
-    mask = pa.array(lacking) if lacking.any() else None
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1], mask=mask)
+    """Convert a column. Vectors and boxes become lists of a fixed size, and what is NaN or masked null.
+
+    It is made from buffers, since `pa.array` imports pandas, which takes a third of a small export's time.
+    """
+    lacking, values = np.ma.getmaskarray(values), np.ascontiguousarray(_fill_masked(values))
+    if values.ndim == 2:
+        items = pa.Array.from_buffers(
+            pa.from_numpy_dtype(values.dtype), values.size, [None, pa.py_buffer(values)]
+        )
+        kind, buffers, children = pa.list_(items.type, values.shape[1]), [], [items]
+        lacking = lacking[:, 0] | np.isnan(values[:, 0])
+    elif values.dtype == object:
+        texts = list(map(str.encode, values))
+        ends = np.fromiter(itertools.accumulate(map(len, texts), initial=0), np.int32)
+        kind, buffers, children = pa.string(), [ends, b"".join(texts)], None
+    else:
+        kind, buffers, children = pa.from_numpy_dtype(values.dtype), [values.view(np.uint8)], None
+        lacking = lacking | (values != values)  # NaN and NaT differ from themselves
+    valid = pa.py_buffer(np.packbits(~lacking, bitorder="little")) if lacking.any() else None
+    return pa.Array.from_buffers(kind, len(values), [valid, *map(pa.py_buffer, buffers)], children=children)
 
 
 def _fill_masked(values: np.ndarray) -> np.ndarray:
@@ -250,7 +262,7 @@ def write_csv(table: Table, out: Path, advance: Advance) -> None:
         draft.open("xb") as file,
     ):
         file.write(codecs.BOM_UTF8)  # or Excel garbles every name that is not ASCII
-        pyarrow.csv.write_csv(pa.table([pa.array([], pa.string())] * len(header), header), file)
+        pyarrow.csv.write_csv(pa.table([pa.nulls(0)] * len(header), header), file)
         file.writelines(table.map_batches(encode, advance))
 
 
@@ -259,7 +271,7 @@ def _to_cells(values: np.ndarray) -> Iterator[pa.Array]:
         if column.dtype.kind == "O":
             texts = to_arrow(column).dictionary_encode()
             safe = [_FORMULA.sub(r"\1'", text) for text in texts.dictionary.to_pylist()]
-            yield pa.array(safe, pa.string()).take(texts.indices)
+            yield to_arrow(np.array(safe, object)).take(texts.indices)
         elif column.dtype.kind == "M":
             yield to_arrow(column).cast(pa.string()).fill_null("")
         else:

@@ -145,6 +145,7 @@ class Tree:
         self._written: set[bytes] = set()
         self._named: set[str] = set()  # this export's files
         self._drafted: dict[str, bytes | None] = {}  # those that change, and the checksums that they replace
+        self._merged: list[str] = []  # the drafts that hold another program's data too
         self._is_inside = functools.cache(
             lambda folder: Path(os.path.realpath(out / folder)).is_relative_to(out)
         )
@@ -173,6 +174,8 @@ class Tree:
         with _drafting(self.out, self.out) as self._draft:
             self._draft.mkdir()
             yield
+            if self._merged:
+                flush(*self._merged)
             self._save_record(self._earlier | self._written)
             self._remove_leftovers(self.list_files() if alone else orphans())
             self._move_drafts("")
@@ -259,7 +262,7 @@ class Tree:
                 raise
             return f"this disk does not allow the name {name} ({error.strerror})."
         if like is not None:
-            flush(draft)
+            self._merged.append(draft)
             with contextlib.suppress(OSError, AttributeError):  # only root may, and not on every system
                 os.chown(draft, os.stat(like).st_uid, os.stat(like).st_gid)
             with contextlib.suppress(OSError):

@@ -189,6 +189,10 @@ class Sidecar:
         ]
         if not self._descriptions:
             raise ValueError("it holds no XMP description")
+        self._attributes = {name for one in self._descriptions for name in one.attributes}
+        self._properties: dict[str, list[Element]] = defaultdict(list)
+        for child in (child for one in self._descriptions for child in one.children):
+            self._properties[child.name].append(child)
         self._edits: list[tuple[int, int, bytes]] = []
         self._new_lists = ""
 
@@ -224,9 +228,8 @@ class Sidecar:
     def _find(self, wanted: Property) -> Element | None:
         """Find the rdf:Bag or rdf:Seq of a list."""
         name = wanted.namespace + wanted.name
-        found = [child for one in self._descriptions for child in one.children if child.name == name]
-        if not any(name in one.attributes for one in self._descriptions):
-            match found:
+        if name not in self._attributes:
+            match self._properties[name]:
                 case []:
                     return None
                 case [Element(children=[container])] if container.name in (f"{RDF}Bag", f"{RDF}Seq"):
