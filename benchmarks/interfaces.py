@@ -163,7 +163,7 @@ def time_upkeep(store: Path, photo: Path, scratch: Path, flow: Env) -> Timings:
     yield from time_step("show", "show", store, photo, out=out / "shown.jpg")
     yield from time_step("train --features", "train", store, flow=flow, method="lda", features="texture")
     yield from time_step("train --reset", "train", store, flow=flow, reset=True)
-    first = texstore.open(store).find_photos(limit=1)[0]
+    first = texstore.open(store).find_photos(limit=1).photos[0]
     yield from time_step("prune --forget a photo", "prune", store, forget=f"{first.root}/{first.path}")
 
 
