@@ -11,6 +11,7 @@ from texstore.errors import NotFoundError, PassingError, UsageError
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.ingest import run as ingest_module
 from texstore.store.labels import unplaced_labels
+from texstore.store.status import name_starter
 
 
 def paths(store):
@@ -45,6 +46,16 @@ def test_a_second_run_reads_only_new_photos(photos, ingest, labelled, decoded):
     os.utime(photos / "trip/beach-0.jpg", (0, 0))
     assert counts(ingest(photos)) == {"added": 1, "unchanged": 3}
     assert decoded == ["beach-7.jpg"]
+
+
+def test_reports_name_the_new_set_and_the_starter(photos, store, ingest, labelled):
+    assert "Computed wsd-grey-8 for 3 stored images." in ingest(photos, sets=["wsd-grey-8"]).summary()
+    assert "with the starter model" in texstore.classify(store).summary()[0]
+    opened = texstore.open(store)
+    assert "predictions are by the starter model" in "".join(opened.status().summary())
+    manifest = opened.snapshot.manifest
+    manifest.models[manifest.predicted_by]["sets"]["dinov2"] = 1
+    assert name_starter(manifest, manifest.predicted_by) == "the dinov2 starter model"
 
 
 @pytest.mark.parametrize(

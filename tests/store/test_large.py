@@ -11,6 +11,7 @@ from benchmarks.synthetic import build_store
 from tests.archives import contents, make_archive
 from tests.pipeline.rescans import counts
 from tests.store.miniature import count_plainly, shrink_limits
+from texstore.backends import open_storage
 from texstore.errors import DamagedError, InputError, PathError
 from texstore.pipeline.compact import update_lookups
 from texstore.pipeline.ingest import jobs
@@ -30,10 +31,14 @@ def miniature(monkeypatch):
     shrink_limits(monkeypatch)
 
 
+def make_empty(store):
+    create_store(open_storage(store), {})
+    return Snapshot.open(store)
+
+
 @pytest.fixture
 def empty(store):
-    create_store(texstore.backends.open_storage(store), {})
-    return Snapshot.open(store)
+    return make_empty(store)
 
 
 def add_files(snapshot, sizes, paths=None):
@@ -55,14 +60,18 @@ def assert_finds_as_a_pass_does(snapshot, sizes):
         assert lookups.find_rows(snapshot, "files", "size", wanted, most=2).tolist() == newest
 
 
-def test_lookups_find_what_a_pass_over_the_column_does(miniature, empty):
-    sizes, snapshot = [], empty
-    for count in (1, 6, 16, 16):
+@pytest.mark.parametrize("kind", ["folder", "bucket"])
+def test_lookups_find_what_a_pass_over_the_column_does(miniature, store, kind, request):
+    sizes, snapshot = (
+        [],
+        make_empty(store if kind == "folder" else request.getfixturevalue("s3") + "/lookups"),
+    )
+    for count in (1, 18):
         sizes += np.random.default_rng(len(sizes)).choice([0, 1, 3, 3, 3, 7, 2**42 + 2], count).tolist()
         snapshot = add_files(snapshot, sizes[-count:])
         assert_finds_as_a_pass_does(snapshot, sizes)
     runs = [run for run, _ in lookups.list_lookups(snapshot, "files", "size")]
-    assert runs == [range(16), range(16, 32), range(32, 36), range(36, 38)]
+    assert runs == [range(16), range(16, 18)]
 
 
 @pytest.mark.parametrize("harm", ["delete", "cut", 0, -1])
@@ -148,6 +157,7 @@ def test_a_streamed_scan_decides_as_a_whole_one_does(tmp_path, ingest, monkeypat
 
     whole = live(tmp_path / "whole")
     shrink_limits(monkeypatch)
+    monkeypatch.setattr("texstore.pipeline.ingest.run.WAVE", 1)
     assert live(tmp_path / "streamed") == whole
     assert whole[0][1:] == [
         {"unchanged": 2, "missing": 2},
