@@ -6,8 +6,8 @@ distance between neighbours. So all 30 million vectors are distinct, but they li
 kinder to an index than as many real photos would be. Boxes, predictions and the other sets are repeated as
 they are, though the index holds its own copy of each. The queries are new draws from the same clouds.
 
-Making the store takes 13 GB and ten minutes of CPU. With ``--scratch`` it is kept, and so are the exact
-answers. The index's files are in the system's cache when they are measured, as far as they fit.
+Making the store takes 13 GB and a quarter of an hour of CPU. With ``--scratch`` it is kept, and so are the
+exact answers. The index's files are in the system's cache when they are measured, as far as they fit.
 """
 
 import contextlib
@@ -153,9 +153,10 @@ def measure_starts(store: Path, vectors: np.ndarray, filters: dict[str, dict[str
     """Each figure is the median of three new processes."""
     starts = []
     for vector in vectors[:3]:
-        with serving(store) as (client, server):
+        started = time.perf_counter()
+        with serving(store) as (client, _):
             ask(client, {}, vector)
-            starts.append(time.time() - server.create_time())
+            starts.append(time.perf_counter() - started)
     seconds = np.median(starts)
     yield Row("From `texstore serve` to the first answer", f"{seconds:.2f} s", "2 s", seconds <= 2)
     for name in ("no filter", "a year", "a concept", "a folder"):
@@ -170,15 +171,16 @@ def measure_starts(store: Path, vectors: np.ndarray, filters: dict[str, dict[str
 def measure_service(
     store: Path, vectors: np.ndarray, filters: dict[str, dict[str, Any]], truths: Any
 ) -> Iterator[Row]:
-    """One new server answers everything, with no queries to warm it."""
+    """One server answers everything. Other queries come first, while it checks the blocks that are new."""
     with serving(store) as (client, server):
         for (name, chosen), truth, share in zip(
             filters.items(), truths["regions"], truths["shares"], strict=True
         ):
-            timing = time_queries(functools.partial(ask, client, chosen), vectors[REPORTED], truth[REPORTED])
+            find = functools.partial(ask, client, chosen)
+            early, timing = (time_queries(find, vectors[some], truth[some]) for some in (TUNING, REPORTED))
             yield Row(
                 f"Over HTTP, {name} ({share:.1%})",
-                f"{timing}; the first {timing.first:.0f} ms",
+                f"{timing}; before that {early.first:.0f} ms for the first, p95 {early.p95:.0f} ms",
                 "0.95, 15 ms",
                 timing.recall >= 0.95 and timing.p95 <= 15,
             )
@@ -228,7 +230,8 @@ def pretend_indexed(snapshot: Snapshot) -> Snapshot:
     return commit(snapshot, "pretend", lambda change: change.manifest.objects.update(roles))[0]
 
 
-def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+def make_large_store(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    """Make and index the store ``big``, unless an earlier run has."""
     real, store, regions = open_real(data, scratch, quick), scratch / "big", 200_000 if quick else 30_000_000
     if not store.exists():
         build_store(scratch / "real", store, -(-regions * real.rows("layouts") // real.rows("regions")))
@@ -237,6 +240,11 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
             "Index by texture, concept and photo",
             f"{run.seconds:.0f} s; {run.driver_mb:.0f} MB in the driver, {run.worker_mb:.0f} MB in a worker",
         )
+
+
+def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
+    yield from make_large_store(data, scratch, quick)
+    real, store = open_real(data, scratch, quick), scratch / "big"
     snapshot, vectors, filters = Snapshot.open(store), draw_queries(real), list_filters(real)
     size = sum(entry.size for entry in snapshot.storage.walk("objects")) / snapshot.rows("images") / 1000
     what = f"The index of {snapshot.rows('regions'):,} regions of {snapshot.rows('images'):,} photos, on disk"

@@ -19,6 +19,7 @@ from texstore.pipeline import index as indexing
 from texstore.pipeline.index import index_store, update_index
 from texstore.pipeline.runner import Runner, running
 from texstore.search import cells, columns, index, mapped, searcher, selection
+from texstore.search.exact import Marks
 from texstore.search.index import find_build
 from texstore.search.queries import MAX_K, Query
 from texstore.search.spaces import Space, name_space
@@ -397,8 +398,8 @@ def test_a_segment_may_hold_no_region_or_lack_some(named, tmp_path):
         for arrays in (cells.encode_segment(shared, some, np.arange(8) < 3) for some in ([], [batch]))
     )
     assert (empty.lacking.tolist(), full.lacking.tolist()) == ([0, 1, 2], [0, 2])
-    bits = np.packbits(np.arange(16) > 9, bitorder="little")
-    regions, squares = cells.probe(shared, [(0, empty), (8, full)], bits, points[2], 3)
+    probe = cells.Probe(shared, Marks.of_runs(np.array([10]), 6, 16))
+    regions, squares = probe.find([((0, 8), empty), ((8, 16), full)], points[2], 3)
     assert sorted(zip(squares, regions, strict=True)) == [(0, 13), (2, 11), (2, 15)]
 
 

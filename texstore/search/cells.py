@@ -16,6 +16,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from texstore.backends import Storage
+from texstore.search.columns import Span
+from texstore.search.exact import Marks
 from texstore.search.mapped import Piece
 
 faiss: Any = importlib.import_module("faiss")  # its type stubs lack much of what it has
@@ -24,8 +26,10 @@ MOST_CELLS = 2**14
 POINTS_PER_CELL = 32  # to learn the cells from
 GROUPS_TRIED = 3  # a point goes to the nearest cell of so many nearest groups
 # A search visits the nearest cells that hold `LEAST_ROWS`. It goes on while a cell's squared distance exceeds
-# the nearest cell's by less than `REACH` times that of the last hit, so it goes farther where hits are far.
-LEAST_ROWS, REACH = 50_000, 0.7
+# the nearest cell's by less than a reach: `REACH` times the last hit's. Where hits lie far off, cells tell
+# less, and the reach is all of the last hit's squared distance, less `SLACK` times the nearest cell's.
+LEAST_ROWS, REACH, SLACK = 50_000, 0.6, 0.25
+GROWTH = 6  # of the cells visited, from one round to the next, at most
 # With its hits found, it stops at this share of the cells or at so many rows, whichever is more.
 MOST_SHARE, MOST_ROWS = 1 / 8, 1_500_000
 ID_BYTES = 8
@@ -166,45 +170,70 @@ class Segment(Piece):
             points = self._index.sq.decode(codes)
         return held, points
 
+    def mark_cells(self, offsets: np.ndarray) -> np.ndarray:
+        """Mark the cells that hold any of some regions."""
+        places, size = self.read("places")[offsets], 2 * self.width + ID_BYTES
+        rows = np.zeros(self.points + 1, bool)
+        rows[places // size] = True  # that is some row of the right cell; -1 goes to the spare one
+        return np.logical_or.reduceat(rows, self._edges[:-1] // size)
+
     def scan(
-        self, point: np.ndarray, k: int, cells: np.ndarray, bits: np.ndarray
+        self, point: np.ndarray, k: int, cells: np.ndarray, options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the `k` nearest in some cells whose offsets are set in `bits`, or -1, and their squares."""
+        """Give the offsets of the `k` nearest in some cells that the options select, and their squares."""
         if len(new := cells[~self._is_ready[cells]]):
             self.check("lists", self._edges[new], self._edges[new + 1])
             self._is_ready[new] = True
         offsets, squares, gaps = np.empty(k, np.int64), np.empty(k, np.float32), np.zeros(len(cells), "f4")
-        selector = faiss.IDSelectorBitmap(bits)
-        options = faiss.SearchParametersIVF(nprobe=len(cells), sel=selector)
         query, *arrays = map(faiss.swig_ptr, (point, cells, gaps, squares, offsets))
-        self._index.search_preassigned_c(
-            1, query, k, *arrays, False, options
-        )  # the wrapper takes no selector
-        return offsets, squares
+        options.nprobe = len(cells)
+        self._index.search_preassigned_c(1, query, k, *arrays, False, options)  # the wrapper takes no options
+        return offsets[offsets >= 0], squares[offsets >= 0]
 
 
-def probe(
-    cells: Cells, segments: Sequence[tuple[int, Segment]], bits: np.ndarray, point: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give about the `k` nearest regions that are set in `bits`, with their squared distances.
+class Probe:
+    """Searches segments among the marked regions, from any number of threads."""
 
-    Each segment comes with the id of its first region. There are fewer hits only if no more are set.
-    """
-    gaps = cells.squares - 2 * (cells.centres @ point)
-    order = np.argsort(gaps)
-    gaps = gaps[order] - gaps[order[0]]
-    cells_per_row = len(order) / max(1, sum(segment.points for _, segment in segments))
-    most = math.ceil(max(MOST_SHARE * len(order), MOST_ROWS * cells_per_row))
-    regions, squares = np.zeros(0, np.int64), np.zeros(0, np.float32)
-    visited, planned = 0, math.ceil(LEAST_ROWS * cells_per_row)
-    while segments and len(some := order[visited:planned]):
-        found = [segment.scan(point, k, some, bits[start // 8 :]) for start, segment in segments]
-        offsets, more = map(np.array, zip(*found, strict=True))
-        starts = np.array([start for start, _ in segments])
-        regions = np.concatenate([regions, (offsets + starts[:, None])[offsets >= 0]])
-        squares = np.concatenate([squares, more[offsets >= 0]])
-        visited, planned = planned, 4 * planned
-        if len(squares) >= k:
-            reach = REACH * np.partition(squares, k - 1)[k - 1]
-            planned = min(planned, most, int(np.searchsorted(gaps, reach)))
-    return regions, squares
+    def __init__(self, cells: Cells, marked: Marks) -> None:
+        self._cells, self._marked = cells, marked
+        self._selectors: dict[Span, Any] = {}
+        self._occupied: dict[Span, np.ndarray | None] = {}
+
+    def find(
+        self, segments: Sequence[tuple[Span, Segment]], point: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give about the `k` nearest regions, and their squared distances; fewer only if no more pass."""
+        gaps = self._cells.squares - 2 * np.einsum(
+            "ij,j->i", self._cells.centres, point
+        )  # BLAS starts threads
+        order = np.argsort(gaps)
+        nearest, gaps = gaps[order[0]] + point @ point, gaps[order] - gaps[order[0]]
+        cells_per_row = len(order) / max(1, sum(segment.points for _, segment in segments))
+        most = math.ceil(max(MOST_SHARE * len(order), MOST_ROWS * cells_per_row))
+        found, options = [(np.zeros(0, np.int64), np.zeros(0, np.float32))], faiss.SearchParametersIVF()
+        visited, planned = 0, math.ceil(LEAST_ROWS * cells_per_row)
+        while len(some := order[visited:planned]):
+            for run, segment in segments:
+                if len(cells := self._drop_empty(run, segment, some) if visited else some):
+                    if run not in self._selectors:
+                        self._selectors.setdefault(
+                            run, faiss.IDSelectorBitmap(self._marked.bits[run[0] // 8 :])
+                        )
+                    options.sel = self._selectors[run]
+                    offsets, squares = segment.scan(point, k, cells, options)
+                    found.append((run[0] + offsets, squares))
+            visited, planned = planned, GROWTH * planned
+            if len(squares := np.concatenate([one for _, one in found])) >= k:
+                last = np.partition(squares, k - 1)[k - 1]
+                reach = max(REACH * last, last - SLACK * nearest)
+                planned = min(planned, most, int(np.searchsorted(gaps, reach)))
+        return np.concatenate([one for one, _ in found]), squares
+
+    def _drop_empty(self, run: Span, segment: Segment, cells: np.ndarray) -> np.ndarray:
+        """Leave out the cells that hold no marked region, where few enough are marked for that to pay."""
+        if run not in self._occupied:
+            marks = self._marked[slice(*run)]
+            is_sparse = np.count_nonzero(marks) < segment.points // 2
+            self._occupied[run] = segment.mark_cells(np.flatnonzero(marks)) if is_sparse else None
+        occupied = self._occupied[run]
+        return cells if occupied is None else cells[occupied[cells]]

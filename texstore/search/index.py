@@ -35,7 +35,7 @@ from texstore.store.manifest import Manifest
 from texstore.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from texstore.search.cells import Cells, Segment
+    from texstore.search.cells import Cells, Probe, Segment
 
 
 PREFIX = "index/"
@@ -239,19 +239,22 @@ class Scope:
     def __init__(self, index: Index, marked: Marks) -> None:
         self._index, self.marked = index, marked
         self._blocks = [index.tail.keeping(marked)] if len(index.tail.regions) else []
-        self._is_many = marked.count() - np.count_nonzero(marked[index.tail.regions]) > FEW
-        if not self._is_many:
+        self._probe: Probe | None = None
+        count = marked.count() - np.count_nonzero(marked[index.tail.regions])
+        if count > FEW and index.basis.cells is not None:
+            from texstore.search.cells import Probe
+
+            self._probe = Probe(index.basis.cells, marked)
+        else:
             self._blocks += index.read_marked(marked)
 
     def find(self, examples: Sequence[np.ndarray], own: Sequence[int | None], k: int) -> Iterator[Found]:
         """Give the `k` regions nearest to any point of each example. Its `own` region comes first."""
         points = np.vstack(examples).astype(np.float32, order="C")
         sources = [block.find(points, k) for block in self._blocks]
-        if self._is_many and (cells := self._index.basis.cells) is not None:
-            from texstore.search.cells import probe
-
-            segments = [(start, segment) for (start, _), segment in self._index.open_segments()]
-            sources.append(probe(cells, segments, self.marked.bits, point, k) for point in points)
+        if (probe := self._probe) is not None:
+            segments = list(self._index.open_segments())
+            sources.append(probe.find(segments, point, k) for point in points)
         for example, region in zip(examples, own, strict=True):
             first = np.array([region] if region is not None and self.marked[region] else [], np.int64)
             found = [(first, -np.ones(len(first))), *(next(one) for one in sources for _ in example)]

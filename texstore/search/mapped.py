@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 BLOCK = 2**14  # bytes that have one checksum
 RUN = 32  # blocks that are read or fetched at once, at most
 REQUESTS = 16  # that go to a bucket at a time
-TRUSTED_SECONDS = 600  # then blocks are checked again, since the system may have read them anew from the disk
+TRUSTED_SECONDS = 3600  # then blocks are checked again, as the system may have read them anew from the disk
 CACHE_GIB = 16  # for all of a user's stores together, unless TEXSTORE_CACHE_GIB says otherwise
 
 _KEY = re.compile(r".*-(\d+)-(\d+)-([0-9a-f]{16})\.map")

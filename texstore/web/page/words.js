@@ -19,11 +19,20 @@ export const shown = (text) =>
   );
 
 export const fileName = (path) => shown(path.split("/").at(-1));
-export const day = (taken) => new Date(taken).toLocaleDateString("en-GB", { dateStyle: "medium" });
-export const moment = (time) =>
-  new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
-export const month = (name) =>
-  new Date(`${name}-15T12:00`).toLocaleDateString("en-GB", { month: "long", year: "numeric" });
+
+/** Making a format costs far more than using it, so each is made once, when it is first needed. */
+function dateFormat(options) {
+  let format;
+  return (time) => {
+    const date = new Date(time);
+    format ??= new Intl.DateTimeFormat("en-GB", options);
+    return Number.isNaN(date.getTime()) ? String(time) : format.format(date);
+  };
+}
+const monthOf = dateFormat({ month: "long", year: "numeric" });
+export const day = dateFormat({ dateStyle: "medium" });
+export const moment = dateFormat({ dateStyle: "medium", timeStyle: "medium" });
+export const month = (name) => monthOf(`${name}-15T12:00`);
 
 export function bytes(size) {
   return size < 1e9 ? `${(size / 1e6).toFixed(1)} MB` : `${(size / 1e9).toFixed(1)} GB`;
