@@ -28,7 +28,7 @@ def test_videos_and_other_formats_are_counted_by_suffix(tmp_path, store, ingest)
 
 
 def test_a_photo_that_ran_out_of_memory_is_tried_again(tmp_path, ingest, in_process, monkeypatch):
-    def starve(data, name, recipe):
+    def starve(data, name, recipe, resize):
         with explain_damage(name):
             raise MemoryError
 
@@ -63,10 +63,10 @@ def test_photos_of_an_earlier_decoder_are_read_again_once(tmp_path, store, inges
 def test_photos_that_now_decode_otherwise_keep_their_labels(
     tmp_path, store, ingest, in_process, monkeypatch, spoil
 ):
-    def decode_wrongly(data, name, recipe, decode=extract.decode):
+    def decode_wrongly(data, name, recipe, resize, decode=extract.decode):
         if name == "beach-1.jpg":
             raise ValueError("refused by mistake")
-        decoded = decode(data, name, recipe)
+        decoded = decode(data, name, recipe, resize=resize)
         decoded.pixels.setflags(write=True)
         decoded.pixels[:] = spoil(decoded.pixels)
         return decoded
