@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -121,3 +123,8 @@ def test_a_model_of_other_features_is_refused(plain, lda, tmp_path, change, mess
     with pytest.raises(InputError, match=message):
         texstore.classify(plain, model=tmp_path / "other.npz")
     assert not Snapshot.open(plain).manifest.models
+
+
+def test_training_and_classifying_do_not_load_the_compiler():
+    script = "import sys, texstore.pipeline.evaluate; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -41,7 +41,6 @@ from texstore.originals import list_copies, read_original
 from texstore.photos.decode import decode
 from texstore.photos.planes import FULL
 from texstore.pipeline.examples import LabelledImages, measure_shares, paint_labels
-from texstore.pipeline.ingest.backfill import backfill_sets
 from texstore.pipeline.runner import Runner
 from texstore.store.manifest import Part
 from texstore.store.parts import round_features, write_part
@@ -74,6 +73,8 @@ def supply_sets(snapshot: Snapshot, sets: Collection[str], layouts: np.ndarray, 
     """Backfill a patch model's sets if some layouts lack them. The caller reports any that still do."""
     if snapshot.manifest.sets.keys() >= set(sets) and have_features(snapshot, layouts, sets).all():
         return snapshot
+    from texstore.pipeline.ingest.backfill import backfill_sets  # it loads Numba, which a model does not need
+
     try:
         backfill_sets(
             snapshot.storage.url, [name for name in sets if name not in snapshot.manifest.sets], runner
