@@ -19,6 +19,7 @@ from texstore.store.commit import Change, commit, write_object
 from texstore.store.lookups import PREFIX, encode_lookup, plan_lookups
 from texstore.store.manifest import Part
 from texstore.store.rewrite import Merge, plan_merges, write_merged
+from texstore.store.schema import LEDGER
 from texstore.store.snapshot import Snapshot
 from texstore.store.status import take_totals
 
@@ -192,11 +193,11 @@ class Compaction:
 
     def merge(self) -> None:
         snapshot, report = Snapshot.open(self.store), self.report
-        merges = [
-            merge
-            for table in snapshot.manifest.tables
-            for merge in plan_merges(table, snapshot.parts(table), small=32 * MB, target=128 * MB, fan_in=2)
-        ]
+        merges: list[Merge] = []
+        for table in snapshot.manifest.tables:
+            # A part of the ledger is held whole, with its spare copy, while it is written or erased from.
+            small, target = (16 * MB, 32 * MB) if table in LEDGER else (32 * MB, 128 * MB)
+            merges += plan_merges(table, snapshot.parts(table), small=small, target=target, fan_in=2)
         snapshot, report.merged = _merge(snapshot, merges, self.runner)
         snapshot = update_lookups(snapshot)
         report.parts = sum(part.members for parts in snapshot.manifest.tables.values() for part in parts)
