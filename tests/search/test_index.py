@@ -370,6 +370,12 @@ def test_it_is_kept_on_s3_and_cached_for_the_user_alone(unindexed, s3, monkeypat
     folder.chmod(0o777)
     assert texstore.open(url).search(region=7, k=100) == expected and not any(folder.iterdir())
 
+    key = build_of(store).segments[0, 1024]
+    open_storage(url).replace(key, open_storage(url).read(key, 0, 1000))
+    assert [hit.region for hit in texstore.open(url).search(region=7, k=3)] == [
+        hit.region for hit in expected[:3]
+    ]
+
 
 def test_the_cluster_builds_it(unindexed, store, scheduler, monkeypatch):
     monkeypatch.setattr(indexing, "LOCAL_ROWS", 0)

@@ -183,6 +183,10 @@ class Piece:
             yield
         except FileNotFoundError:
             raise LostPieceError(self.url) from None
+        except StoreError as error:
+            if "status code: 416" in error.reason:  # the bucket's object ends before the range begins
+                raise LostPieceError(self.url) from None
+            raise
         except OSError as error:
             if error.errno == errno.EMFILE:
                 raise StoreError(self.url, "too many files are open. Raise `ulimit -n`.") from error
