@@ -127,7 +127,7 @@ def _find_lost(handle: Handle, key: str) -> str | None:
 
 
 def _list_spaces(snapshot: Snapshot) -> list[str]:
-    """The spaces that are to have an index."""
+    """List the spaces that are to have an index."""
     manifest = snapshot.manifest
     names = [name for name, entry in manifest.sets.items() if entry["indexed"]]
     if find_semantic_set(snapshot) in names:

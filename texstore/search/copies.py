@@ -178,7 +178,7 @@ def _hash_vectors(vectors: np.ndarray, rows: np.ndarray, random: np.random.Gener
 def _pair_neighbours(
     keys: np.ndarray, rows: np.ndarray, groups: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of rows that have one key, lie close in the sorted order and are not yet in one group."""
+    """Pair the rows that have one key, lie close in the sorted order and are not yet in one group."""
     # Shuffling gives a photo other neighbours in each round, where many have its key.
     order = np.argsort(keys.astype(np.uint64) << 32 | random.integers(0, 2**32, len(keys), np.uint32))
     keys, rows = keys[order], rows[order]
@@ -192,7 +192,7 @@ def _pair_neighbours(
 
 
 def _measure_pairs(vectors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The distance of each pair, with the first turned to suit the second best."""
+    """Give the distance of each pair, with the first turned to suit the second best."""
     distances = np.empty(len(first), np.float32)
     for start in range(0, len(first), BLOCK):
         one, other = (vectors[rows[start : start + BLOCK]].astype(np.float32) for rows in (first, second))

@@ -165,7 +165,7 @@ def largest_regions(snapshot: Snapshot, layouts: np.ndarray, marked: Marks | Non
 
 
 def _fit_box(box: Box, width: int, height: int, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    """The working pixels that a box covers: at least one."""
+    """Give the working pixels that a box covers, which are at least one."""
     x, y, across, down = box
     if min(x, y) < 0 or round(x + across) > width or round(y + down) > height:
         raise UsageError(

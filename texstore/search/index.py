@@ -58,7 +58,7 @@ class Build:
 
     @property
     def basis(self) -> tuple[object, ...]:
-        """Equal for two builds if their points and segments can be mixed."""
+        """A value that is equal for two builds if their points and segments can be mixed."""
         return self.space, self.version, self.whitening, self.cells
 
     def roles(self) -> dict[str, str]:
@@ -208,8 +208,9 @@ class Index:
             return self.tail.points[at]
         for (start, stop), key in self._keys.items():
             if start <= region < stop:
-                for point in self._open(key).read_points(np.array([region - start]))[1]:
-                    return point
+                is_held, points = self._open(key).read_points(np.array([region - start]))
+                if is_held[0]:
+                    return points[0]
         raise NotReadyError(f"Region {region} lacks its features. Run `texstore backfill` first.")
 
     def read_marked(self, marked: Marks) -> list[Block]:

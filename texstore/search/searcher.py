@@ -386,7 +386,7 @@ def read_page(snapshot: Snapshot, ranking: Ranking, page: slice) -> list[ListedP
 
 
 def count_photos(selector: Selector, filters: Filters) -> dict[str, int]:
-    """How many photos contain each concept, commonest first. Concepts that none contains are left out."""
+    """Count the photos that contain each concept, commonest first. Leave out concepts that none has."""
     snapshot = selector.snapshot
     names = snapshot.derive(read_concept_names).names
     keep = selector.select(filters._replace(concept=None)).regions

@@ -102,7 +102,7 @@ def find_space_model(snapshot: Snapshot) -> str | None:
 
 
 def name_space(snapshot: Snapshot, by: str) -> str:
-    """The name under which a space's index is kept. It changes with whatever would move the points."""
+    """Give the name under which a space's index is kept. It changes with whatever would move the points."""
     manifest = snapshot.manifest
     if by == CONCEPT:
         return f"{by}-{find_space_model(snapshot) or manifest.model or choose_starter(snapshot)}"
