@@ -83,7 +83,7 @@ def leading_images(snapshot: Snapshot) -> np.ndarray:
     """Mark each labelled history's images that are in the results or, if it has none, its newest."""
     firsts = snapshot.derive(find_histories)[0]
     images = firsts.list_histories(snapshot.column("labels", "image"))
-    owners, shown = firsts[images], snapshot.image_states(images)[1]
+    owners, shown = firsts[images], snapshot.are_shown(images)
     newest = len(images) - 1 - np.unique(owners[::-1], return_index=True)[1]
     leading = np.zeros(snapshot.rows("images"), bool)
     leading[images[shown]] = leading[images[newest[~np.isin(owners[newest], owners[shown])]]] = True
