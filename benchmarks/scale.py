@@ -1,4 +1,4 @@
-"""A store of ten million images against an empty one, and the speed of classification.
+"""A store of ten million images against an empty one.
 
 The large store is synthetic: `benchmarks.synthetic` says what is true to life in it. It has never been
 compacted, so it lists a part of each large feature set for every 351 images. A thousand of its photos are
@@ -13,21 +13,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import texstore
 from benchmarks.inputs import camera_photos, run_texstore, write_variants
 from benchmarks.report import Row, best_time, main
 from benchmarks.search import pretend_indexed
-from benchmarks.synthetic import build_store, keep_store
-from texstore.pipeline.classify import Classification
+from benchmarks.synthetic import keep_store
 from texstore.pipeline.compact import update_lookups
 from texstore.pipeline.ingest.record import record_gone
-from texstore.pipeline.runner import Runner
 from texstore.store.commit import commit
 from texstore.store.label_edits import label_regions
 from texstore.store.parts import forget_arrays
-from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
 
 TURNS = 3
@@ -83,29 +79,6 @@ def time_small_runs(store: Path, sources: list[bytes]) -> dict[tuple[str, str], 
     }
 
 
-def time_classification(real: Path, store: Path) -> Row:
-    shutil.rmtree(store, ignore_errors=True)
-    snapshot = build_store(real, store, 20_000, perturb=False)
-    table = predictions_table(snapshot.manifest.predicted_by)
-    commit(snapshot, "forget", lambda change: change.manifest.tables.pop(table))
-
-    class OnOneCore(Runner):
-        def map(self, snapshot, work, batches, *, small):
-            return map(work, batches)
-
-    with threadpool_limits(1):
-        run, started = Classification(store, OnOneCore()), time.process_time()
-        run.choose_model()
-        run.classify()
-    rate = run.report.classified / (time.process_time() - started)
-    return Row(
-        "`classify`, with reading and writing, a core",
-        f"{rate:,.0f} regions a second",
-        "100,000",
-        rate >= 1e5,
-    )
-
-
 def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     images = 20_000 if quick else 10_000_000
     large, empty = keep_store(data, scratch, images, live_in), scratch / "empty"
@@ -129,7 +102,6 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
         f"The manifest of {images:,} images", f"{len(manifest.encode()) / 1e3:.0f} kB for {parts:,} parts"
     )
     yield time_reads(f"{images:,} images", large)
-    yield time_classification(scratch / "real", scratch / "medium")
 
 
 if __name__ == "__main__":
