@@ -14,8 +14,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import xxhash
 
-from texstore.photos.shrink import average_blocks
-
 FULL = "full"  # the size at which images keep their own resolution
 REDUCED = 2048  # at that size, the longest side that regions are found and described at
 LARGE_PIXELS = 2**24  # at that size, a TIFF of more is read piece by piece, by all workers
@@ -118,6 +116,8 @@ def reduce_band(plane: Plane, top: int, bottom: int) -> ReducedBand:
     """Average the blocks of one of ``cut_bands(plane.shape, reduction_of(plane.shape))``."""
     (pixels, missing), factor = plane.read(top, bottom), reduction_of(plane.shape)
     hasher = xxhash.xxh3_128(np.ascontiguousarray(pixels).data)
+    from texstore.photos.shrink import average_blocks  # a search by a stored photo loads no Pillow
+
     small = average_blocks(pixels, factor)
     lacking = np.zeros(small.shape[:2], bool)
     if missing is not None:
