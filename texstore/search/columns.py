@@ -28,7 +28,7 @@ Span = tuple[int, int]  # the first of a run of rows, and the one after its last
 PREFIX = "index/columns/"
 # The columns that are copied, by kind of table, each with the value of a row that the table lacks.
 COPIED = {"regions": {"box": 0, "area": 0}, "predictions": {"concept": UNCLASSIFIED, "confidence": 0}}
-BLOCK_ROWS = {"regions": 2**14, "predictions": 2**16, "files": 2**12}  # about 256 kB at most
+BLOCK_ROWS = {"regions": 2**14, "predictions": 2**16, "files": 2**12}  # about 400 kB at most
 KEPT_BLOCKS = 512
 
 
@@ -128,8 +128,7 @@ class Columns:
     def _take(self, table: str, name: str, run: Span, key: str | None, rows: Any) -> np.ndarray:
         def read_block() -> np.ndarray:
             fill = COPIED.get(table.partition("/")[0], {}).get(name)
-            values = self.snapshot.read(table, name, slice(*run), fill=fill)
-            return values.astype(np.dtypes.StringDType()) if values.dtype == object else values
+            return self.snapshot.read(table, name, slice(*run), fill=fill)
 
         if key is None:
             return self._blocks.get((name_run(self.snapshot, table, run), name), read_block)[rows]
