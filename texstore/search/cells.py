@@ -7,12 +7,9 @@ mapped file, once they have passed their checksums.
 
 from __future__ import annotations
 
-import functools
 import importlib
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +32,6 @@ LEAST_ROWS, REACH, SLACK = 50_000, 0.6, 0.25
 GROWTH = 6  # of the cells visited, from one round to the next, at most
 # With its hits found, it stops at this share of the cells or at so many rows, whichever is more.
 MOST_SHARE, MOST_ROWS = 1 / 8, 1_500_000
-THREADED_ROWS = 100_000  # a round of more rows is shared among the cores
 ID_BYTES = 8
 
 
@@ -182,18 +178,15 @@ class Segment(Piece):
         return np.logical_or.reduceat(rows, self._edges[:-1] // size)
 
     def scan(
-        self, point: np.ndarray, k: int, cells: np.ndarray, selector: Any
+        self, point: np.ndarray, k: int, cells: np.ndarray, options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the offsets of the `k` nearest in some cells that the selector takes, and their squares."""
-        if not len(cells):
-            return np.zeros(0, np.int64), np.zeros(0, np.float32)
+        """Give the offsets of the `k` nearest in some cells that the options select, and their squares."""
         if len(new := cells[~self._is_ready[cells]]):
             self.check("lists", self._edges[new], self._edges[new + 1])
             self._is_ready[new] = True
         offsets, squares, gaps = np.empty(k, np.int64), np.empty(k, np.float32), np.zeros(len(cells), "f4")
         query, *arrays = map(faiss.swig_ptr, (point, cells, gaps, squares, offsets))
-        options = faiss.SearchParametersIVF()
-        options.nprobe, options.sel = len(cells), selector
+        options.nprobe = len(cells)
         self._index.search_preassigned_c(1, query, k, *arrays, False, options)  # the wrapper takes no options
         return offsets[offsets >= 0], squares[offsets >= 0]
 
@@ -216,31 +209,24 @@ class Probe:
         nearest, gaps = gaps[order[0]] + point @ point, gaps[order] - gaps[order[0]]
         cells_per_row = len(order) / max(1, sum(segment.points for _, segment in segments))
         most = math.ceil(max(MOST_SHARE * len(order), MOST_ROWS * cells_per_row))
-        found = [(np.zeros(0, np.int64), np.zeros(0, np.float32))]
+        found, options = [(np.zeros(0, np.int64), np.zeros(0, np.float32))], faiss.SearchParametersIVF()
         visited, planned = 0, math.ceil(LEAST_ROWS * cells_per_row)
         while len(some := order[visited:planned]):
-            scan = functools.partial(self._scan, point, k, some, visited > 0)
-            if len(segments) > 1 and len(some) > THREADED_ROWS * cells_per_row:
-                with ThreadPoolExecutor(os.cpu_count()) as pool:
-                    found += pool.map(scan, segments)
-            else:
-                found += map(scan, segments)
+            for run, segment in segments:
+                if len(cells := self._drop_empty(run, segment, some) if visited else some):
+                    if run not in self._selectors:
+                        self._selectors.setdefault(
+                            run, faiss.IDSelectorBitmap(self._marked.bits[run[0] // 8 :])
+                        )
+                    options.sel = self._selectors[run]
+                    offsets, squares = segment.scan(point, k, cells, options)
+                    found.append((run[0] + offsets, squares))
             visited, planned = planned, GROWTH * planned
             if len(squares := np.concatenate([one for _, one in found])) >= k:
                 last = np.partition(squares, k - 1)[k - 1]
                 reach = max(REACH * last, last - SLACK * nearest)
                 planned = min(planned, most, int(np.searchsorted(gaps, reach)))
         return np.concatenate([one for one, _ in found]), squares
-
-    def _scan(
-        self, point: np.ndarray, k: int, cells: np.ndarray, are_far: bool, placed: tuple[Span, Segment]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        run, segment = placed
-        if run not in self._selectors:
-            self._selectors.setdefault(run, faiss.IDSelectorBitmap(self._marked.bits[run[0] // 8 :]))
-        cells = self._drop_empty(run, segment, cells) if are_far else cells
-        offsets, squares = segment.scan(point, k, cells, self._selectors[run])
-        return run[0] + offsets, squares
 
     def _drop_empty(self, run: Span, segment: Segment, cells: np.ndarray) -> np.ndarray:
         """Leave out the cells that hold no marked region, where few enough are marked for that to pay."""
