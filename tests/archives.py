@@ -1,6 +1,7 @@
 """Small photo archives for tests, and what a store holds in a form that two stores can be compared by."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 
@@ -70,3 +71,12 @@ def run_command(*arguments, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return json.loads(done.stdout) if "--json" in command and done.stdout else done
+
+
+def passes_in_a_fork(check):
+    """Tell whether a function returns in a forked process, without failing or hanging."""
+    process = multiprocessing.get_context("fork").Process(target=check)
+    process.start()
+    process.join(60)
+    process.kill()
+    return process.exitcode == 0

@@ -7,12 +7,13 @@ import psutil
 import pytest
 
 import texstore
-from tests.archives import make_archive
+from tests.archives import make_archive, passes_in_a_fork
 from tests.cluster.flaky_s3 import flaky_s3
 from tests.s3 import put_object
 from texstore.backends import open_storage
 from texstore.backends.bucket import is_addressable, list_objects
 from texstore.errors import StoreError, UsageError
+from texstore.sources import read_file
 
 ODD = ["a//b.jpg", "a/./c.jpg", "a/../d.jpg", "a/delete\x7f.jpg", "t\tab/e.jpg", "/f.jpg", "Icon\r"]
 only_moto = pytest.mark.s3_server("moto")
@@ -158,3 +159,14 @@ def test_a_range_beyond_the_end_reads_as_it_does_on_disk(s3, tmp_path):
         for key, data in (("empty", b""), ("short", b"ab")):
             for start, stop in ((0, 1), (-4, None), (2, None), (1, 5), (3, 5)):
                 assert storage.read(key, start, stop) == data[start:stop]
+
+
+def test_a_fork_of_a_process_that_has_used_a_bucket_is_told_so(s3):
+    def use_the_bucket():
+        for use in (lambda: storage.read("a"), lambda: open_storage(s3), lambda: read_file(s3, "a")):
+            with pytest.raises(UsageError, match="forked from one that had used S3"):
+                use()
+
+    (storage := open_storage(s3)).replace("a", b"data")
+    assert read_file(s3, "a") == b"data"
+    assert passes_in_a_fork(use_the_bucket) and storage.read("a") == b"data"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import time
@@ -34,10 +35,21 @@ _CLIENT_OPTIONS = (
     "timeout",
 )
 _UNADDRESSABLE = re.compile(r"[\x00-\x1f\x7f]|(^|/)\.{0,2}(/|$)")
+_first_process = functools.cache(os.getpid)  # the one that first used a bucket; its forks inherit the answer
+
+
+def refuse_fork(url: str) -> None:
+    """A fork takes none of obstore's threads along, so its requests would wait for ever."""
+    if _first_process() != os.getpid():
+        raise UsageError(
+            f"{url}: this process was forked from one that had used S3, so its client cannot work in it. "
+            'Open the store only after the fork, or use multiprocessing\'s start method "spawn".'
+        )
 
 
 def open_bucket(url: str) -> S3Store:
     """Connect to ``s3://bucket/prefix`` with the endpoint, proxy and credentials in the environment."""
+    refuse_fork(url)
     if not _has_credentials():
         # The library would go and ask the cloud's metadata address, on any machine.
         raise UsageError(
@@ -181,6 +193,7 @@ class BucketStorage:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        refuse_fork(self.url)
         try:
             yield
         except BaseError as error:

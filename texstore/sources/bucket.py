@@ -11,7 +11,13 @@ import xxhash
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from texstore.backends.bucket import explain_bucket_error, is_addressable, list_objects, open_bucket
+from texstore.backends.bucket import (
+    explain_bucket_error,
+    is_addressable,
+    list_objects,
+    open_bucket,
+    refuse_fork,
+)
 from texstore.errors import PassingError
 from texstore.photos.names import PHOTO_SUFFIXES, escape, is_media, split_suffix, unescape
 from texstore.sources.base import (
@@ -92,6 +98,7 @@ class Bucket(Source):
         yield io.BufferedReader(_Object(self._connect(), path, entry), 2**16), _describe(path, entry)
 
     def _connect(self) -> S3Store:
+        refuse_fork(self.location)
         return _connect(
             self.location, tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
         )
