@@ -35,7 +35,7 @@ from texstore.descriptors.texture_space import spread
 from texstore.pipeline import index as indexing
 from texstore.search import columns
 from texstore.search.cells import Cells, encode_segment
-from texstore.search.index import Build, find_build, read_whitening, write_whitening
+from texstore.search.index import PREFIX, Build, find_build, read_whitening, write_whitening
 from texstore.search.mapped import write_piece
 from texstore.search.spaces import is_whitened, name_space, open_space
 from texstore.search.whitening import Whitening, load_default
@@ -168,8 +168,25 @@ def measure_starts(store: Path, vectors: np.ndarray, filters: dict[str, dict[str
         yield Row(f"A cold `texstore search`, {name}", f"{seconds:.2f} s", "1.5 s", seconds <= 1.5)
 
 
+def measure_other_spaces(client: httpx.Client, photos: list[Path]) -> Iterator[Row]:
+    """Their points repeat, so recall would say nothing. An uploaded photo is tried in 76 views."""
+    stored = {
+        by: [{"json": {"region": 1000 * n, "by": by}} for n in range(20)] for by in ("concept", "photo")
+    }
+    uploads = [{"params": {"by": "photo"}, "content": photo.read_bytes()} for photo in photos]
+    for what, path, requests in [
+        ("by concept", "/api/search", stored["concept"]),
+        ("by a stored photo", "/api/search", stored["photo"]),
+        ("by an uploaded photo", "/api/search/photo", uploads),
+    ]:
+        replies = [client.post(path, **request).raise_for_status() for request in requests]
+        assert all(len(reply.json()) == K for reply in replies)
+        median = np.median([1000 * reply.elapsed.total_seconds() for reply in replies])
+        yield Row(f"Over HTTP, {what}", f"{median:.0f} ms at the median")
+
+
 def measure_service(
-    store: Path, vectors: np.ndarray, filters: dict[str, dict[str, Any]], truths: Any
+    store: Path, vectors: np.ndarray, filters: dict[str, dict[str, Any]], truths: Any, photos: list[Path]
 ) -> Iterator[Row]:
     """One server answers everything. Other queries come first, while it checks the blocks that are new."""
     with serving(store) as (client, server):
@@ -187,10 +204,7 @@ def measure_service(
         texstore.open(store).label(0, "snow")
         after = time_queries(functools.partial(ask, client, {}), vectors[:1], truths["regions"][0, :1])
         yield Row("The first search after a commit", f"{after.first:.0f} ms")
-        for by in ("concept", "photo"):
-            assert (
-                len(client.post("/api/search", json={"region": 5, "by": by}).raise_for_status().json()) == K
-            )
+        yield from measure_other_spaces(client, photos)
         for path in ("photos?order=added", "photos?contains=sky", "concepts", "folders", "status"):
             client.get(f"/api/{path}").raise_for_status()
         memory = server.memory_info()
@@ -253,11 +267,12 @@ def measure(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
     if not (kept := scratch / f"truths-{Path(key).name}").exists():
         np.savez(kept, **find_truths(snapshot, choose_concept(real), read_whitening(snapshot, key), vectors))
     for role, key in snapshot.manifest.objects.items():
-        if role.startswith(("index/texture", columns.PREFIX)):
+        if role.startswith(PREFIX):
             snapshot.storage.read(key)  # into the system's cache
+    photos = sorted((data / "coco" / "images").iterdir())[:20]
     with linked_copy(store) as copy, np.load(kept) as truths:
         yield from measure_starts(copy, vectors, filters)
-        yield from measure_service(copy, vectors, filters, truths)
+        yield from measure_service(copy, vectors, filters, truths, photos)
 
 
 if __name__ == "__main__":

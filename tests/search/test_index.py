@@ -12,7 +12,7 @@ import pytest
 
 import texstore
 from benchmarks.synthetic import build_store
-from tests.archives import make_archive, run_command
+from tests.archives import make_archive, passes_in_a_fork, run_command
 from texstore.backends import open_storage
 from texstore.errors import NotFoundError
 from texstore.pipeline import index as indexing
@@ -36,7 +36,8 @@ def small_thresholds(monkeypatch):
     monkeypatch.setattr(indexing, "SHORT", 128)
     monkeypatch.setattr(indexing, "LONG", 1024)
     monkeypatch.setattr(index, "FEW", 100)
-    monkeypatch.setattr(cells, "LEAST_ROWS", 1)
+    monkeypatch.setattr(cells, "LEAST_POINTS", 1)
+    monkeypatch.setattr(cells, "POINTS_PER_HIT", 25)
     monkeypatch.setattr(columns, "BLOCK_ROWS", {"regions": 100, "predictions": 200, "files": 50})
     monkeypatch.setattr(mapped, "BLOCK", 512)
     monkeypatch.setattr(searcher, "LAYOUTS_AT_ONCE", 16)
@@ -186,7 +187,7 @@ def test_damage_is_bypassed_and_then_repaired(large, store, piece, harm, monkeyp
         assert [(hit.region, hit.box) for hit in hits[:5]] == [(hit.region, hit.box) for hit in expected[:5]]
         assert [hit.distance for hit in hits] == pytest.approx([hit.distance for hit in expected], abs=2e-3)
 
-    monkeypatch.setattr(cells, "LEAST_ROWS", 10**6)
+    monkeypatch.setattr(cells, "LEAST_POINTS", 10**6)
     expected, build = answer(large), build_of(large)
     key = {"segment": build.segments[0, 1024], "columns": column_pieces(large)[0, 1024]}.get(piece)
     key = key or getattr(build, piece)
@@ -404,9 +405,48 @@ def test_a_segment_may_hold_no_region_or_lack_some(named, tmp_path):
         for arrays in (cells.encode_segment(shared, some, np.arange(8) < 3) for some in ([], [batch]))
     )
     assert (empty.lacking.tolist(), full.lacking.tolist()) == ([0, 1, 2], [0, 2])
-    probe = cells.Probe(shared, Marks.of_runs(np.array([10]), 6, 16))
-    regions, squares = probe.find([((0, 8), empty), ((8, 16), full)], points[2], 3)
+    segments = {(0, 8): empty, (8, 16): full}
+    probe = cells.Probe(shared, segments.items(), Marks.of_runs(np.array([10]), 6, 16))
+    regions, squares = probe.find(segments, points[2], 3)
     assert sorted(zip(squares, regions, strict=True)) == [(0, 13), (2, 11), (2, 15)]
+
+
+@pytest.mark.parametrize("width", [1, 7, 16, 100])
+@pytest.mark.parametrize("share", [0, 0.02, 0.3, 0.4, 0.98, 1])
+def test_a_probe_of_all_cells_is_exact_at_any_width_and_share(named, tmp_path, monkeypatch, width, share):
+    monkeypatch.setattr(cells, "LEAST_POINTS", 10**6)
+    snapshot, random = Snapshot(open_storage(tmp_path), named.snapshot.manifest), np.random.default_rng(width)
+    points = random.uniform(1, 3, (1024, width)).astype(np.float16).astype(np.float32)
+    is_held, is_marked = random.random((2, 1024)) < [[0.9], [share]]
+    shared, segments = cells.Cells.learn(points, 20), {}
+    for start in (0, 512):
+        offsets = np.flatnonzero(is_held[start : start + 512])
+        batch = cells.Batch.of(shared, offsets, points[start + offsets])
+        key = mapped.write_piece(snapshot, cells.encode_segment(shared, [batch], np.ones(512, bool)))
+        segments[start, start + 512] = segment = cells.Segment(width, snapshot.storage, key)
+        assert np.array_equal(segment.read_points(offsets)[1], points[start + offsets])
+    probe = cells.Probe(shared, segments.items(), Marks.of_runs(np.flatnonzero(is_marked), 1, 1024))
+    for point in random.uniform(1, 3, (5, width)).astype(np.float32):
+        regions, squares = probe.find(segments, point, 30)
+        exact, passes = np.square(points - point).sum(axis=1), is_held & is_marked
+        assert passes[regions].all() and len(set(regions)) == len(regions)
+        assert squares == pytest.approx(exact[regions], rel=1e-4)
+        assert np.sort(squares)[:30] == pytest.approx(np.sort(exact[passes])[:30], rel=1e-4)
+
+
+def test_a_fork_of_a_process_that_has_indexed_and_searched_does_both(large):
+    def index_and_search():
+        cells.Cells.learn(np.random.default_rng(0).random((20_000, 16), np.float32), 400)
+        assert rank(large, min_area=0.2, under="2018") == expected
+        return large.searcher._index("texture").read_marked(selection.mark_live_regions(large.snapshot))
+
+    def in_the_fork():
+        index_and_search()
+        assert pieces.get(key, mapped.Piece) is not parents  # they would share one position in its file
+
+    expected, pieces = rank(large, min_area=0.2, under="2018"), large.searcher._memory.pieces
+    parents = pieces.get(key := column_pieces(large)[0, 1024], mapped.Piece)
+    assert index_and_search() and passes_in_a_fork(in_the_fork)
 
 
 @pytest.mark.parametrize(
@@ -414,7 +454,7 @@ def test_a_segment_may_hold_no_region_or_lack_some(named, tmp_path):
 )
 @pytest.mark.parametrize("k", [5, 200])
 def test_a_quota_gives_what_thinning_the_whole_ranking_does(large, monkeypatch, quota, k):
-    monkeypatch.setattr(cells, "LEAST_ROWS", 10**6)
+    monkeypatch.setattr(cells, "LEAST_POINTS", 10**6)
     regions = large.regions
     images = dict(zip(regions.region.values.tolist(), regions.image.values.tolist(), strict=True))
     distances, taken, expected = exact_distances(large, "texture", 1500), Counter(), []

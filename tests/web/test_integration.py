@@ -194,7 +194,8 @@ def test_filters_on_an_indexed_store_find_what_exact_search_does(
         (indexing, "LARGE", 2048),
         (indexing, "SHORT", 64),
         (index, "FEW", 100),
-        (cells, "LEAST_ROWS", 1),
+        (cells, "LEAST_POINTS", 1),
+        (cells, "POINTS_PER_HIT", 25),
     ]:
         monkeypatch.setattr(module, name, value)
     assert {one.by: one.method for one in texstore.index(store).spaces}["texture"] == "faiss"

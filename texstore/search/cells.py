@@ -2,41 +2,53 @@
 
 Points are kept as float16. That needs no trained range, which later photos could outgrow, and it is exact
 enough that nothing has to be ranked again from the store. FAISS scans a segment's lists where they lie in its
-mapped file, once they have passed their checksums.
+mapped file, once they have passed their checksums. Under a narrow filter it scans a copy of the marked codes.
 """
 
 from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from texstore.backends import Storage
+from texstore.regions.maps import expand_runs
 from texstore.search.columns import Span
 from texstore.search.exact import Marks
 from texstore.search.mapped import Piece
 
 faiss: Any = importlib.import_module("faiss")  # its type stubs lack much of what it has
 
+Nearest = tuple[np.ndarray, np.ndarray]  # ids, and their squared distances
+
 MOST_CELLS = 2**14
 POINTS_PER_CELL = 32  # to learn the cells from
 GROUPS_TRIED = 3  # a point goes to the nearest cell of so many nearest groups
-# A search visits the nearest cells that hold `LEAST_ROWS`. It goes on while a cell's squared distance exceeds
-# the nearest cell's by less than a reach: `REACH` times the last hit's. Where hits lie far off, cells tell
-# less, and the reach is all of the last hit's squared distance, less `SLACK` times the nearest cell's.
-LEAST_ROWS, REACH, SLACK = 50_000, 0.6, 0.25
-GROWTH = 6  # of the cells visited, from one round to the next, at most
-# With its hits found, it stops at this share of the cells or at so many rows, whichever is more.
-MOST_SHARE, MOST_ROWS = 1 / 8, 1_500_000
+# A search compares the marked points of the nearest cells: so many, so many for each hit that is wanted,
+# or this share of them all, whichever is most.
+LEAST_POINTS, POINTS_PER_HIT, LEAST_SHARE = 100_000, 500, 1 / 256
+SPARSE = 1 / 3  # with less of a segment marked, picking those points out is quicker than passing the others
 ID_BYTES = 8
+WIDTH_STEP = 16  # points are padded to a multiple of it, as FAISS is many times slower on other widths
 
 
 def count_cells(points: int) -> int:
     return min(math.isqrt(4 * points), MOST_CELLS)
+
+
+def _count_code_bytes(width: int) -> int:
+    return 2 * (width + -width % WIDTH_STEP)
+
+
+def _pad(points: np.ndarray, dtype: str) -> np.ndarray:
+    padded = np.zeros((*points.shape[:-1], _count_code_bytes(points.shape[-1]) // 2), dtype)
+    padded[..., : points.shape[-1]] = points
+    return padded
 
 
 class Cells(NamedTuple):
@@ -81,7 +93,8 @@ class Cells(NamedTuple):
 
 def _cluster(points: np.ndarray, count: int) -> np.ndarray:
     means = faiss.Kmeans(points.shape[1], min(count, len(points)), niter=10, min_points_per_centroid=1)
-    means.train(points)
+    with ThreadPoolExecutor(1) as pool:  # once a thread has used OpenMP, its forks hang when they do
+        pool.submit(means.train, points).result()
     return means.centroids
 
 
@@ -105,7 +118,7 @@ class Batch(NamedTuple):
         largest = np.abs(points).max(axis=1)
         fits = (largest < np.finfo(np.float16).max) & ((largest > 1e-3) | (largest == 0))
         offsets, points = offsets[fits], points[fits]
-        return cls(offsets.astype("<i8"), points.astype("<f2"), cells.assign(points))
+        return cls(offsets.astype("<i8"), _pad(points, "<f2"), cells.assign(points))
 
 
 def encode_segment(cells: Cells, batches: list[Batch], wanted: np.ndarray) -> dict[str, np.ndarray]:
@@ -113,10 +126,10 @@ def encode_segment(cells: Cells, batches: list[Batch], wanted: np.ndarray) -> di
 
     The lists lie as FAISS keeps them on disk: for each cell its codes, and then their offsets.
     """
-    count, width = cells.centres.shape
+    count, code_bytes = len(cells.centres), _count_code_bytes(cells.centres.shape[1])
     sizes = sum((np.bincount(batch.cells, minlength=count) for batch in batches), np.zeros(count, np.int64))
-    starts = (np.cumsum(sizes) - sizes) * (2 * width + ID_BYTES)
-    lists = np.empty(sizes.sum() * (2 * width + ID_BYTES), np.uint8)
+    starts = (np.cumsum(sizes) - sizes) * (code_bytes + ID_BYTES)
+    lists = np.empty(sizes.sum() * (code_bytes + ID_BYTES), np.uint8)
     places, filled = np.full(len(wanted), -1, np.int32), np.zeros(count, np.int64)
     while batches:
         batch = batches.pop(0)
@@ -125,8 +138,8 @@ def encode_segment(cells: Cells, batches: list[Batch], wanted: np.ndarray) -> di
         added = np.bincount(cell, minlength=count)
         ranks = np.arange(len(cell)) + (filled - np.cumsum(added) + added)[cell]
         filled += added
-        places[offsets] = starts[cell] + ranks * 2 * width
-        ids_at = starts[cell] + sizes[cell] * 2 * width + ranks * ID_BYTES
+        places[offsets] = starts[cell] + ranks * code_bytes
+        ids_at = starts[cell] + sizes[cell] * code_bytes + ranks * ID_BYTES
         for at, values in ((places[offsets], codes), (ids_at, offsets[:, None])) if len(cell) else ():
             data = values.view(np.uint8)
             sliding_window_view(lists, data.shape[1], writeable=True)[at] = data
@@ -134,22 +147,14 @@ def encode_segment(cells: Cells, batches: list[Batch], wanted: np.ndarray) -> di
     return {"sizes": sizes.astype(np.int32), "lacking": lacking, "places": places, "lists": lists}
 
 
-class Segment(Piece):
-    """The points of a run of regions, which it knows by their offsets from the run's start."""
+class _Lists:
+    """Lets FAISS search bytes that hold lists of float16 codes, without copying them."""
 
-    _lists: Any = None
-
-    def __init__(self, width: int, storage: Storage, key: str) -> None:
-        super().__init__(storage, key)
-        self.width = width
-        self.lacking = self.read("lacking").copy()  # they had no features then, or do not fit float16
-        sizes = self.read("sizes").astype(np.uint64)
-        self.points = int(sizes.sum())
-        self._edges = np.r_[0, np.cumsum(sizes, dtype=np.int64)] * (2 * width + ID_BYTES)
-        self._is_ready = sizes == 0  # by cell
-        self._lists = faiss.OnDiskInvertedLists(len(sizes), 2 * width, "")
-        self._lists.set_all_lists_sizes(faiss.swig_ptr(sizes))
-        self._lists.ptr, self._lists.prefetch_nthread = faiss.swig_ptr(self.unchecked["lists"]), 0
+    def __init__(self, code_bytes: int, sizes: np.ndarray, data: np.ndarray) -> None:
+        width = code_bytes // 2
+        self._lists, self._data = faiss.OnDiskInvertedLists(len(sizes), code_bytes, ""), data
+        self._lists.set_all_lists_sizes(faiss.swig_ptr(sizes := sizes.astype(np.uint64)))
+        self._lists.ptr, self._lists.prefetch_nthread = faiss.swig_ptr(data), 0
         self._index = faiss.IndexIVFScalarQuantizer(
             faiss.IndexFlatL2(width), width, len(sizes), faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2, False
         )
@@ -157,82 +162,104 @@ class Segment(Piece):
         self._index.is_trained = True
 
     def __del__(self) -> None:
-        if self._lists is not None:
-            self._lists.ptr = None  # FAISS would take the map for its own, and close it
+        self._lists.ptr = None  # FAISS would take the bytes for its own map, and close it
+
+    def search(self, point: np.ndarray, k: int, lists: np.ndarray, bits: np.ndarray | None) -> Nearest:
+        """Give the `k` nearest whose ids are set in `bits`. With None, their positions stand for ids."""
+        ids, squares, gaps = np.empty(k, np.int64), np.empty(k, np.float32), np.zeros(len(lists), "f4")
+        query, *arrays = map(faiss.swig_ptr, (point, lists, gaps, squares, ids))
+        selector = None if bits is None else faiss.IDSelectorBitmap(bits)
+        options = faiss.SearchParametersIVF(nprobe=len(lists), sel=selector)
+        self._index.search_preassigned_c(1, query, k, *arrays, bits is None, options)
+        return ids[ids >= 0], squares[ids >= 0]
+
+
+class Marked(NamedTuple):
+    """The marked points of one segment."""
+
+    counts: np.ndarray  # in each cell
+    bits: np.ndarray  # by offset
+    # If they are sparse: the places of their codes, ascending, and where each cell's start among those.
+    places: np.ndarray | None = None
+    firsts: np.ndarray | None = None
+
+
+class Segment(Piece):
+    """The points of a run of regions, which it knows by their offsets from the run's start."""
+
+    def __init__(self, width: int, storage: Storage, key: str) -> None:
+        super().__init__(storage, key)
+        self._width, self._code_bytes = width, _count_code_bytes(width)
+        self.lacking = self.read("lacking").copy()  # they had no features then, or do not fit float16
+        self._sizes = self.read("sizes").copy()
+        self._edges = np.r_[0, np.cumsum(self._sizes, dtype=np.int64)] * (self._code_bytes + ID_BYTES)
+        self._is_ready = self._sizes == 0  # by cell
+        self._lists = _Lists(self._code_bytes, self._sizes, self.unchecked["lists"])
 
     def read_points(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Tell which of some regions it holds, and give the points of those."""
         places = self.read("places", offsets).astype(np.int64)
-        held, points = places >= 0, np.zeros((0, self.width), np.float32)
+        held, points = places >= 0, np.zeros(0, np.float32)
         if len(places := places[held]):
-            self.check("lists", places, places + 2 * self.width)
-            codes = sliding_window_view(self.unchecked["lists"], 2 * self.width)[places]
-            points = self._index.sq.decode(codes)
-        return held, points
+            self.check("lists", places, places + self._code_bytes)
+            points = self._pick(places, 2 * self._width).view("<f2").astype(np.float32)
+        return held, points.reshape(-1, self._width)
 
-    def mark_cells(self, offsets: np.ndarray) -> np.ndarray:
-        """Mark the cells that hold any of some regions."""
-        places, size = self.read("places")[offsets], 2 * self.width + ID_BYTES
-        rows = np.zeros(self.points + 1, bool)
-        rows[places // size] = True  # that is some row of the right cell; -1 goes to the spare one
-        return np.logical_or.reduceat(rows, self._edges[:-1] // size)
+    def locate(self, marked: Marks, run: Span) -> Marked:
+        """Find the cells of the marked points. Only the marked or only the others are looked up."""
+        marks, bits, points = marked[slice(*run)], marked.bits[run[0] // 8 :], self._sizes.sum()
+        count = np.count_nonzero(marks) - np.count_nonzero(marks[self.lacking])
+        if count == points:
+            return Marked(self._sizes, bits)
+        is_sparse, places = count < SPARSE * points, self.read("places")
+        places = np.sort(places[(marks == is_sparse) & (places >= 0)])
+        firsts = np.searchsorted(places, self._edges.astype(places.dtype)).astype(np.int32)
+        counts = np.diff(firsts)
+        return Marked(counts, bits, places, firsts) if is_sparse else Marked(self._sizes - counts, bits)
 
-    def scan(
-        self, point: np.ndarray, k: int, cells: np.ndarray, options: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the offsets of the `k` nearest in some cells that the options select, and their squares."""
+    def scan(self, point: np.ndarray, k: int, cells: np.ndarray, marked: Marked) -> Nearest:
+        """Give the offsets of the `k` marked points in some cells that are nearest to a padded point."""
         if len(new := cells[~self._is_ready[cells]]):
             self.check("lists", self._edges[new], self._edges[new + 1])
             self._is_ready[new] = True
-        offsets, squares, gaps = np.empty(k, np.int64), np.empty(k, np.float32), np.zeros(len(cells), "f4")
-        query, *arrays = map(faiss.swig_ptr, (point, cells, gaps, squares, offsets))
-        options.nprobe = len(cells)
-        self._index.search_preassigned_c(1, query, k, *arrays, False, options)  # the wrapper takes no options
-        return offsets[offsets >= 0], squares[offsets >= 0]
+        if marked.places is None or marked.firsts is None:
+            return self._lists.search(point, k, cells, marked.bits)
+        places = marked.places[expand_runs(marked.firsts[cells], marked.counts[cells])].astype(np.int64)
+        picked = _Lists(self._code_bytes, np.array([len(places)]), self._pick(places, self._code_bytes))
+        positions, squares = picked.search(point, k, np.zeros(1, np.int64), None)
+        return self._read_offsets(places[positions]), squares
+
+    def _read_offsets(self, places: np.ndarray) -> np.ndarray:
+        """Give the offsets of the points whose codes lie at some places."""
+        cells = np.searchsorted(self._edges, places, "right") - 1
+        rows_from_end = self._sizes[cells] - (places - self._edges[cells]) // self._code_bytes
+        return self._pick(self._edges[cells + 1] - ID_BYTES * rows_from_end, ID_BYTES).view("<i8")
+
+    def _pick(self, places: np.ndarray, size: int) -> np.ndarray:
+        """Join the `size` bytes that start at each of some checked places in the lists."""
+        lists = self.unchecked["lists"]
+        return np.ndarray(len(lists) - size + 1, f"V{size}", lists, strides=(1,))[places].view(np.uint8)
 
 
 class Probe:
     """Searches segments among the marked regions, from any number of threads."""
 
-    def __init__(self, cells: Cells, marked: Marks) -> None:
-        self._cells, self._marked = cells, marked
-        self._selectors: dict[Span, Any] = {}
-        self._occupied: dict[Span, np.ndarray | None] = {}
+    def __init__(self, cells: Cells, segments: Iterable[tuple[Span, Segment]], marked: Marks) -> None:
+        self._cells = cells
+        self._marked = {run: segment.locate(marked, run) for run, segment in segments}
+        self._counts = sum((one.counts for one in self._marked.values()), np.zeros(len(cells.centres), int))
 
-    def find(
-        self, segments: Sequence[tuple[Span, Segment]], point: np.ndarray, k: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give about the `k` nearest regions, and their squared distances; fewer only if no more pass."""
+    def find(self, segments: Mapping[Span, Segment], point: np.ndarray, k: int) -> Nearest:
+        """Give about the `k` nearest regions; fewer only if no more are marked."""
         products = np.einsum("ij,j->i", self._cells.centres, point)  # BLAS would start threads
-        gaps = self._cells.squares - 2 * products
-        order = np.argsort(gaps)
-        nearest, gaps = gaps[order[0]] + point @ point, gaps[order] - gaps[order[0]]
-        cells_per_row = len(order) / max(1, sum(segment.points for _, segment in segments))
-        most = math.ceil(max(MOST_SHARE * len(order), MOST_ROWS * cells_per_row))
-        found, options = [(np.zeros(0, np.int64), np.zeros(0, np.float32))], faiss.SearchParametersIVF()
-        visited, planned = 0, math.ceil(LEAST_ROWS * cells_per_row)
-        while len(some := order[visited:planned]):
-            for run, segment in segments:
-                if len(cells := self._drop_empty(run, segment, some) if visited else some):
-                    if run not in self._selectors:
-                        self._selectors.setdefault(
-                            run, faiss.IDSelectorBitmap(self._marked.bits[run[0] // 8 :])
-                        )
-                    options.sel = self._selectors[run]
-                    offsets, squares = segment.scan(point, k, cells, options)
-                    found.append((run[0] + offsets, squares))
-            visited, planned = planned, GROWTH * planned
-            if len(squares := np.concatenate([one for _, one in found])) >= k:
-                last = np.partition(squares, k - 1)[k - 1]
-                reach = max(REACH * last, last - SLACK * nearest)
-                planned = min(planned, most, int(np.searchsorted(gaps, reach)))
-        return np.concatenate([one for one, _ in found]), squares
-
-    def _drop_empty(self, run: Span, segment: Segment, cells: np.ndarray) -> np.ndarray:
-        """Leave out the cells that hold no marked region, where few enough are marked for that to pay."""
-        if run not in self._occupied:
-            marks = self._marked[slice(*run)]
-            is_sparse = np.count_nonzero(marks) < segment.points // 2
-            self._occupied[run] = segment.mark_cells(np.flatnonzero(marks)) if is_sparse else None
-        occupied = self._occupied[run]
-        return cells if occupied is None else cells[occupied[cells]]
+        order = np.argsort(self._cells.squares - 2 * products)
+        totals = np.cumsum(self._counts[order])
+        wanted = max(LEAST_POINTS, POINTS_PER_HIT * k, int(LEAST_SHARE * totals[-1]))
+        cells = np.sort(order[: np.searchsorted(totals, wanted) + 1])
+        found, padded = [(np.zeros(0, np.int64), np.zeros(0, np.float32))], _pad(point, "f4")
+        for run, marked in self._marked.items():
+            if len(some := cells[marked.counts[cells] > 0]):
+                offsets, squares = segments[run].scan(padded, k, some, marked)
+                found.append((run[0] + offsets, squares))
+        regions, squares = map(np.concatenate, zip(*found, strict=True))
+        return regions, squares

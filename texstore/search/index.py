@@ -245,7 +245,7 @@ class Scope:
         if count > FEW and index.basis.cells is not None:
             from texstore.search.cells import Probe
 
-            self._probe = Probe(index.basis.cells, marked)
+            self._probe = Probe(index.basis.cells, index.open_segments(marked), marked)
         else:
             self._blocks += index.read_marked(marked)
 
@@ -254,7 +254,7 @@ class Scope:
         points = np.vstack(examples).astype(np.float32, order="C")
         sources = [block.find(points, k) for block in self._blocks]
         if (probe := self._probe) is not None:
-            segments = list(self._index.open_segments())
+            segments = dict(self._index.open_segments())
             sources.append(probe.find(segments, point, k) for point in points)
         for example, region in zip(examples, own, strict=True):
             first = np.array([region] if region is not None and self.marked[region] else [], np.int64)

@@ -41,7 +41,7 @@ T = TypeVar("T", bound="Piece")
 log = logging.getLogger(__name__)
 
 BLOCK = 2**14  # bytes that have one checksum
-RUN = 32  # blocks that are read or fetched at once, at most
+RUN = 32  # blocks that are fetched at once
 REQUESTS = 16  # that go to a bucket at a time
 TRUSTED_SECONDS = 3600  # then blocks are checked again, as the system may have read them anew from the disk
 CACHE_GIB = 16  # for all of a user's stores together, unless TEXSTORE_CACHE_GIB says otherwise
@@ -64,7 +64,7 @@ def write_piece(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> str:
         file.write(np.ascontiguousarray(array).reshape(-1).data)
         file.write(bytes(-file.tell() % BLOCK))
     with file.getbuffer() as body:
-        size, ending = len(body), _sum_blocks(body).tobytes() + json.dumps(described).encode()
+        size, ending = len(body), _sum_blocks(_cut_blocks(body)).tobytes() + json.dumps(described).encode()
     file.write(ending)
     return write_object(
         snapshot, file.getvalue(), f"-{size}-{file.tell()}-{xxhash.xxh3_64_hexdigest(ending)}.map"
@@ -76,10 +76,13 @@ def is_piece(key: str) -> bool:
     return _KEY.fullmatch(key) is not None
 
 
-def _sum_blocks(data: bytes | memoryview) -> np.ndarray:
+def _cut_blocks(data: bytes | memoryview) -> Iterator[memoryview]:
     view = memoryview(data)
-    sums = [xxhash.xxh3_64_intdigest(view[at : at + BLOCK]) for at in range(0, len(view), BLOCK)]
-    return np.array(sums, "<u8")
+    return (view[at : at + BLOCK] for at in range(0, len(view), BLOCK))
+
+
+def _sum_blocks(blocks: Iterable[bytes | memoryview]) -> np.ndarray:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, blocks), "<u8")
 
 
 class Piece:
@@ -137,17 +140,12 @@ class Piece:
             return
         with self._lock, self._explained():
             blocks = np.unique(blocks[~self._checked[blocks]])
-            for run in np.split(blocks, np.flatnonzero((np.diff(blocks) > 1) | (blocks[1:] % RUN == 0)) + 1):
-                if len(run):
-                    self._checked[run] = self._test(run[0], self._read(run[0] * BLOCK, (run[-1] + 1) * BLOCK))
+            sums = _sum_blocks(self._read(at, at + BLOCK) for at in (blocks * BLOCK).tolist())
+            self._checked[blocks] = sums == self._sums[blocks]
             if self._is_copy:
                 self._fetch(np.unique(blocks[~self._checked[blocks]] // RUN * RUN).tolist())
             if not self._checked[blocks].all():
                 raise LostPieceError(self.url)
-
-    def _test(self, first: int, data: bytes) -> np.ndarray:
-        sums = _sum_blocks(data)
-        return sums == self._sums[first : first + len(sums)]
 
     def _fetch(self, firsts: list[int]) -> None:
         def get(first: int) -> bytes:
@@ -155,9 +153,11 @@ class Piece:
 
         with ThreadPoolExecutor(REQUESTS) as pool:
             for first, data in zip(firsts, pool.map(get, firsts), strict=True):
-                if data and self._test(first, data).all():  # other processes rely on the blocks they checked
+                run = slice(first, first + RUN)
+                # Other processes rely on the blocks that they checked, so only sound ones are written.
+                if np.array_equal(_sum_blocks(_cut_blocks(data)), self._sums[run]):
                     self._keep(first * BLOCK, data)
-                    self._checked[first : first + len(data) // BLOCK] = True
+                    self._checked[run] = True
 
     def _read(self, start: int, stop: int) -> bytes:
         """Read from the file and not from the map, where a failing disk would be fatal."""
@@ -174,8 +174,9 @@ class Piece:
         _note_cached(len(data))
 
     def _read_stamp(self) -> tuple[int, ...]:
+        """A forked process gets another stamp, since it would share its parent's position in the file."""
         status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink, os.getpid()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
