@@ -86,7 +86,7 @@ def test_unplaced_labels_travel_and_can_be_withdrawn(source, store, ingest, tmp_
     assert (report.present, report.outdated, len(labels(store))) == (7, 2, 7)
 
 
-def test_the_latest_word_of_a_person_stands(source, store, ingest, tmp_path):
+def test_the_newest_label_of_a_person_stands(source, store, ingest, tmp_path):
     ingest(source / "photos", masks=source / "masks", classes=source / "classes.txt")
     header, *lines = read_lines(source / "labels.jsonl")
 

@@ -71,7 +71,9 @@ def count_labels(store):
 
 
 @pytest.mark.parametrize("concept", ["sea", None])
-def test_the_last_word_holds_for_the_original_and_in_a_new_store(labelled, store, ingest, rebuild, concept):
+def test_the_newest_label_holds_for_the_original_and_in_a_new_store(
+    labelled, store, ingest, rebuild, concept
+):
     texstore.export_labels(store, out=labelled.parent / "old.jsonl")
     make_photo(0, gain=1.2, turns=1).save(labelled / "a.png")
     ingest(labelled)

@@ -31,12 +31,12 @@ def blank(width=40, height=30, *, size=800, orientation=1):
 
 
 def draw(root, path="a.jpg", decoded=None, **options):
-    """Draw a photo's note as a worker would, and check what holds for every drawing."""
+    """Draw a photo's annotation as a worker would, and check what holds for every drawing."""
     decoded = decoded or blank()
-    note = pickle.loads(pickle.dumps(open_annotations(**options).find(str(root), path)))
-    drawing = draw_annotation(note, decoded)
+    annotation = pickle.loads(pickle.dumps(open_annotations(**options).find(str(root), path)))
+    drawing = draw_annotation(annotation, decoded)
     numbers, count = drawing.regions.numbers, drawing.regions.count
-    assert 0 < note.stamp < 2**63
+    assert 0 < annotation.stamp < 2**63
     assert (
         numbers.shape == decoded.pixels.shape[:2]
         and numbers.dtype == np.uint16

@@ -212,8 +212,8 @@ def test_which_mask_a_photo_gets(tmp_path, photos, masks, expected):
     for name in masks.split():
         put(tmp_path / "masks" / name, MASK)
     source = open_annotations(masks=tmp_path / "masks")
-    notes = [source.find(str(tmp_path / "photos"), name) for name in photos.split()]
-    assert [getattr(note.content, "path", "?") if note else "-" for note in notes] == expected.split()
+    matches = [source.find(str(tmp_path / "photos"), name) for name in photos.split()]
+    assert [getattr(found.content, "path", "?") if found else "-" for found in matches] == expected.split()
 
 
 def test_masks_among_the_photos_are_not_photos(tmp_path):
@@ -223,7 +223,7 @@ def test_masks_among_the_photos_are_not_photos(tmp_path):
     source = open_annotations(masks=tmp_path / "x")
     photos = [one.path for one in scan(root, skip=source.skip) if not source.is_mask(root, one.path)]
     assert photos == ["m/a.png", "x/a.jpg", "x/b.png", "x/c.png"]
-    assert [(note := source.find(root, path)) and note.content.path for path in photos] == [
+    assert [(found := source.find(root, path)) and found.content.path for path in photos] == [
         None,
         "a.png",
         "b.png.png",
