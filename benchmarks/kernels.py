@@ -7,10 +7,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from mahotas.features.texture import cooccurence
 from PIL import Image
 from skimage.segmentation import felzenszwalb
 from threadpoolctl import threadpool_limits
@@ -67,8 +67,6 @@ def compare(
 
 def mahotas_wlc(plane: np.ndarray) -> list:
     """The same counts and statistics. Its own `haralick` gives other features, so it is not used."""
-    from mahotas.features.texture import cooccurence
-
     levels, size = oracle.quantise(oracle.bands(plane, np.float32), "signed")
     counts = np.empty((4, size, size), np.int32)
     values = []
@@ -77,19 +75,6 @@ def mahotas_wlc(plane: np.ndarray) -> list:
             cooccurence(tile, direction, counts[direction], symmetric=True)
         values.append(oracle.statistics(counts.sum(axis=0)))
     return values
-
-
-def nyxus_wlc(plane: np.ndarray) -> object:
-    """The same eight statistics of the same patches. Nyxus gives each direction's, not their pool's."""
-    from nyxus import Nyxus
-
-    names = ["ASM", "ENTROPY", "CONTRAST", "IDM", "JMAX", "CLUSHADE", "CLUPROM", "INFOMEAS1"]
-    levels, _ = oracle.quantise(oracle.bands(plane, np.float32), "signed")
-    rows, columns = plane.shape[0] // 32, plane.shape[1] // 32
-    numbers = np.kron(np.arange(rows * columns).reshape(rows, columns) + 1, np.ones((32, 32), int))
-    bands = levels[:, : rows * 32, : columns * 32].astype(np.uint32) + 1  # 0 is its background
-    peer = Nyxus([f"GLCM_{name}" for name in names], n_feature_calc_threads=1, coarse_gray_depth=0)
-    return peer.featurize(bands, np.stack([numbers] * len(bands)).astype(np.uint32))
 
 
 def measure_targets(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
@@ -113,11 +98,7 @@ def measure_targets(data: Path, scratch: Path, quick: bool) -> Iterator[Row]:
 
 
 def measure_patches(one: list[np.ndarray]) -> Iterator[Row]:
-    for name, peer in ("mahotas", mahotas_wlc), ("Nyxus", nyxus_wlc):
-        if find_spec(name.lower()):
-            yield compare(f"WLC₁ against NumPy and {name}", wlc, peer, one)
-        else:
-            yield Row(f"WLC₁ against NumPy and {name}", "skipped: install the `peers` dependency group")
+    yield compare("WLC₁ against NumPy and mahotas", wlc, mahotas_wlc, one)
     for quantiser in "magnitude", "square", "uniform":
         ours, theirs = (partial(work, quantiser=quantiser) for work in (wlc, plain_wlc))
         yield compare(f"WLC, `{quantiser}` quantiser", ours, theirs, one)

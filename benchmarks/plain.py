@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from PIL import Image
@@ -39,6 +40,6 @@ def describe(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(int(sys.argv[2])) as pool:
+    with ProcessPoolExecutor(int(sys.argv[2]), get_context("fork")) as pool:
         work = {"decode": only_decode, "describe": describe}[sys.argv[1]]
         list(pool.map(work, sorted(Path(sys.argv[3]).rglob("*.jpg"))))

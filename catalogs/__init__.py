@@ -3,8 +3,6 @@
 This package also holds the shipped catalogs and models, and the scripts that build those.
 """
 
-from __future__ import annotations
-
 import colorsys
 import functools
 import os

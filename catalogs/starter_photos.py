@@ -1,7 +1,5 @@
 """The public photos that the starters learn from, and the altered copies that make more of them."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 from pathlib import Path

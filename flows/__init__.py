@@ -4,23 +4,18 @@ These stand for Prefect's own, but import Prefect only when a flow is used as on
 serves as `texstore.ingest`, as the command and as the flow, and the first two start a second sooner.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Generic, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from typing import Any
 
 # While a flow runs: what makes a Prefect task of a function and its name.
 task_maker: ContextVar[Callable[..., Any] | None] = ContextVar("task_maker", default=None)
 
 
-class flow(Generic[P, R]):
+class flow[**P, R]:
     """Make a Prefect flow of a function that returns a report. `plain` is the function itself."""
 
     plain: Callable[P, R]
@@ -54,7 +49,7 @@ class flow(Generic[P, R]):
         return type(self.real)
 
 
-def task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def task[**P, R](name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function a Prefect task inside a flow, and a plain call elsewhere.
 
     The name may quote parameters, as in "extract wave {number}". A task is tried again if a drive or a

@@ -1,7 +1,5 @@
 """Read an archive file: the sources, the store, the cluster and the schedules that `texstore serve` runs."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import difflib

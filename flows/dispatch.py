@@ -4,8 +4,6 @@ Prefect's own limit on runs is kept by the server, where a killed run holds its 
 This one is kept by the process that starts them.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import datetime

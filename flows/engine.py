@@ -1,7 +1,5 @@
 """What `flow` and `task` do when Prefect is in use: flows, retried tasks, logs and artifacts."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import functools
@@ -12,7 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -34,8 +32,6 @@ from texstore.reports import showing_progress
 
 from . import task_maker
 from .own_server import ensuring_server
-
-R = TypeVar("R")
 
 RECORDED_ITEMS = 100  # of a list: a shell's pattern can name more photos than Prefect takes parameters
 RETRY_SECONDS = [1.0, 5.0]
@@ -81,7 +77,7 @@ def _in_flow_run() -> Iterator[None]:
         task_maker.reset(token)
 
 
-class PipelineFlow(Flow[..., R]):
+class PipelineFlow[R](Flow[..., R]):
     """A flow that finds or starts its server, and keeps credentials out of Prefect's records."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -140,7 +136,7 @@ def explaining_server_errors() -> Iterator[None]:
         ) from None
 
 
-def make_task(function: Callable[..., R], name: str) -> Task[..., R]:
+def make_task[R](function: Callable[..., R], name: str) -> Task[..., R]:
     """Make a task that logs its inputs and its result, since Prefect's UI shows neither by itself."""
 
     @functools.wraps(function)

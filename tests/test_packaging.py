@@ -9,6 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PYPROJECT["project"]["optional-dependencies"].values()
+REQUIREMENTS = [*PYPROJECT["project"]["dependencies"], *(one for extra in EXTRAS for one in extra)]
 SOURCES = [file for top in ("texstore", "flows", "catalogs") for file in (ROOT / top).rglob("*.py")]
 
 
@@ -17,9 +19,7 @@ def normalise(requirement):
 
 
 def test_every_imported_package_is_declared_with_a_lower_bound():
-    project = PYPROJECT["project"]
-    extras = [one for extra in project["optional-dependencies"].values() for one in extra]
-    declared = {normalise(one) for one in project["dependencies"] + extras if ">=" in one}
+    declared = {normalise(one) for one in REQUIREMENTS if ">=" in one}
     imported = set()
     for node in (node for file in SOURCES for node in ast.walk(ast.parse(file.read_bytes()))):
         if isinstance(node, ast.Import):
@@ -31,6 +31,11 @@ def test_every_imported_package_is_declared_with_a_lower_bound():
     assert {
         name for name in others if declared.isdisjoint(map(normalise, providers.get(name, [name])))
     } == set()
+
+
+def test_each_lower_bound_is_the_locked_version_and_so_is_tested():
+    locked = {one["name"]: one["version"] for one in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
+    assert {normalise(one): one.partition(">=")[2] for one in REQUIREMENTS}.items() <= locked.items()
 
 
 def test_every_package_of_ours_is_installed():

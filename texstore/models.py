@@ -53,8 +53,8 @@ def gather_regions(
 
     Rows that await a backfill, or were pruned, are zeros: `have_features` tells which layouts are whole.
     """
-    sizes = np.column_stack([snapshot.read("layouts", name, layouts) for name in ("regions", "training")])
-    sizes = sizes.astype(np.int64) * [1, training]
+    counts = [snapshot.read("layouts", name, layouts) for name in ("regions", "training")]
+    sizes = np.column_stack(counts).astype(np.int64) * np.array([1, training])
     starts = np.cumsum(np.r_[0, sizes[sizes > 0]])
     features, patches = {}, {}
     for name in sets:
@@ -94,7 +94,7 @@ def _read_patches(snapshot: Snapshot, layouts: Ids, name: str, grid: int) -> lis
         sides.append(grid * step)
     values = snapshot.read(features_table(name), "values", np.concatenate(ids), fill=0)
     blocks = np.split(values, np.cumsum([len(some) for some in ids])[1:-1])
-    return list(map(_Patches, blocks, sides or [grid], extents or [(0, 0)]))
+    return list(map(_Patches, blocks, sides or [grid], extents or [(0, 0)], strict=True))
 
 
 def _read_maps(snapshot: Snapshot, layouts: Ids, sizes: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -137,7 +137,7 @@ class Contents(NamedTuple):
     labels: list[tuple[str, str, bool]]  # each one's photo and concept, and whether a region carries it
     counts: dict[str, Any]
 
-    def differences(self, clean: "Contents") -> list[str]:
+    def differences(self, clean: Contents) -> list[str]:
         found = [f"photo {path}" for path in self.photos.keys() ^ clean.photos.keys()]
         for path in self.photos.keys() & clean.photos.keys():
             ours, theirs = self.photos[path], clean.photos[path]

@@ -4,6 +4,8 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -90,9 +92,30 @@ def test_a_folder_of_the_user_is_checked(tmp_path, monkeypatch):
         dinov2.fetch_weights()
 
 
-def test_being_offline_at_first_use_is_a_clear_error(tmp_path):
-    settings = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", dinov2.FOLDER_VARIABLE: ""}
+def fail_to_fetch(cache, **settings):
+    """Give the last line that a process prints when it cannot get the weights."""
+    settings |= {"HF_HUB_CACHE": str(cache), dinov2.FOLDER_VARIABLE: ""}
     program = f"from {dinov2.__name__} import fetch_weights; fetch_weights()"
     run = subprocess.run([sys.executable, "-c", program], env=os.environ | settings, capture_output=True)
-    error = run.stderr.decode().splitlines()[-1]
+    return run.stderr.decode().splitlines()[-1]
+
+
+def test_being_offline_at_first_use_is_a_clear_error(tmp_path):
+    error = fail_to_fetch(tmp_path, HF_HUB_OFFLINE="1")
     assert "NotReadyError" in error and "Connect to the internet once" in error
+
+
+def test_a_mirror_is_asked_whatever_the_timeout(tmp_path):
+    asked = []
+
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        settings = {"HF_ENDPOINT": f"http://localhost:{mirror.server_port}", "HF_HUB_OFFLINE": "0"}
+        error = fail_to_fetch(tmp_path, HF_HUB_ETAG_TIMEOUT="1500000000", no_proxy="localhost", **settings)
+        mirror.shutdown()
+    assert "NotReadyError" in error and f"/{dinov2.REPOSITORY}/resolve/main/{dinov2.FILE}" in asked

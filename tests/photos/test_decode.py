@@ -154,11 +154,14 @@ def test_fine_stripes_do_not_alias(width):
     assert decode(save(stripes, "PNG"), "a", size=100).pixels[:, 2:-2].std() < 16
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
-def test_pillows_own_limit_neither_applies_nor_changes(kind, monkeypatch):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert decode(save(UPRIGHT, kind), "a").width == 96
-    assert Image.MAX_IMAGE_PIXELS == 100
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("limit", [100, 5000])  # Pillow refuses the picture, or only warns of it
+@pytest.mark.filterwarnings("error")
+def test_pillows_own_limit_neither_applies_nor_changes(kind, limit, monkeypatch):
+    data = save(UPRIGHT, kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    assert decode(data, "a").width == 96
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_too_many_pixels_are_refused_from_the_header():

@@ -166,7 +166,7 @@ def _parse_table(lines: dict[int, str], location: str) -> list[_Row] | None:
             cells = _split_cells(lines[later], delimiter)
             try:
                 rows.append(_take_cells({role: cells[place].strip() for role, place in columns.items()}))
-            except (ValueError, LookupError):
+            except ValueError, LookupError:
                 raise _make_line_error(location, later, lines[later]) from None
         return rows
     return None

@@ -1,7 +1,5 @@
 """Open a run's masks and annotations, tell their format from what they hold, and find each photo's."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -43,7 +43,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
     """Read a file that may belong to another program, and so must not stop a command if it is broken."""
     try:
         return tomllib.loads(file.read_text("utf-8"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

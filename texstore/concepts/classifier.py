@@ -1,7 +1,5 @@
 """The interface of every classifier, its inputs, and the sums that Gaussian and LDA are fitted from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -123,10 +121,10 @@ class Sums:
         return cls(members.sum(axis=1), members @ vectors, members @ vectors**2, pairs)
 
     def __add__(self, other: Sums) -> Sums:
-        return Sums(*map(np.add, vars(self).values(), vars(other).values()))
+        return Sums(*map(np.add, vars(self).values(), vars(other).values(), strict=True))
 
     def __sub__(self, other: Sums) -> Sums:
-        return Sums(*map(np.subtract, vars(self).values(), vars(other).values()))
+        return Sums(*map(np.subtract, vars(self).values(), vars(other).values(), strict=True))
 
     def reorder(self, old: Sequence[str], new: Sequence[str]) -> Sums:
         """Give rows for the `new` concepts, with zeros for those that are not among the `old`."""

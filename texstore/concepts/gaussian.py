@@ -5,8 +5,6 @@ A vector's affiliation to a concept is the sum or the product, over its features
 With any other features than one set of patches, it is represented by its own vector.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """The classifier of Busch et al.: a vote of the k nearest examples, on standardised features."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self

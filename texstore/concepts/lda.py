@@ -1,7 +1,5 @@
 """Shrunk linear discriminant analysis. It is fitted from sums, so it updates cheaply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self

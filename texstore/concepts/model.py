@@ -3,8 +3,6 @@
 The file is a NumPy ``.npz`` of plain arrays, one of which holds a JSON header. Nothing in it is code.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import json

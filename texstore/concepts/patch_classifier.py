@@ -7,8 +7,6 @@ concepts one covariance, and `knn` measures the distance to a concept's nearest 
 A few mean-field steps of a Potts model then let neighbours agree.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self

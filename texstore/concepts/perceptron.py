@@ -4,8 +4,6 @@ Unlike scikit-learn's, it learns from soft targets, weighted draws and noisy bat
 plain arrays.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 

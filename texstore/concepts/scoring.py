@@ -1,7 +1,5 @@
 """Score a model against labels. The counts of separate batches add up, so workers can share the work."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

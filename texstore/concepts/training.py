@@ -4,8 +4,6 @@ An extension has no access to the base's labels. The base keeps some of its trai
 vectors, and its own answers for those stand in for the labels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -107,10 +107,12 @@ def fetch_weights() -> Path:
 
 def _fetch_from_hub() -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # it is read on import
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
         return Path(cached)
+    # Mirrors ask for a timeout of decades, but the client overflows on one of 25 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
     try:
         return Path(hf_hub_download(REPOSITORY, FILE, token=False))
     except Exception as error:  # the client's errors have no common base, and differ between its versions

@@ -1,19 +1,14 @@
 """What descriptors are computed from: an image's pixels, a map of its regions, and the grid of patches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from texstore.errors import UsageError
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 SCENE_SIDE = 256
 
@@ -29,7 +24,9 @@ class Picture:
     pixels: np.ndarray
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
-    def derive(self, function: Callable[Concatenate[Picture, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def derive[**P, T](
+        self, function: Callable[Concatenate[Picture, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Call ``function(picture, ...)`` once, so that feature sets share planes and transforms."""
         key = (function, args, tuple(kwargs.items()))
         if key not in self._derived:
@@ -192,7 +189,7 @@ def resize_map(numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Give each pixel of another size the number under its centre."""
     if numbers.shape == tuple(shape):
         return numbers
-    rows, columns = map(sample_positions, numbers.shape, shape)
+    rows, columns = map(sample_positions, numbers.shape, shape, strict=True)
     return numbers.take(columns, axis=1).take(rows, axis=0)
 
 

@@ -1,7 +1,5 @@
 """Regions as runs of pixels, so that a region costs its area whatever its shape."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 Readers of a store use this module, so it loads no kernel.
 """
 
-from __future__ import annotations
-
 import functools
 import pkgutil
 import re

@@ -3,8 +3,6 @@
 # Numba types the kernels' numbers and calls by its own rules, which mypy does not know.
 # mypy: disable-error-code="arg-type, assignment, call-arg, operator, return-value"
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -24,7 +24,7 @@ def is_own_parquet(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return b"texstore" in (pq.read_schema(file).metadata or {})
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         return False
 
 

@@ -201,7 +201,7 @@ def write_masks(snapshot: Snapshot, out: Path, report: ExportReport, advance: Ad
         if found is None:
             values = np.array([0, *(numbers[name] for name in image.regions["concept"])], dtype)
             small = values[decode_map(coded)]
-            ys, xs = map(sample_positions, small.shape, shape)
+            ys, xs = map(sample_positions, small.shape, shape, strict=True)
 
         def draw(rows: slice) -> np.ndarray:
             return found.draw(shape, rows).astype(dtype) if found else _enlarge(small, ys[rows], xs)

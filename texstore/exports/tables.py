@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numcodecs
 import numpy as np
@@ -29,8 +29,6 @@ from texstore.exports.target import Advance, replacing, starts_with
 from texstore.store.changes import Feed, find_grid, join_ranges
 from texstore.store.fields import Field, name_dimension, table_fields
 from texstore.store.snapshot import IdRanges, Snapshot, list_live, list_tables
-
-T = TypeVar("T")
 
 BATCH_BYTES = 2**23  # the C library reuses blocks of this size, and hands larger ones back each time
 THREADS = 8  # at most; each holds a batch and its encoded form
@@ -78,9 +76,11 @@ class Table:
                     columns[name][~deleted] = field.read(self.snapshot, ids[~deleted])
         return columns
 
-    def map_batches(self, work: Callable[[int, dict[str, np.ndarray]], T], advance: Advance) -> Iterator[T]:
+    def map_batches[T](
+        self, work: Callable[[int, dict[str, np.ndarray]], T], advance: Advance
+    ) -> Iterator[T]:
         """Call `work` with each batch's first position and its columns, and yield the results in order."""
-        step, threads = self.batch_rows, min(THREADS, os.cpu_count() or 1)
+        step, threads = self.batch_rows, min(THREADS, os.process_cpu_count() or 1)
         pending: deque[Future[tuple[int, T]]] = deque()
 
         def run(start: int) -> tuple[int, T]:
@@ -202,7 +202,7 @@ def write_zarr(tables: Mapping[str, Table], out: Path, advance: Advance) -> None
 def _is_own_zarr(folder: Path) -> bool:
     try:
         members = json.loads((folder / "zarr.json").read_bytes())["attributes"][_MEMBERS]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
     return all(path.name in (*members, "zarr.json", ".DS_Store") for path in folder.iterdir())
 

@@ -255,7 +255,7 @@ class Tree:
                 os.makedirs(folder)
             with open(draft, "xb") as file:
                 file.write(data)
-        except (FileExistsError, NotADirectoryError):
+        except FileExistsError, NotADirectoryError:
             return f"another photo has taken the name {name}."
         except OSError as error:
             if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
@@ -308,7 +308,7 @@ def _is_ours(path: Path) -> bool:
     try:
         with Image.open(path) as image:
             return MARK in (image.info.get("Software"), image.getexif().get(ExifTags.Base.Software))
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         return False
 
 

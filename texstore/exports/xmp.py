@@ -3,8 +3,6 @@
 A sidecar is edited as text, at the places that an XML parser points out, so every other byte stays as it was.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import re

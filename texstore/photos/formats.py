@@ -12,11 +12,11 @@ import re
 import threading
 import zlib
 from collections.abc import Iterator
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, TiffImagePlugin
+from PIL import Image, ImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from texstore.errors import InputError, PassingError, TexstoreError
@@ -47,7 +47,7 @@ _STARTS: dict[str, bytes | tuple[bytes, ...]] = {
     "JPEG XL": (b"\xff\x0a", b"\0\0\0\x0cJXL "),
     "JPEG 2000": (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "),
 }
-_PLUGINS = {"GIF": "Gif", "BMP": "Bmp", "WEBP": "WebP", "JPEG 2000": "Jpeg2K"}
+_PLUGINS = {"GIF": "Gif", "BMP": "Bmp", "TIFF": "Tiff", "WEBP": "WebP", "JPEG 2000": "Jpeg2K"}
 _XMP_BOX, _EXIF_BOX = bytes.fromhex("be7acfcb97a942e89c71999491e3afac"), b"JpgTiffExif->JP2"
 # MP4 and QuickTime, AVI, Matroska and WebM, MPEG program and transport streams, Flash, Windows Media.
 _VIDEO = re.compile(
@@ -62,7 +62,7 @@ _MAYBE_NO_MEMORY = re.compile(
 )
 _NOT_SUPPORTED = re.compile(r"unsupported (BMP|feature|codec)|no decoding plugin|no codec", re.IGNORECASE)
 
-_settings_lock = threading.Lock()
+_settings_lock = threading.RLock()
 
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP", b"eXIf")
 _MAX_METADATA_BYTES = 2**25  # of one chunk, once inflated
@@ -76,14 +76,6 @@ _KEYWORDS = {
 
 # A run of zeros that no sound picture of each codec holds. HEVC escapes all but the shortest.
 _IMPOSSIBLE_ZEROS = {b"hvc1": bytes(32), b"av01": bytes(64)}
-
-
-class _Tiff(TiffImagePlugin.TiffImageFile):
-    def load_prepare(self) -> None:
-        # Pillow applies its own limit again when it has to allocate the pixels.
-        if self._im is None:
-            self.im = Image.new(self.mode, self._tile_size, None).im
-        super().load_prepare()
 
 
 def find_format(data: bytes, name: str) -> str:
@@ -119,7 +111,11 @@ def open_picture(data: bytes, name: str) -> ImageFile.ImageFile:
     kind = find_format(data, name)
     if kind in ("AVIF", "HEIF"):
         check_coded_items(data)
-    image = open_png(data) if kind == "PNG" else _open_with_plugin(io.BytesIO(data), kind, name)
+    if kind == "PNG":
+        image: ImageFile.ImageFile = open_png(data)
+    else:
+        with _setting(Image, "MAX_IMAGE_PIXELS", MAX_PIXELS):
+            image = _open_with_plugin(io.BytesIO(data), kind, name)
     check_pixels(image.size, name)
     return image
 
@@ -179,17 +175,20 @@ def _tells_of_no_memory(detail: str) -> bool:
 
 
 def _open_with_plugin(file: io.BytesIO, kind: str, name: str) -> ImageFile.ImageFile:
-    if kind == "TIFF":
-        return _Tiff(file)
+    """Some decoders take a global setting as they read a header. Workers need no further threads."""
     if kind == "AVIF":
         from PIL import AvifImagePlugin
 
-        with _one_thread(AvifImagePlugin, "DEFAULT_MAX_THREADS"):
-            return AvifImagePlugin.AvifImageFile(file)
+        with _setting(AvifImagePlugin, "DEFAULT_MAX_THREADS", 1):
+            image: Any = AvifImagePlugin.AvifImageFile(file)
+        # As it loads, Pillow would pass its own limit, and a photo of 45 megapixels would seem damaged.
+        get_frame = image._decoder.get_frame
+        image._decoder = SimpleNamespace(get_frame=lambda frame, _: get_frame(frame, MAX_PIXELS))
+        return image
     if kind == "HEIF":
         import pillow_heif
 
-        with _one_thread(pillow_heif.options, "DECODE_THREADS"):
+        with _setting(pillow_heif.options, "DECODE_THREADS", 1):
             return pillow_heif.HeifImageFile(file)
     if plugin := _PLUGINS.get(kind):
         return pkgutil.resolve_name(f"PIL.{plugin}ImagePlugin:{plugin}ImageFile")(file)
@@ -197,11 +196,10 @@ def _open_with_plugin(file: io.BytesIO, kind: str, name: str) -> ImageFile.Image
 
 
 @contextlib.contextmanager
-def _one_thread(module: ModuleType, setting: str) -> Iterator[None]:
-    """Workers fill the cores already. The decoders take a global setting, as they read a header."""
+def _setting(module: ModuleType, setting: str, value: int) -> Iterator[None]:
     with _settings_lock:
         before = getattr(module, setting)
-        setattr(module, setting, 1)
+        setattr(module, setting, value)
         try:
             yield
         finally:

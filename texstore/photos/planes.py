@@ -3,8 +3,6 @@
 A *plane* is an image's working pixels. It may be far too large to hold, so it gives bands of whole rows.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

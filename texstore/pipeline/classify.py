@@ -280,7 +280,9 @@ def _score_batch(handle: Handle, model_id: str, batch: slice) -> _Scored:
         rows = snapshot.row_ids(layouts[wanted]) - ids[0]
         if model.grid:
             maps = read_maps(snapshot, model_id, layouts[wanted])
-            scores = np.vstack(list(map(TextureMap.pool, maps, snapshot.region_maps(layouts[wanted]))))
+            scores = np.vstack(
+                list(map(TextureMap.pool, maps, snapshot.region_maps(layouts[wanted]), strict=True))
+            )
         else:
             regions = gather_regions(snapshot, layouts[wanted], model.sets)
             scores = score_regions(snapshot, model, layouts[wanted], regions)

@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,11 +43,10 @@ class Rewrite(NamedTuple):
         return [self.part]
 
 
-Plan = TypeVar("Plan", Rewrite, Merge)
 NewParts = list[Part] | None  # those that take the old ones' place, or None to leave those
 
 
-def rewrite_parts(
+def rewrite_parts[Plan: (Rewrite, Merge)](
     snapshot: Snapshot,
     plans: Sequence[Plan],
     writer: Callable[[Snapshot, Plan], NewParts],

@@ -3,8 +3,6 @@
 Every choice goes by the images' digests, so it is the same in every run and every store.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 

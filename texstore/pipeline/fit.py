@@ -4,7 +4,7 @@ import functools
 import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -43,8 +43,6 @@ from texstore.pipeline.patches import NO_SPLIT, AreaSplit, sum_patches, tally_pa
 from texstore.pipeline.runner import Runner
 from texstore.pipeline.training_plan import are_samples
 from texstore.store.snapshot import Handle, Snapshot
-
-R = TypeVar("R")
 
 MOST_EXAMPLES = 120_000  # regions that a network is trained on, at about 2 kB of memory each
 MOST_NEIGHBOURS = 50_000  # regions that a k-NN model keeps
@@ -243,7 +241,7 @@ def _tally_batch(
     return tally_examples(model, examples, ids, visible, np.rint(pixels) >= min_pixels, threshold, scores)
 
 
-def _map_batches(
+def _map_batches[R](
     snapshot: Snapshot,
     labelled: LabelledImages,
     sets: Sequence[str],

@@ -246,7 +246,7 @@ def _can_index(snapshot: Snapshot, by: str, first: int) -> bool:
     """
     try:
         sets = open_space(snapshot, by).sets
-    except (DamagedError, InputError, NotReadyError):
+    except DamagedError, InputError, NotReadyError:
         return False
     layouts = np.linspace(_find_layout(snapshot, first), snapshot.rows("layouts") - 1, SAMPLED_IMAGES)
     layouts = np.unique(layouts.round().astype(np.int64))

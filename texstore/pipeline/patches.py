@@ -285,7 +285,7 @@ def sum_patches(
         for rows in (slice(top, top + step) for top in range(0, len(targets), step)):
             if (kept := targets[rows] >= 0).any():
                 pending.append((patches.vectors[rows][kept], targets[rows][kept]))
-                if (count := count + kept.sum()) > TOGETHER:
+                if (count := count + int(kept.sum())) > TOGETHER:
                     sums, count = sums + sum_pending(), 0
     return sums + sum_pending(), problems
 

@@ -342,4 +342,4 @@ def _agree(snapshot: Snapshot, layout: Mapping[str, Any], maps: Mapping[str, Any
         stored = [snapshot.read("regions", name, ids) for name in ("box", "area")]
     except DamagedError:
         return likely
-    return all(map(np.array_equal, _measure_maps(snapshot, layout, maps), stored))
+    return all(map(np.array_equal, _measure_maps(snapshot, layout, maps), stored, strict=True))

@@ -5,22 +5,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from texstore.pipeline.cluster.client import Cluster
 from texstore.pipeline.cluster.fitness import Needs
 from texstore.reports import Progress, current_progress
 from texstore.store.snapshot import Snapshot
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 SECONDS = 2.0  # between commits, at least
 MOST = 50  # results in a commit, which bounds its memory and the time that workers may wait for it
 REST = 20  # between commits, this many times what the last one took
 
 
-class Batcher(Generic[T]):
+class Batcher[T]:
     """Calls `record` with the results so far, now and then, and at the end even if the run fails."""
 
     def __init__(self, record: Callable[[list[T]], None]) -> None:
@@ -56,7 +53,7 @@ class Runner:
     cluster: Cluster = field(default_factory=Cluster)
     progress: Progress = lambda what, done, total: None
 
-    def map(
+    def map[T, R](
         self, snapshot: Snapshot, work: Callable[[T], R], batches: Iterable[T], *, small: bool
     ) -> Iterator[R]:
         """Do work that reads only the store: on the cluster, unless starting one would cost more than it."""

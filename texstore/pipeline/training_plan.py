@@ -1,7 +1,5 @@
 """Decide what a model learns from: regions or patches, which photos, and whether it extends a starter."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace

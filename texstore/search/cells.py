@@ -5,8 +5,6 @@ enough that nothing has to be ranked again from the store. FAISS scans a segment
 mapped file, once they have passed their checksums. Under a narrow filter it scans a copy of the marked codes.
 """
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Iterable, Mapping

@@ -6,13 +6,11 @@ right as long as the table has just that many rows in its run. Other rows are re
 of which the last few are kept.
 """
 
-from __future__ import annotations
-
 import bisect
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +18,6 @@ from texstore.search.mapped import LostPieceError, Piece, Pieces, is_piece, writ
 from texstore.store.fields import UNCLASSIFIED
 from texstore.store.schema import predictions_table
 from texstore.store.snapshot import Snapshot
-
-T = TypeVar("T")
 
 Span = tuple[int, int]  # the first of a run of rows, and the one after its last
 
@@ -40,7 +36,7 @@ class Recent:
         self._entries: dict[Any, tuple[threading.Lock, list[Any]]] = {}
         self._lock = threading.Lock()
 
-    def get(self, key: Any, work: Callable[[], T]) -> T:
+    def get[T](self, key: Any, work: Callable[[], T]) -> T:
         with self._lock:
             lock, result = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
             if len(self._entries) > self._size:

@@ -6,8 +6,6 @@ neighbours whose keys are equal. Copies share a key in some rounds and other pho
 time grows as that of a sort.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

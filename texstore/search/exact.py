@@ -1,7 +1,5 @@
 """Sets of regions as bits, and exact nearest neighbours among points in memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -219,7 +219,7 @@ def _place_vector(snapshot: Snapshot, space: Space, given: Any) -> np.ndarray:
         )
     try:
         vector = np.array(given, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise UsageError(f"The vector must be {entry['width']} numbers: a row of `{name}`.") from None
     if vector.shape not in ((entry["width"],), (1, entry["width"])):
         raise UsageError(

@@ -24,7 +24,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 import xxhash
@@ -35,8 +35,6 @@ from texstore.regions.maps import expand_runs
 from texstore.settings import find_state_folder, sweep_files
 from texstore.store.commit import write_object
 from texstore.store.snapshot import Snapshot
-
-T = TypeVar("T", bound="Piece")
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +201,7 @@ class Pieces:
         self.lost: set[str] = set()  # their URLs
         self._open: dict[str, Any] = {}
 
-    def get(self, key: str, kind: Callable[[Storage, str], T]) -> T:
+    def get[T: Piece](self, key: str, kind: Callable[[Storage, str], T]) -> T:
         """Give a piece for one use. It is opened anew if its file has changed."""
         piece = self._open.get(key)
         if piece is None or not piece.is_current():

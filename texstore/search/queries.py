@@ -1,7 +1,5 @@
 """What to search by, the filters as users write them, and what a search gives."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import math
@@ -80,7 +78,7 @@ def read_box(box: Sequence[float] | str) -> Box:
         x, y, width, height = map(
             float, box.strip("[]() ").replace(",", " ").split() if isinstance(box, str) else box
         )
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise UsageError(f"The box is {box!r}; give four numbers of pixels: X,Y,WIDTH,HEIGHT.") from None
     if not (math.isfinite(x + y + width + height) and min(width, height) >= 1):
         raise UsageError(f"The box is {box!r}; its width and height must be at least 1 pixel.")

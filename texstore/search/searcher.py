@@ -1,7 +1,5 @@
 """`Searcher`: answers queries on one version of a store, from any number of threads."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import math
@@ -9,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,7 +60,6 @@ SLACK = 1e-5  # areas are float32, so those of a whole photo may add up to just 
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 LAYOUTS_AT_ONCE = 2**13
 SIMILAR_FROM = 1.0  # is added to the distances of similar photos, which puts them behind every copy
@@ -115,7 +112,7 @@ class Searcher:
             lambda: self._search(queries, by, Quota(int(k), per_photo, other_photos), chosen)
         )
 
-    def _without_lost(self, work: Callable[[], T]) -> T:
+    def _without_lost[T](self, work: Callable[[], T]) -> T:
         """Do some work, and again without any piece of the index that it finds to be damaged."""
         while True:
             try:

@@ -1,7 +1,5 @@
 """The regions and photos that pass some filters: by folder, date, area, and label or prediction."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import unicodedata

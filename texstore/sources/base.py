@@ -5,8 +5,6 @@ rescan does. So all the work runs on one thread, and says which call it is in. I
 thread is left behind and the work starts again, with an error in the place of the call.
 """
 
-from __future__ import annotations
-
 import contextvars
 import errno
 import fnmatch
@@ -21,7 +19,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from texstore.errors import InputError, PassingError, UsageError
 from texstore.photos.names import PHOTO_SUFFIXES, escape
@@ -42,8 +40,6 @@ SYSTEM_FOLDERS = frozenset(
     }
 )
 
-P = TypeVar("P", bound=str | os.PathLike[str])
-R = TypeVar("R")
 
 MOST_HANGS = 3  # each costs the whole timeout
 
@@ -99,7 +95,7 @@ class _Attempt:
 _attempt: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("attempt", default=None)
 
 
-def watched(call: Callable[[P], R], place: P) -> R:
+def watched[P: str | os.PathLike[str], R](call: Callable[[P], R], place: P) -> R:
     """Give ``call(place)``. Under `run_watched`, raise `TimeoutError` for a place that has hung."""
     attempt = _attempt.get()
     if attempt is None:
@@ -115,7 +111,7 @@ def watched(call: Callable[[P], R], place: P) -> R:
         attempt.call = None
 
 
-def run_watched(work: Callable[[], R], seconds: float) -> R:
+def run_watched[R](work: Callable[[], R], seconds: float) -> R:
     """Do work that changes nothing, and allow each of its `watched` calls so many seconds."""
     hung: list[str] = []
     while len(hung) < MOST_HANGS:
@@ -140,7 +136,7 @@ def run_watched(work: Callable[[], R], seconds: float) -> R:
     ) from TimeoutError()
 
 
-def run_into(future: Future[R], work: Callable[[], R]) -> None:
+def run_into[R](future: Future[R], work: Callable[[], R]) -> None:
     """Do some work, and give its result or its error to a future."""
     try:
         future.set_result(work())
@@ -241,7 +237,7 @@ class Source(ABC):
         """Whether any photo can be seen. None can on a drive that is not mounted."""
         try:
             return any(isinstance(entry, Found) for entry in self.list())
-        except (PassingError, UsageError):  # the second for a bucket that there are no credentials for
+        except PassingError, UsageError:  # the second for a bucket that there are no credentials for
             return False
 
 

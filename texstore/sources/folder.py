@@ -255,7 +255,7 @@ class _FolderWalk:
     def _visit_file(self, place: str, path: str) -> Iterator[Found | Unreadable]:
         try:
             status = watched(os.stat, place)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             # The file is deleted, unless a link on the way to it leads out of the root.
             target = _real(place)
             if not _lies_in(target, self.real_root) and (

@@ -1,7 +1,5 @@
 """The folders and photos that a user names, one by one or in a list."""
 
-from __future__ import annotations
-
 import csv
 import json
 import os

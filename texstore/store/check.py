@@ -111,7 +111,7 @@ def _describes_the_same(data: bytes | None, right: bytes) -> bool:
             {key: value for key, value in json.loads(text).items() if key not in _OPTIONAL or value}
             for text in (data or b"", right)
         )
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return False
     return found == wanted
 
@@ -120,7 +120,7 @@ def _find_unreadable(array: zarr.Array, rows: range) -> list[range]:
     def is_readable(run: range) -> bool:
         try:
             array[run.start : run.stop]
-        except (ValueError, RuntimeError, TypeError, IndexError):
+        except ValueError, RuntimeError, TypeError, IndexError:
             return False
         return True
 

@@ -7,7 +7,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,8 +19,6 @@ from texstore.store.manifest import Part, keep_spare, manifest_key, new_name, re
 from texstore.store.parts import as_column, write_part
 from texstore.store.schema import FORMAT, LEDGER, TABLES
 from texstore.store.snapshot import Snapshot
-
-T = TypeVar("T")
 
 # Clean-up takes an uncommitted part for an orphan at this age. A commit refuses one of half that age.
 ORPHAN_AGE = 24 * 3600.0
@@ -207,7 +205,7 @@ def read_object(storage: Storage, key: str) -> bytes:
     return data
 
 
-def commit(snapshot: Snapshot, note: str, edit: Callable[[Change], T]) -> tuple[Snapshot, T]:
+def commit[T](snapshot: Snapshot, note: str, edit: Callable[[Change], T]) -> tuple[Snapshot, T]:
     """Apply `edit` to the newest version, again if another writer gets there first.
 
     `edit` must decide everything from `change.base`, and touch nothing else. If it changes nothing, no

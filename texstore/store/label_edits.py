@@ -1,7 +1,5 @@
 """What people do to labels: give, withdraw and rename them, and take a change back."""
 
-from __future__ import annotations
-
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

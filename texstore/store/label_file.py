@@ -1,7 +1,5 @@
 """The label file: JSON Lines, a header and then one label or withdrawal a line (docs/labels.md)."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -208,7 +206,7 @@ def _check_header(path: str, text: str) -> None:
     try:
         header = json.loads(text)
         version = header["version"] if header["format"] == KIND else None
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         version = None
     if version is None:
         raise InputError(

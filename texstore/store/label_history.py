@@ -6,8 +6,6 @@ holds, on every image of the history. So labelling, ingest and import all do the
 add statements, images or layouts to it, and call `settle` to write the rows.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time

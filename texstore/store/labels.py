@@ -42,7 +42,9 @@ class ByImage:
             at = np.searchsorted(self.images, ids).clip(max=len(self.images) - 1)
             values = np.where(self.images[at] == ids, self.values[at], values)
         if self.changed:
-            values = np.fromiter(map(self.changed.get, ids.tolist(), values.tolist()), np.int64, len(ids))
+            values = np.fromiter(
+                map(self.changed.get, ids.tolist(), values.tolist(), strict=True), np.int64, len(ids)
+            )
         return values if np.ndim(images) else int(values[0])
 
     def _default(self, images: np.ndarray) -> np.ndarray:

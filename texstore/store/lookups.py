@@ -167,7 +167,7 @@ def _search_lookup(storage: Storage, lows: np.ndarray, most: int | None, key: st
         windows = np.split(pages, np.flatnonzero(np.diff(pages // WINDOW)) + 1) if len(pages) else []
         search = functools.partial(_search_pages, storage, key, checksums, lows, most)
         return np.sort(np.concatenate([np.zeros(0, np.int64), *_map(storage, search, windows)]))
-    except (FileNotFoundError, DamagedError):
+    except FileNotFoundError, DamagedError:
         return None
 
 

@@ -1,7 +1,5 @@
 """Manifests: the numbered, create-only lists of a store's parts, and the spare copy of the newest."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import json
@@ -179,7 +177,7 @@ def mend_manifest(storage: Storage, version: int) -> bool:
         return False
     opening = bytearray(data[: -len(seal(b""))])
     resealed = seal(bytes(opening))
-    if len(resealed) == len(data) and sum(map(operator.ne, resealed, data)) <= 1:
+    if len(resealed) == len(data) and sum(map(operator.ne, resealed, data, strict=True)) <= 1:
         storage.replace(key, resealed)
         return True
     checksum = data[-18:-2].decode("latin-1")

@@ -5,8 +5,6 @@ that the image keeps its id while its old regions leave the results. A `grid` sa
 meant: its regions (0), its patches of that side, or its one row for the whole image (`IMAGE`).
 """
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from texstore.store.bundles import open_bundles
 from texstore.store.manifest import Manifest, Part, find_manifest, follow_manifest
 from texstore.store.parts import as_column, blank_rows, read_rows
 from texstore.store.schema import AXES, LEDGER, describe_table
-
-T = TypeVar("T")
 
 Ids = slice | np.ndarray | Sequence[int]
 
@@ -49,7 +47,7 @@ class Tables:
         self._derived: dict[tuple[Any, ...], Any] = {}
         self._moved: dict[str, list[Part]] = {}  # a later version's parts, for tables whose own are gone
 
-    def derive(self, function: Callable[..., T], *arguments: Any) -> T:
+    def derive[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Call ``function(self, *arguments)`` once for this version. Do not write to the result."""
         key = (function, *arguments)
         if key not in self._derived:

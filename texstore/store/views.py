@@ -63,7 +63,7 @@ class _RunIndex(xr.Index):
 
     def equals(self, other: xr.Index, *, exclude: Any = None) -> bool:
         return isinstance(other, _RunIndex) and all(
-            map(np.array_equal, vars(self.runs).values(), vars(other.runs).values())
+            map(np.array_equal, vars(self.runs).values(), vars(other.runs).values(), strict=True)
         )
 
     def isel(self, indexers: Mapping[Any, Any]) -> xr.Index | None:

@@ -1,7 +1,5 @@
 """Train and then classify in the background, one run at a time."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from datetime import UTC, datetime

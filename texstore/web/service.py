@@ -5,7 +5,7 @@ import io
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import anyio
 from fastapi import Depends, HTTPException, Path, Query, Request
@@ -46,7 +46,6 @@ Text = Annotated[str, Field(max_length=TEXT_LENGTH)]
 _VERSION = "Read this version of the store, and not the newest"
 Version = Annotated[int | None, Query(ge=1, le=LARGEST_ID, description=_VERSION)]
 
-T = TypeVar("T")
 PHOTO_BODY = {
     "requestBody": {
         "required": True,
@@ -150,7 +149,7 @@ async def _find_service(request: Request) -> Service:  # async, which spares a t
 Served = Annotated[Service, Depends(_find_service)]
 
 
-async def read_upload(request: Request, service: Service, use: Callable[[bytes], T]) -> T:
+async def read_upload[T](request: Request, service: Service, use: Callable[[bytes], T]) -> T:
     """Call `use` on the body, in a thread. Only a few uploads are in memory at once."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise UsageError("Send the photo itself as the body, not in a form: curl --data-binary @photo.jpg.")

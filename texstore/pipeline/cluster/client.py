@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from texstore.errors import PassingError, TexstoreError, UsageError
 from texstore.pipeline.cluster.fitness import REMEDY, Needs, check_workers, find_fault
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 HELD_BACK = 16  # times as many results as may be in flight can wait for a slow batch before them
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 FIRST_WORKER_SECONDS = 120
@@ -217,7 +214,7 @@ class Cluster:
                 return threads > 0
             time.sleep(0.2)
 
-    def map(
+    def map[T, R](
         self,
         work: Callable[[T], R],
         batches: Iterable[T],
@@ -275,7 +272,7 @@ class Cluster:
         except CancelledError:
             with self._noticing_loss():
                 raise
-        except (ImportError, AttributeError, TypeError):
+        except ImportError, AttributeError, TypeError:
             # A worker that joined in mid-run with other code, or none, could not even load the task.
             if self._client is not None and self._needs is not None:
                 check_workers(self._client, self._needs)

@@ -8,8 +8,6 @@ The workers are plain subprocesses, and are started again if a photo crashes the
 `SubprocessCluster` outlives a killed driver, and refuses Windows. `benchmarks.clusters` compares the three.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging

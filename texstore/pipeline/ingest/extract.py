@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import zarr  # noqa: F401 (a local worker then loads it while it waits for its scheduler)
@@ -66,7 +66,6 @@ if TYPE_CHECKING:
     from texstore.annotations.annotation import Annotation
     from texstore.photos.tiff import Tiff
 
-T = TypeVar("T")
 
 CHANGED = "it has changed since it was ingested. Run `texstore ingest` first."
 
@@ -116,12 +115,11 @@ def _compute_tiles(
         raise InputError(path, str(error)) from error
 
 
-def finish_batches(
+def finish_batches[T](
     items: Iterable[tuple[T, Description | None]], sets: Sequence[FeatureSet], timeout: float
 ) -> Iterator[tuple[T, Description | None]]:
     """Pass the items on once their descriptions are whole, or have an `error`."""
-    stream, size = iter(items), max([1, *(one.batch for one in sets)])
-    while group := list(itertools.islice(stream, size)):
+    for group in itertools.batched(items, max([1, *(one.batch for one in sets)]), strict=False):
         for one in sets:
             batch = [own for _, own in group if own and one in own.waiting]
             if len(batch) > 1:

@@ -6,13 +6,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import TypeVar
 
 from texstore.errors import ChangingError, PassingError, PathError
 from texstore.sources.base import run_into
 from texstore.store.schema import State
-
-R = TypeVar("R")
 
 PHOTO_SECONDS = 300.0
 CRASHED = (
@@ -25,11 +22,11 @@ _idle: dict[int, list[SimpleQueue]] = defaultdict(list)
 AHEAD, AHEAD_BYTES = 3, 2**26  # a larger file is read in its turn
 
 
-def run_in_time(step: Callable[[], R], seconds: float, error: PathError) -> R:
+def run_in_time[R](step: Callable[[], R], seconds: float, error: PathError) -> R:
     return wait_for(start_step(step), seconds, error)
 
 
-def start_step(step: Callable[[], R]) -> Future[R]:
+def start_step[R](step: Callable[[], R]) -> Future[R]:
     """Run a step on a thread that, unlike a pool's, cannot keep the process from ending."""
     future: Future[R] = Future()
     try:
@@ -47,7 +44,7 @@ def _serve(inbox: SimpleQueue) -> None:
         _idle[os.getpid()].append(inbox)
 
 
-def wait_for(future: Future[R], seconds: float, error: PathError) -> R:
+def wait_for[R](future: Future[R], seconds: float, error: PathError) -> R:
     """Give up on a step that hangs. Its thread cannot be stopped, and is left behind."""
     if not wait([future], seconds).done:
         raise error

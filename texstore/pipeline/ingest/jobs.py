@@ -10,7 +10,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,6 @@ from texstore.store.snapshot import Snapshot
 if TYPE_CHECKING:
     from texstore.annotations.annotation import Annotation
 
-
-T = TypeVar("T")
 
 Digest = tuple[int, int]
 
@@ -103,13 +101,11 @@ class BatchResult:
     parts: dict[str, Part] = field(default_factory=dict)
 
 
-def cut_chunks(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
-    stream = iter(items)
-    while chunk := list(itertools.islice(stream, size or CHUNK)):
-        yield chunk
+def cut_chunks[T](items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
+    return map(list, itertools.batched(items, size or CHUNK, strict=False))
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """A list that can only grow and be gone through. A long one waits in a temporary file.
 
     That file has no name, so no one else can write what is unpickled here, and a kill leaves nothing behind.
@@ -156,7 +152,7 @@ class Spool(Generic[T]):
         self._held = []
 
 
-def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T]]:
+def cut_batches[T](items: Sequence[T], threads: int, total: int) -> Iterator[list[T]]:
     """Long runs get big batches, for few parts. They shrink near the end, so that workers finish together."""
     largest = min(max(total // 600, 64), 256)
     # A large cluster would finish tiny batches faster than its scheduler can hand them out.
@@ -168,7 +164,7 @@ def cut_batches(items: Sequence[T], threads: int, total: int) -> Iterator[list[T
         start += size
 
 
-def split_heavy(batches: Iterable[list[T]], weigh: Callable[[T], float]) -> Iterator[list[T]]:
+def split_heavy[T](batches: Iterable[list[T]], weigh: Callable[[T], float]) -> Iterator[list[T]]:
     """Cut batches until each weighs 1 at most, or has one item. Its worker holds all its rows."""
     for batch in batches:
         start, weight = 0, 0.0

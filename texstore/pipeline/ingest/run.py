@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +55,6 @@ from texstore.store.tables import cut_ids
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 WAVE = 10_000  # photos for each worker thread
 LARGEST_WAVE = 2**18  # the driver holds a wave's jobs
@@ -134,7 +133,7 @@ class Ingestion:
                 self._commit(functools.partial(_record_copies, root, copies[order[some]]))
         self._take_over(survey)
 
-    def _commit(self, edit: Callable[[Change], T]) -> T:
+    def _commit[T](self, edit: Callable[[Change], T]) -> T:
         """Add rows to the ledger, and keep that quick to search."""
         self.snapshot, result = commit(self.snapshot, "ingest", edit)
         self.snapshot = tidy(self.snapshot, Runner(), LEDGER)

@@ -30,7 +30,7 @@ class Paired(NamedTuple):
     found: dict[str, np.ndarray]  # each photo's statistics
 
     @classmethod
-    def of(cls, tables: Tables, root: int, photos: Sequence[Found]) -> "Paired":
+    def of(cls, tables: Tables, root: int, photos: Sequence[Found]) -> Paired:
         keys = np.array([file_key(root, photo.path) for photo in photos], np.uint64)
         rows = keep_current(tables, find_rows(tables, "files", "key", keys))
         _, at, positions = np.intersect1d(tables.pick("files", "key", rows), keys, return_indices=True)
@@ -57,7 +57,7 @@ class Paired(NamedTuple):
 def read_photos(tables: Tables, matches: np.ndarray) -> list[Found]:
     """Describe the files of some matches again, as the scan found them."""
     stored = (tables.read("files", name, matches["row"]).tolist() for name in ("path", "size", "mtime"))
-    return list(map(Found, *stored, matches["ctime"].tolist(), matches["inode"].tolist()))
+    return list(map(Found, *stored, matches["ctime"].tolist(), matches["inode"].tolist(), strict=True))
 
 
 def find_same_files(tables: Tables, photos: Sequence[Found]) -> np.ndarray:
