@@ -367,7 +367,7 @@ def _fit_planes(old: np.ndarray, inputs: np.ndarray, counts: np.ndarray, targets
         own = np.argsort(-counts * target, kind="stable")[: min(np.count_nonzero(counts * target), REPLAY)]
         ours = (counts * target)[own]
         others = np.r_[np.full(len(old), _BASE_WORTH / len(old)), (counts * (1 - target))[rows]]
-        plane = LogisticRegression(C=1.5, max_iter=200).fit(
+        plane = LogisticRegression(alpha=2 / 3, max_iter=200).fit(
             np.vstack([inputs[own], old, inputs[rows]], dtype=np.float32),
             np.arange(len(ours) + len(others)) < len(ours),
             np.r_[ours / ours.sum(), others / others.sum()],
