@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from texstore.errors import NotFoundError
+from texstore.reports import count_of
 from texstore.store.commit import Change, commit
 from texstore.store.fields import threshold
 from texstore.store.files import current_files
@@ -42,7 +43,7 @@ class Status:
 
     def summary(self) -> list[str]:
         sets = (
-            name if count == self.images else f"{name} ({count:,} images)"
+            name if count == self.images else f"{name} ({count_of(count, 'image')})"
             for name, count in self.sets.items()
         )
         rows = {
