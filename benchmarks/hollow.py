@@ -18,7 +18,7 @@ import texstore
 from texstore.descriptors.sets import DEFAULT_SETS, feature_set
 from texstore.pipeline.ingest.jobs import BatchResult, DecodedImage, Job, Layout, Outcome
 from texstore.pipeline.runner import running
-from texstore.store.commit import commit
+from texstore.store.commit import Change, commit
 from texstore.store.manifest import Part, new_name
 from texstore.store.schema import FINGERPRINT, features_table
 
@@ -73,9 +73,12 @@ def ingest(photos: str, store: str, front: str) -> dict[str, float]:
     }
 
 
+def stop_indexing(change: Change) -> None:
+    """Or a later rescan would set out to index parts that do not exist."""
+    for entry in change.manifest.sets.values():
+        entry["indexed"] = False
+
+
 if __name__ == "__main__":
     print(json.dumps(ingest(*sys.argv[1:])))
-    # Or a later rescan would set out to index them.
-    indexed = [features_table(name) for name in DEFAULT_SETS if feature_set(name).indexed]
-    snapshot = texstore.open(sys.argv[2]).snapshot
-    commit(snapshot, "forget", lambda change: [change.manifest.tables.pop(table, None) for table in indexed])
+    commit(texstore.open(sys.argv[2]).snapshot, "stop indexing", stop_indexing)

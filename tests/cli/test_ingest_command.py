@@ -57,3 +57,10 @@ def test_help_loads_no_heavy_library():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numpy", "zarr", "prefect", "distributed", "PIL", "fastapi"} & set(loaded)
+
+
+def test_a_rescan_that_finds_nothing_new_loads_no_heavy_library(tmp_path, store, ingest):
+    ingest(photos := make_archive(tmp_path / "photos", [0]))
+    script = "import sys, texstore; assert texstore.ingest(*sys.argv[1:]).unchanged; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, photos, store], text=True).split()
+    assert not {"numba", "zarr", "prefect", "distributed", "faiss", "pandas"} & set(loaded)

@@ -21,8 +21,6 @@ _MERGE_WEIGHTS = np.array([1.0, 4.0, 4.0, 25.0], np.float32)
 _MERGE_SHAPE = np.array([0.6, 1.0, 0.3], np.float32)
 _ALIKE = 0.25  # a merge that costs less is made even when the regions are few enough
 
-SEGMENTERS = ("graph", "whole")
-
 
 @kernel
 def cluster_pixels(values: np.ndarray, step: int, compactness: float) -> np.ndarray:

@@ -4,10 +4,7 @@ import errno
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-
-import zarr
-from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.storage import MemoryStore
+from typing import TYPE_CHECKING
 
 from texstore.backends import Storage
 from texstore.errors import DamagedError, StoreError
@@ -17,6 +14,9 @@ from texstore.store.parts import create_array, describe_part, is_spare_whole, re
 from texstore.store.rewrite import find_set_version
 from texstore.store.schema import LEDGER, describe_table
 from texstore.store.tables import Tables
+
+if TYPE_CHECKING:
+    import zarr
 
 MISSING, DAMAGED, OUTDATED = "missing", "damaged", "outdated"
 _OPTIONAL = ("storage_transformers", "consolidated_metadata")
@@ -41,6 +41,10 @@ class Finding:
 
 def check_part(tables: Tables, table: str, part: Part) -> Finding:
     """Read all of a part. A zarr.json has no checksum, so it is compared with what the schema gives."""
+    import zarr  # which a run that finds nothing to do never needs
+    from zarr.core.buffer import Buffer, default_buffer_prototype
+    from zarr.storage import MemoryStore
+
     finding = Finding(table, part)
     expected: dict[str, Buffer] = {}
     claimed = find_set_version(tables, table, [part])

@@ -11,7 +11,7 @@ import numpy as np
 from texstore.descriptors.sets import DEFAULT_SETS, FeatureSet, feature_set, find_set, record_set
 from texstore.errors import StoreError, UsageError
 from texstore.photos.planes import FULL
-from texstore.regions.segment import SEGMENTERS
+from texstore.regions import SEGMENTERS
 from texstore.store.commit import Change
 from texstore.store.fields import RESERVED_NAMES
 from texstore.store.manifest import Manifest
